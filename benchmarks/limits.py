@@ -6,9 +6,9 @@ import numpy as np
 from numba import njit
 
 from benchmarks.timing import best_time
-from hidmark.kernels.pointer import vectors
-from hidmark.kernels.vector import HAS_AVX512, fma, sum_lanes
-from hidmark.threads import parallel_map, thread_count
+from hidmark.kernels.simd.pointer import vectors
+from hidmark.kernels.simd.vector import HAS_AVX512, fma, sum_lanes
+from hidmark.runtime.threads import parallel_map, thread_count
 
 # Enough independent sums to fill the pipelines, and few enough to stay in registers.
 _SUMS = 128 if HAS_AVX512 else 32

@@ -16,7 +16,7 @@ import pyhmmer
 
 from benchmarks.timing import best_time, milliseconds, print_header, print_row
 from hidmark.apps import profile
-from hidmark.threads import thread_count
+from hidmark.runtime.threads import thread_count
 
 AMINO = pyhmmer.easel.Alphabet.amino()
 PEER_COMMAND = """

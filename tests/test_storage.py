@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import hidmark as hm
-from hidmark import storage
+from hidmark.io import model_file
 
 HALVES = [[0.5, 0.5], [0.25, 0.75]]
 EMISSIONS = [
@@ -35,7 +35,7 @@ def test_models_come_back_exactly(emission, name, tmp_path):
 
 def test_format_version_1_opens_whole():
     model = hm.load(SAMPLE)
-    assert json.loads(SAMPLE.read_text()) == {"format": "hidmark", "version": 1, **storage.to_plain(model)}
+    assert json.loads(SAMPLE.read_text()) == {"format": "hidmark", "version": 1, **model_file.to_plain(model)}
     assert model.emission["sales"].means.tolist() == [10, 20]
     assert model.transitions.toarray().tolist() == [[0.75, 0.25], [0, 0.5]]
 

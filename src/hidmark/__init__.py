@@ -7,13 +7,13 @@ if TYPE_CHECKING:
     from hidmark.analysis import *  # noqa: F403
     from hidmark.api import *  # noqa: F403
     from hidmark.emissions import *  # noqa: F403
-    from hidmark.related import *  # noqa: F403
+    from hidmark.relatives import *  # noqa: F403
 
 __version__ = "0.1.0"
 
 # The public names are those that these modules list. They load on first use, so that `hidmark --help` need not
 # wait for Numba, nor decoding for what it does not use.
-_SOURCES = ("api", "emissions", "analysis", "related")
+_SOURCES = ("api", "emissions", "analysis", "relatives")
 
 
 def __getattr__(name: str) -> Any:

@@ -1,17 +1,18 @@
 """The core names that `import hidmark as hm` offers, besides the emission families."""
 
-from hidmark.data import Batch
+from hidmark.data.batch import Batch
 from hidmark.errors import DataError, FitWarning, FormatError, HMMError, ImpossibleSequence, ModelError
 from hidmark.inference.forecast import Forecast
 from hidmark.inference.stream import Stream
+from hidmark.io.model_file import load, save
+from hidmark.io.tables.folders import Files
 from hidmark.learning import Fit, OnlineEM, Prior, fit
 from hidmark.learning.autoregression import SwitchingAutoregression, fit_autoregression
-from hidmark.model import HMM
+from hidmark.models.hmm import HMM
+from hidmark.models.semi_markov import SemiMarkov
 from hidmark.results import Path, Posterior, Sample, Segment
-from hidmark.semi_markov import SemiMarkov
-from hidmark.storage import load, save, storable
-from hidmark.tables.folders import Files
 from hidmark.transitions import CovariateTransitions, banded, cyclic, left_right
+from hidmark.values import storable
 
 __all__ = [
     "HMM",

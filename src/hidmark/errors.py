@@ -1,6 +1,6 @@
 """What hidmark raises. Each message names the parameter, or the sequence, row and column, at fault."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 
@@ -51,3 +51,26 @@ def naming(place: str) -> Iterator[None]:
         if str(error).startswith(place):
             raise
         raise type(error)(f"{place}: {error}") from None
+
+
+def _as_keyword(name: str, value: object) -> str:
+    return f"{name}=" if value is None else f"{name}={value!r}"
+
+
+_spell: Callable[[str, object], str] = _as_keyword
+
+
+def argument(name: str, value: object = None) -> str:
+    """An option as the caller would write it, for a message: `by='id'` in Python, `--by id` on the command line."""
+    return _spell(name, value)
+
+
+@contextmanager
+def spelling_arguments(spell: Callable[[str, object], str]) -> Iterator[None]:
+    """Have `argument` use another vocabulary."""
+    global _spell
+    previous, _spell = _spell, spell
+    try:
+        yield
+    finally:
+        _spell = previous

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from hidmark.arrays import AnyArray, FloatArray, IntArray
-from hidmark.data import Batch
+from hidmark.data.batch import Batch
 from hidmark.errors import HMMError
 
 

@@ -14,8 +14,8 @@ import hidmark as hm
 from hidmark.emissions.base import by_column
 from hidmark.emissions.choice import family_for, family_name
 from hidmark.emissions.statistics import LEAST_COUNT, ratio
+from hidmark.io.model_file import from_plain
 from hidmark.learning.autoregression import SwitchingAutoregression
-from hidmark.storage import from_plain
 
 EXAMPLES = {
     "bernoulli": hm.Bernoulli([[0.1, 0.2, 0.8], [0.85, 0.7, 0.3]]),
@@ -170,7 +170,7 @@ def test_negative_binomial_histograms_keep_the_sums_of_any_counts(log_mean, log_
     emission = hm.NegativeBinomial([10**log_mean], [10**log_size])
     x = np.minimum(emission.sample(np.zeros(50, int), np.random.default_rng(seed)), 2**53)
     bins = emission.statistics(x, np.ones((50, 1))).weights.ravel()
-    nodes = hm.emissions.negative_binomial.NODES[: len(bins)]
+    nodes = hm.emissions.families.negative_binomial.NODES[: len(bins)]
     for function in (np.ones_like, np.square, np.log1p):
         assert bins @ function(nodes) == pytest.approx(function(x * 1.0).sum(), rel=1e-9)
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 import hidmark as hm
 from hidmark import inference
 from hidmark.inference import Chain, Observations, layout, seams
-from hidmark.kernels import extended
+from hidmark.kernels.recursions import extended
 from hidmark.transitions import Dense, Sparse
 from tests.oracles import enumerate_paths, log, log_space, path_scores
 

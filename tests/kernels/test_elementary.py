@@ -1,8 +1,8 @@
 import numpy as np
 from numba import njit
 
-from hidmark.kernels.elementary import EXP_CUTOFF, exp, log
-from hidmark.kernels.pointer import vectors
+from hidmark.kernels.simd.elementary import EXP_CUTOFF, exp, log
+from hidmark.kernels.simd.pointer import vectors
 from hidmark.transitions.base import split_log_weights
 
 

@@ -11,8 +11,8 @@ import pandas as pd
 import pytest
 
 import hidmark as hm
-from hidmark import pages
 from hidmark.learning import checkpoint, em, sources
+from hidmark.runtime import pages
 
 TRUTH = hm.HMM([0.5, 0.5], [[0.95, 0.05], [0.1, 0.9]], hm.Gaussian([0, 1.5], [1, 0.5]), columns=["x"])
 

@@ -11,7 +11,7 @@ from statsmodels.tsa.statespace.initialization import Initialization
 from statsmodels.tsa.statespace.kalman_smoother import KalmanSmoother
 
 import hidmark as hm
-from hidmark.related.kalman.surface import Surface, free_entries
+from hidmark.models.state_space.surface import Surface, free_entries
 
 STRUCTURE = ["dynamics", "observation"]
 

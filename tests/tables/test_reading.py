@@ -11,10 +11,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import hidmark as hm
-from hidmark.cells import read_numbers
-from hidmark.tables import ReadOptions, read_table, write_table
-from hidmark.tables.models import plan_for_fitting
-from hidmark.times import as_times
+from hidmark.data.cells import read_numbers
+from hidmark.data.times import as_times
+from hidmark.io.tables import ReadOptions, read_table, write_table
+from hidmark.io.tables.models import plan_for_fitting
 
 CLEAN = "shop,date,sales,sky\na,2024-01-30,1.5,sun\na,2024-02-01,,rain\nb,2024-01-30,-1200.25,sun\nb,2024-02-01,4,\n"
 VARIANTS = {

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from hidmark.arrays import FloatArray
-from hidmark.data import Batch
+from hidmark.data.batch import Batch
 from hidmark.errors import DataError, FormatError, ModelError
-from hidmark.files import PathLike, write_text
+from hidmark.io.tables import write_table
+from hidmark.io.tables.folders import Files, Reader
 from hidmark.learning.workers import workers_for
-from hidmark.model import HMM
-from hidmark.tables import write_table
-from hidmark.tables.folders import Files, Reader
+from hidmark.models.hmm import HMM
+from hidmark.runtime.files import PathLike, write_text
 
 METHODS = ("viterbi", "smooth", "filter")
 _PARTS = 32

@@ -7,7 +7,7 @@ import numpy as np
 from hidmark import inference
 from hidmark.arrays import FloatArray
 from hidmark.inference.forecast import propagate
-from hidmark.model import HMM
+from hidmark.models.hmm import HMM
 
 _ROWS_AT_ONCE = 1 << 16
 # The nearest to 0 or 1 that a cumulative probability can be told from them; about 8 standard deviations.

@@ -5,7 +5,7 @@ from typing import Any, Self
 import numpy as np
 
 from hidmark.arrays import AnyArray, FloatArray, safe_log
-from hidmark.data import Batch
+from hidmark.data.batch import Batch
 from hidmark.emissions import Categorical, Family, Mixed
 from hidmark.emissions.choice import family_for
 from hidmark.errors import DataError, ImpossibleSequence, extra

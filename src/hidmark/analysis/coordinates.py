@@ -10,8 +10,8 @@ from hidmark.emissions import Emission, Mixed
 from hidmark.emissions.links import LINKS
 from hidmark.learning.durations import hazards_of, shape_parameters
 from hidmark.learning.maximization import Rules
-from hidmark.model import HMM
-from hidmark.semi_markov import SemiMarkov
+from hidmark.models.hmm import HMM
+from hidmark.models.semi_markov import SemiMarkov
 
 
 class _Part(NamedTuple):

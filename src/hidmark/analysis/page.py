@@ -15,9 +15,9 @@ from hidmark.analysis import plots
 from hidmark.analysis.coordinates import named_parameters
 from hidmark.analysis.uncertainty import standard_errors
 from hidmark.errors import HMMError
-from hidmark.files import PathLike, write_text
 from hidmark.learning import Fit
-from hidmark.model import HMM
+from hidmark.models.hmm import HMM
+from hidmark.runtime.files import PathLike, write_text
 
 #: Standard errors are left out when they would take more than this many rows times states times passes.
 _MOST_WORK = 1e10

@@ -8,11 +8,11 @@ import numpy as np
 
 from hidmark.analysis.checking import residuals
 from hidmark.arrays import FloatArray
-from hidmark.data import Batch
+from hidmark.data.batch import Batch
 from hidmark.emissions import Categorical, Emission, Mixed, Regression
 from hidmark.errors import ModelError
 from hidmark.learning import Fit
-from hidmark.model import HMM
+from hidmark.models.hmm import HMM
 
 #: Longer data is drawn in this many bins, each with its range and its share of every state.
 _MOST_POINTS = 2000

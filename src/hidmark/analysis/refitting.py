@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from hidmark import progress
 from hidmark.arrays import FloatArray, whole_number
-from hidmark.data import Batch
+from hidmark.data.batch import Batch
 from hidmark.emissions import Emission
 from hidmark.errors import DataError
 from hidmark.learning import fit
-from hidmark.model import HMM
+from hidmark.models.hmm import HMM
 from hidmark.results import Result, label_array
+from hidmark.runtime import progress
 
 _SEARCH_ONLY = ("topology", "end")
 

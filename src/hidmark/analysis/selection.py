@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 
 from hidmark.arrays import whole_number
-from hidmark.data import Batch
+from hidmark.data.batch import Batch
 from hidmark.emissions import Family
 from hidmark.errors import DataError, ModelError
+from hidmark.io.tables.folders import Files
 from hidmark.learning import Fit, fit
 from hidmark.learning.outcome import warn_about
 from hidmark.learning.request import MOST_STATES
 from hidmark.learning.workers import Workers, workers_for
 from hidmark.results import make_frame
-from hidmark.tables.folders import Files
 
 CRITERIA = ("bic", "aic", "held-out")
 MOST_CANDIDATES = 100

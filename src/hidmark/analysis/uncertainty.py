@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from hidmark import progress
 from hidmark.analysis.coordinates import Coordinates, named_parameters
 from hidmark.arrays import FloatArray, safe_log
 from hidmark.emissions.links import logistic
@@ -15,8 +14,9 @@ from hidmark.errors import DataError, HMMError, ModelError
 from hidmark.learning import Fit
 from hidmark.learning.expectation import InMemory
 from hidmark.learning.maximization import Rules
-from hidmark.model import HMM
+from hidmark.models.hmm import HMM
 from hidmark.results import make_frame
+from hidmark.runtime import progress
 
 MOST_PARAMETERS = 400
 #: Each parameter is stepped until the log-likelihood bends by about this much, so its units do not matter.

@@ -16,10 +16,11 @@ from typing import Annotated, Any
 import typer
 
 import hidmark
-from hidmark import progress
 from hidmark.cli import commands
 from hidmark.cli.console import Terminal, say
-from hidmark.errors import HMMError, MissingExtra
+from hidmark.cli.vocabulary import as_flag
+from hidmark.errors import HMMError, MissingExtra, spelling_arguments
+from hidmark.runtime import progress
 
 _FIRST = ("demo", "fit", "decode", "score", "sample", "forecast", "show", "report")
 
@@ -64,7 +65,7 @@ def main(arguments: list[str] | None = None) -> None:
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(encoding="utf-8")
     try:
-        with progress.reporting(Terminal()), warnings.catch_warnings():
+        with progress.reporting(Terminal()), spelling_arguments(as_flag), warnings.catch_warnings():
             warnings.showwarning = _show_warning
             build_app(arguments[0] if arguments else None)(arguments, prog_name="hidmark")
     except BrokenPipeError:

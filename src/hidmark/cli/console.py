@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from hidmark.files import PathLike, write_text
-from hidmark.progress import Reporter
+from hidmark.runtime.files import PathLike, write_text
+from hidmark.runtime.progress import Reporter
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 #: Work that ends sooner than this many seconds shows no bar.

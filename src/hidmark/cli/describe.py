@@ -7,7 +7,7 @@ import numpy as np
 from hidmark.cli.console import format_table
 from hidmark.emissions import Categorical, Emission, Mixed
 from hidmark.emissions.choice import family_name
-from hidmark.model import HMM
+from hidmark.models.hmm import HMM
 
 _MOST_SHOWN = 24
 

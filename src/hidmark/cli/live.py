@@ -5,17 +5,17 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any
 
+from hidmark.data.names import find_name, index_of
+from hidmark.data.times import sort_key
 from hidmark.errors import DataError, naming
-from hidmark.files import write_text
-from hidmark.model import HMM
-from hidmark.names import find_name, index_of
+from hidmark.io.tables.folders import Files
+from hidmark.io.tables.live import LiveTable, read_live
+from hidmark.io.tables.models import own_columns, readings_of
+from hidmark.io.tables.reading import NUMBERS
+from hidmark.io.tables.writing import as_text
+from hidmark.models.hmm import HMM
 from hidmark.results import unused_name
-from hidmark.tables.folders import Files
-from hidmark.tables.live import LiveTable, read_live
-from hidmark.tables.models import own_columns, readings_of
-from hidmark.tables.reading import NUMBERS
-from hidmark.tables.writing import as_text
-from hidmark.times import sort_key
+from hidmark.runtime.files import write_text
 
 
 class _Sequence:

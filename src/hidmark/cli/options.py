@@ -45,7 +45,7 @@ def reads_tables(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def wrapped(**arguments: Any) -> None:
-        from hidmark.tables import ReadOptions
+        from hidmark.io.tables import ReadOptions
 
         given = {name: arguments.pop(name) for name in _TABLE_OPTIONS}
         command(**arguments, read_options=ReadOptions(**{**given, "missing": tuple(given["missing"] or ())}))

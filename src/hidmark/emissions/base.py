@@ -8,13 +8,14 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from hidmark.arrays import AnyArray, FloatArray, IntArray, Value
-from hidmark.data import Batch
+from hidmark.arrays import AnyArray, FloatArray, IntArray
+from hidmark.data.batch import Batch
 from hidmark.emissions.links import LINKS
 from hidmark.emissions.statistics import Statistics
 from hidmark.emissions.ties import Ties, leaders_of, pool
 from hidmark.errors import DataError, ModelError
 from hidmark.kernels.products import BLOCK_ROWS
+from hidmark.values import Value
 
 LARGEST = float(np.finfo(np.float64).max)
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from hidmark.arrays import FloatArray
-from hidmark.data import Batch
+from hidmark.data.batch import Batch
 from hidmark.emissions.base import Emission, as_block
 from hidmark.emissions.statistics import LEAST_COUNT, Statistics, add, scale
 from hidmark.errors import ModelError

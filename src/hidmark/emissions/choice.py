@@ -6,28 +6,28 @@ from typing import Any
 import numpy as np
 
 from hidmark.arrays import AnyArray
-from hidmark.cells import fold, read_numbers
-from hidmark.data import Batch
+from hidmark.data.batch import Batch
+from hidmark.data.cells import fold, read_numbers
+from hidmark.data.times import looks_like_time
 from hidmark.emissions.base import Emission, Family
-from hidmark.emissions.bernoulli import Bernoulli
-from hidmark.emissions.beta import Beta
-from hidmark.emissions.categorical import Categorical
-from hidmark.emissions.exponential import Exponential
-from hidmark.emissions.gamma import Gamma
-from hidmark.emissions.gaussian import Gaussian
-from hidmark.emissions.log_normal import LogNormal
+from hidmark.emissions.families.bernoulli import Bernoulli
+from hidmark.emissions.families.beta import Beta
+from hidmark.emissions.families.categorical import Categorical
+from hidmark.emissions.families.exponential import Exponential
+from hidmark.emissions.families.gamma import Gamma
+from hidmark.emissions.families.gaussian import Gaussian
+from hidmark.emissions.families.log_normal import LogNormal
+from hidmark.emissions.families.mixture import GaussianMixture
+from hidmark.emissions.families.multinomial import Multinomial
+from hidmark.emissions.families.negative_binomial import NegativeBinomial
+from hidmark.emissions.families.poisson import Poisson
+from hidmark.emissions.families.regression import Regression
+from hidmark.emissions.families.student import StudentT
+from hidmark.emissions.families.supplied import LogDensity
+from hidmark.emissions.families.von_mises import VonMises
+from hidmark.emissions.families.zero_inflated import ZeroInflated
 from hidmark.emissions.mixed import Mixed
-from hidmark.emissions.mixture import GaussianMixture
-from hidmark.emissions.multinomial import Multinomial
-from hidmark.emissions.negative_binomial import NegativeBinomial
-from hidmark.emissions.poisson import Poisson
-from hidmark.emissions.regression import Regression
-from hidmark.emissions.student import StudentT
-from hidmark.emissions.supplied import LogDensity
-from hidmark.emissions.von_mises import VonMises
-from hidmark.emissions.zero_inflated import ZeroInflated
 from hidmark.errors import DataError, ModelError
-from hidmark.times import looks_like_time
 
 FAMILIES: dict[str, type[Emission]] = {
     "bernoulli": Bernoulli,

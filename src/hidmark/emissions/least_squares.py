@@ -5,7 +5,7 @@ from functools import lru_cache
 import numpy as np
 
 from hidmark.arrays import BoolArray, FloatArray, IntArray
-from hidmark.emissions.gaussian import Gaussian
+from hidmark.emissions.families.gaussian import Gaussian
 from hidmark.emissions.statistics import NO_DATA, Moments
 
 #: Directions with less than this share of the scaled sums of squares are collinear, and are left as they are.

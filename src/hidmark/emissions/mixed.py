@@ -10,12 +10,12 @@ from typing import Any, Self
 import numpy as np
 
 from hidmark.arrays import AnyArray, FloatArray
-from hidmark.data import Batch
+from hidmark.data.batch import Batch
 from hidmark.emissions.base import CompiledEmission, Emission, Family, Support, split_vector
 from hidmark.emissions.statistics import Statistics
 from hidmark.errors import ModelError
-from hidmark.storage import storable
-from hidmark.workspace import Workspace
+from hidmark.runtime.workspace import Workspace
+from hidmark.values import storable
 
 
 @storable("mixed")

@@ -9,15 +9,15 @@ from typing import Any, ClassVar, Self, TypeAlias
 import numpy as np
 
 from hidmark.arrays import FloatArray, IntArray, check_shape, parameter, positive, read_only, require
-from hidmark.data import Batch
+from hidmark.data.batch import Batch
 from hidmark.emissions.ascent import ascend
 from hidmark.emissions.base import CompiledEmission, Support, by_column
 from hidmark.emissions.links import logistic, logit
 from hidmark.emissions.statistics import NO_DATA, Statistics
 from hidmark.emissions.ties import checked_ties, pool
-from hidmark.kernels.features import cell_features
+from hidmark.kernels.densities.features import cell_features
 from hidmark.kernels.products import combine_features, weighted_sums
-from hidmark.workspace import Workspace
+from hidmark.runtime.workspace import Workspace
 
 #: Parameters by name, each (N, D).
 Values: TypeAlias = dict[str, FloatArray]

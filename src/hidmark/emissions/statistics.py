@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from hidmark.arrays import FloatArray
-from hidmark.kernels.counts import share_rows
+from hidmark.kernels.densities.counts import share_rows
 
 #: None, an array, an object with `+` and `*`, or a tuple or dict of such things.
 Statistics: TypeAlias = Any

@@ -7,8 +7,8 @@ import numpy as np
 from hidmark.arrays import AnyArray, FloatArray, IntArray, check_shape, distributions, whole_number
 from hidmark.emissions import Emission, Family, Gaussian, GaussianMixture
 from hidmark.emissions.covariance import check_structure
-from hidmark.emissions.gaussian import GaussianPrior
-from hidmark.emissions.mixture import MixtureStatistics
+from hidmark.emissions.families.gaussian import GaussianPrior
+from hidmark.emissions.families.mixture import MixtureStatistics
 from hidmark.emissions.statistics import Moments
 from hidmark.hmmlearn._defaults import COVARS_PRIOR, EM_STEPS, MIN_COVAR, given
 from hidmark.hmmlearn._em import BaseHMM, less_one

@@ -8,7 +8,7 @@ import numpy as np
 from hidmark.emissions import Categorical, Gaussian, GaussianMixture, Multinomial, Poisson
 from hidmark.errors import ModelError
 from hidmark.hmmlearn import hmm, vhmm
-from hidmark.model import HMM
+from hidmark.models.hmm import HMM
 
 _ESTIMATOR_OF: dict[type, str] = {
     Categorical: "CategoricalHMM",

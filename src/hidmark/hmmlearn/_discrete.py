@@ -8,7 +8,7 @@ from sklearn.utils import check_random_state
 from hidmark.arrays import AnyArray, FloatArray, distributions, non_negative
 from hidmark.emissions import Categorical, Emission, Family, Multinomial, Poisson
 from hidmark.emissions.base import by_column
-from hidmark.emissions.poisson import GammaPrior
+from hidmark.emissions.families.poisson import GammaPrior
 from hidmark.errors import DataError, ModelError
 from hidmark.hmmlearn._defaults import EM_STEPS
 from hidmark.hmmlearn._em import BaseHMM, less_one

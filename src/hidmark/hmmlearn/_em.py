@@ -13,7 +13,7 @@ from hidmark.emissions.statistics import LEAST_COUNT, Statistics, proportions
 from hidmark.hmmlearn._defaults import EM_STEPS
 from hidmark.hmmlearn._estimator import Parts
 from hidmark.hmmlearn._fitting import AbstractHMM, Stats
-from hidmark.model import HMM
+from hidmark.models.hmm import HMM
 from hidmark.transitions.stationary import stationary_distribution
 
 # Steps from the user's own values keep probabilities off zero by too little to show in any result.

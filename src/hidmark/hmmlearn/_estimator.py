@@ -13,7 +13,7 @@ from sklearn.utils import check_random_state
 
 from hidmark import inference
 from hidmark.arrays import AnyArray, FloatArray, IntArray, check_shape, distributions, safe_log, whole_number
-from hidmark.data import Batch
+from hidmark.data.batch import Batch
 from hidmark.emissions import Emission, LogDensity
 from hidmark.errors import DataError, ModelError
 from hidmark.hmmlearn._lattices import supplied

@@ -15,7 +15,7 @@ from hidmark.hmmlearn._estimator import DENSITY_HOOKS, Estimator, batch_of, spli
 from hidmark.hmmlearn._lattices import lattices, supplied
 from hidmark.hmmlearn._monitor import ConvergenceMonitor, log
 from hidmark.inference import Chain, Observations
-from hidmark.model import HMM
+from hidmark.models.hmm import HMM
 
 Stats = dict[str, Any]
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from hidmark import inference
 from hidmark.arrays import FloatArray, IntArray, safe_log
-from hidmark.data import Batch
+from hidmark.data.batch import Batch
 from hidmark.emissions import LogDensity
 from hidmark.inference import Chain, Observations
 from hidmark.transitions import Dense

@@ -15,7 +15,7 @@ from hidmark.hmmlearn._fitting import AbstractHMM, Stats
 from hidmark.inference import Chain, Observations
 from hidmark.learning.variational import Ascent, Beliefs
 from hidmark.learning.variational_beliefs import Dirichlet
-from hidmark.model import HMM
+from hidmark.models.hmm import HMM
 
 _SUBNORM_HOOKS = ("_compute_subnorm_log_likelihood", "_compute_subnorm_likelihood")
 _CHAIN = {"s": "startprob", "t": "transmat"}

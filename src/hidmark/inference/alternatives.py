@@ -9,8 +9,8 @@ from hidmark.errors import DataError
 from hidmark.inference.chain import Chain
 from hidmark.inference.observations import Observations
 from hidmark.inference.passes import best_paths, log_filtered
-from hidmark.kernels.alternatives import ranked_forward, sample_backward, trace_ranked
-from hidmark.kernels.sampling import draw_from_rows
+from hidmark.kernels.recursions.alternatives import ranked_forward, sample_backward, trace_ranked
+from hidmark.kernels.recursions.sampling import draw_from_rows
 
 #: The limit on steps x paths, and for the n best on steps x paths x states.
 MOST_CELLS = 500_000_000

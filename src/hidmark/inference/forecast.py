@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from hidmark.arrays import AnyArray, FloatArray, safe_log, whole_number
-from hidmark.data import Batch
+from hidmark.data.batch import Batch
 from hidmark.emissions import Categorical, Emission, LogDensity, Mixed, Regression
 from hidmark.errors import DataError, ModelError
 from hidmark.inference.chain import Chain

@@ -1,4 +1,4 @@
-"""How sequences are cut into pieces and packed into lanes, blocks and tasks (see `kernels.pieces`).
+"""How sequences are cut into pieces and packed into lanes, blocks and tasks (see `kernels.recursions.pieces`).
 
 A layout depends on the data's lengths and the model's size, never on the number of threads. So do the results.
 """
@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from hidmark.arrays import IntArray
-from hidmark.kernels.pieces import FIRST_ROW, LENGTH, PIECE, SEAM_AFTER, SEAM_BEFORE, SEQUENCE
 from hidmark.kernels.products import BLOCK_ROWS
-from hidmark.kernels.vector import Lanes
+from hidmark.kernels.recursions.pieces import FIRST_ROW, LENGTH, PIECE, SEAM_AFTER, SEAM_BEFORE, SEQUENCE
+from hidmark.kernels.simd.vector import Lanes
 
 WIDTH = 8
 _LANES = {1: (0,), WIDTH: tuple(range(WIDTH))}

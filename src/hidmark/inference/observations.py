@@ -6,13 +6,13 @@ from typing import Any, Self
 import numpy as np
 
 from hidmark.arrays import AnyArray, FloatArray, IntArray, read_only
-from hidmark.data import Batch
+from hidmark.data.batch import Batch
 from hidmark.emissions import Emission
 from hidmark.errors import DataError
 from hidmark.inference.layout import Block, Layout, Size, lay_out
 from hidmark.kernels.blocks import gather
-from hidmark.pages import Pages
-from hidmark.workspace import Workspace
+from hidmark.runtime.pages import Pages
+from hidmark.runtime.workspace import Workspace
 
 _ROWS_AT_ONCE = 1 << 20
 

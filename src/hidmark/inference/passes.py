@@ -12,14 +12,14 @@ from hidmark.inference.chain import Chain
 from hidmark.inference.layout import Block
 from hidmark.inference.observations import Observations
 from hidmark.inference.seams import Pass
-from hidmark.kernels import extended, scaled
 from hidmark.kernels.blocks import pool_states, scatter
-from hidmark.kernels.pieces import COUNT, FILTER, LOG_FILTER, SCORE, SMOOTH
 from hidmark.kernels.products import padded_size
-from hidmark.kernels.viterbi import viterbi
-from hidmark.pages import Pages
+from hidmark.kernels.recursions import extended, scaled
+from hidmark.kernels.recursions.pieces import COUNT, FILTER, LOG_FILTER, SCORE, SMOOTH
+from hidmark.kernels.recursions.viterbi import viterbi
+from hidmark.runtime.pages import Pages
+from hidmark.runtime.workspace import Workspace
 from hidmark.transitions.base import split_log_weights
-from hidmark.workspace import Workspace
 
 
 class Counts(NamedTuple):

@@ -3,13 +3,13 @@
 import numpy as np
 
 from hidmark.arrays import FloatArray, IntArray, safe_log
-from hidmark.data import Batch
+from hidmark.data.batch import Batch
 from hidmark.emissions import LogDensity
 from hidmark.errors import ModelError
 from hidmark.inference.alternatives import drawn_paths
 from hidmark.inference.chain import Chain
 from hidmark.inference.observations import Observations
-from hidmark.kernels.sampling import running_totals, walk
+from hidmark.kernels.recursions.sampling import running_totals, walk
 from hidmark.transitions import Transitions
 
 LONGEST_SAMPLE = 1_000_000_000

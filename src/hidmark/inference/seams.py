@@ -10,16 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from hidmark import progress
 from hidmark.arrays import BoolArray, FloatArray
 from hidmark.emissions import Emission
 from hidmark.emissions.statistics import add
 from hidmark.inference.chain import Chain
 from hidmark.inference.layout import Block, Size
 from hidmark.inference.observations import Observations
-from hidmark.kernels.pieces import SEAM_AFTER, SEAM_BEFORE, SEQUENCE, Boundaries
-from hidmark.threads import parallel_map
-from hidmark.workspace import Workspace
+from hidmark.kernels.recursions.pieces import SEAM_AFTER, SEAM_BEFORE, SEQUENCE, Boundaries
+from hidmark.runtime import progress
+from hidmark.runtime.threads import parallel_map
+from hidmark.runtime.workspace import Workspace
 
 _ROUNDING = 1e-12
 _ATTEMPTS = 4

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from hidmark.arrays import FloatArray, whole_number
-from hidmark.data import Batch
+from hidmark.data.batch import Batch
 from hidmark.emissions import Emission, LogDensity
 from hidmark.emissions.base import as_block
 from hidmark.errors import DataError, ImpossibleSequence

@@ -7,11 +7,11 @@ of the block, whatever the number of columns.
 import numpy as np
 
 from hidmark.arrays import FloatArray, IntArray
-from hidmark.kernels.jit import inline, kernel
-from hidmark.kernels.pieces import FIRST_ROW, LENGTH, SEAM_BEFORE
-from hidmark.kernels.pointer import Pointer, at, scalars, vectors
 from hidmark.kernels.products import ROWS
-from hidmark.kernels.vector import Vector, any_lane, convert, floor, transpose
+from hidmark.kernels.recursions.pieces import FIRST_ROW, LENGTH, SEAM_BEFORE
+from hidmark.kernels.simd.jit import inline, kernel
+from hidmark.kernels.simd.pointer import Pointer, at, scalars, vectors
+from hidmark.kernels.simd.vector import Vector, any_lane, convert, floor, transpose
 
 
 @inline

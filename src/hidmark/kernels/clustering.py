@@ -3,9 +3,9 @@
 import numpy as np
 
 from hidmark.arrays import FloatArray, IntArray
-from hidmark.kernels.jit import inline, kernel
-from hidmark.kernels.pointer import scalars, vectors
-from hidmark.kernels.vector import fma, minimum, splat, where
+from hidmark.kernels.simd.jit import inline, kernel
+from hidmark.kernels.simd.pointer import scalars, vectors
+from hidmark.kernels.simd.vector import fma, minimum, splat, where
 
 _ROUNDS = 10
 

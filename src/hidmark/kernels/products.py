@@ -3,9 +3,9 @@
 import numpy as np
 
 from hidmark.arrays import FloatArray
-from hidmark.kernels.jit import inline, kernel
-from hidmark.kernels.pointer import Pointer, at, scalars, tile, vectors
-from hidmark.kernels.vector import HAS_AVX512, Lanes, Vector, fma, maximum, splat, sum_lanes, where
+from hidmark.kernels.simd.jit import inline, kernel
+from hidmark.kernels.simd.pointer import Pointer, at, scalars, tile, vectors
+from hidmark.kernels.simd.vector import HAS_AVX512, Lanes, Vector, fma, maximum, splat, sum_lanes, where
 
 #: Blocks of observations have a multiple of this many rows. Kernels that work row by row take them all at once,
 #: which keeps several independent sums in flight.

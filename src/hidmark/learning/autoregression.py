@@ -12,29 +12,30 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from hidmark import storage
-from hidmark.arrays import FloatArray, IntArray, Value, check_shape, parameter, read_only, whole_number
-from hidmark.data import Batch
+from hidmark.arrays import FloatArray, IntArray, check_shape, parameter, read_only, whole_number
+from hidmark.data.batch import Batch
 from hidmark.emissions import Gaussian, Regression
+from hidmark.emissions.families.regression import guarded_noise
 from hidmark.emissions.least_squares import solve_normal
-from hidmark.emissions.regression import guarded_noise
 from hidmark.emissions.statistics import Moments
 from hidmark.emissions.ties import Ties, checked_ties, leaders_of, pool
 from hidmark.errors import DataError, ModelError
-from hidmark.files import PathLike
 from hidmark.inference import Chain, Counts, Observations
 from hidmark.inference.forecast import Forecast, summarize_draws
-from hidmark.kernels.sampling import draw_from_rows
+from hidmark.io import model_file
+from hidmark.kernels.recursions.sampling import draw_from_rows
 from hidmark.learning.em import Climb
 from hidmark.learning.expectation import InMemory
 from hidmark.learning.maximization import Rules
 from hidmark.learning.outcome import Fit, warn_about
 from hidmark.learning.starts import Starts
 from hidmark.learning.stationary import best_transitions
-from hidmark.model import HMM
+from hidmark.models.hmm import HMM
 from hidmark.results import Path, Posterior, Sample
+from hidmark.runtime.files import PathLike
 from hidmark.transitions import Sparse
 from hidmark.transitions.stationary import stationary_distribution
+from hidmark.values import Value, storable
 
 MOST_EXPANDED_STATES = 4096
 _PARTS = ("transitions", "means", "coefficients", "variances")
@@ -43,7 +44,7 @@ _STAGES = ((None, 8), (4, 15), (2, 40))
 _DRAWS, _MOST_STEPS_AHEAD = 20_000, 1000
 
 
-@storage.storable("hmm.switching_autoregression")
+@storable("hmm.switching_autoregression")
 @dataclass(frozen=True, eq=False, repr=False)
 class SwitchingAutoregression(Value):
     """y[t] - mean[t] = sum over i of coefficients[i] * (y[t - i] - mean[t - i]) + noise, in the regime of step t.
@@ -199,7 +200,7 @@ class SwitchingAutoregression(Value):
         return _finished(_climb(self, observed, _Steps.of(self, observed, frozen)), max_iter, tol)
 
     def save(self, path: PathLike) -> None:
-        storage.save(self, path)
+        model_file.save(self, path)
 
 
 def fit_autoregression(

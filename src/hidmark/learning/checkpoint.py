@@ -5,17 +5,18 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
-from hidmark import progress, storage
-from hidmark.arrays import Value
-from hidmark.files import PathLike
+from hidmark.io import model_file
 from hidmark.learning.em import Climb
 from hidmark.learning.maximization import Rules
-from hidmark.model import HMM
+from hidmark.models.hmm import HMM
+from hidmark.runtime import progress
+from hidmark.runtime.files import PathLike
+from hidmark.values import Value, storable
 
 SECONDS_BETWEEN_SAVES = 5.0
 
 
-@storage.storable("checkpoint")
+@storable("checkpoint")
 @dataclass(frozen=True, eq=False)
 class Saved(Value):
     request: str
@@ -31,7 +32,7 @@ class Checkpoint:
         self.path, self.request, self._due = path, request, time.monotonic() + SECONDS_BETWEEN_SAVES
         self._latest: Saved | None = None
         # Any other kind of file in its place is an error here, and so is never overwritten.
-        self._found = storage.load(path, Saved) if path is not None and os.path.exists(path) else None
+        self._found = model_file.load(path, Saved) if path is not None and os.path.exists(path) else None
 
     def resume(self, evidence: Any, rules: Rules) -> Climb | None:
         """The saved run, if it was made with these options and its last objective is what this data gives."""
@@ -54,7 +55,7 @@ class Checkpoint:
 
     def save(self) -> None:
         if self.path is not None and self._latest is not None:
-            storage.save(self._latest, self.path)
+            model_file.save(self._latest, self.path)
             self._due = time.monotonic() + SECONDS_BETWEEN_SAVES
 
     def remove(self) -> None:

@@ -5,8 +5,8 @@ import numpy as np
 from hidmark.arrays import FloatArray, whole_number
 from hidmark.emissions.statistics import ratio
 from hidmark.errors import ModelError
-from hidmark.model import HMM
-from hidmark.semi_markov import LONGEST_DURATION, SemiMarkov, Stays
+from hidmark.models.hmm import HMM
+from hidmark.models.semi_markov import LONGEST_DURATION, SemiMarkov, Stays
 
 _LEAST_HAZARD = 1e-9
 # A negative binomial with this shape is a Poisson distribution.

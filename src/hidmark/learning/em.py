@@ -10,7 +10,7 @@ from hidmark.inference import Counts
 from hidmark.learning.expectation import Evidence
 from hidmark.learning.leap import extrapolate, leap_length
 from hidmark.learning.maximization import Rules, occupancy
-from hidmark.model import HMM
+from hidmark.models.hmm import HMM
 
 # Gains per row below this are rounding error.
 _NOISE = 1e-11

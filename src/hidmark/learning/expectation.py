@@ -7,9 +7,9 @@ import numpy as np
 
 from hidmark import inference
 from hidmark.arrays import FloatArray, IntArray
-from hidmark.data import Batch
+from hidmark.data.batch import Batch
 from hidmark.inference import Counts, Observations
-from hidmark.model import HMM
+from hidmark.models.hmm import HMM
 
 _WINDOW = 250
 

@@ -7,11 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from hidmark import progress
 from hidmark.emissions import Family
 from hidmark.emissions.statistics import LEAST_COUNT
 from hidmark.errors import DataError
-from hidmark.files import PathLike
+from hidmark.io.tables.folders import Files
 from hidmark.learning import structure
 from hidmark.learning.checkpoint import Checkpoint
 from hidmark.learning.durations import with_durations
@@ -28,9 +27,10 @@ from hidmark.learning.starts import Starts
 from hidmark.learning.ties import Ties
 from hidmark.learning.variational import refine
 from hidmark.learning.workers import Workers, workers_for
-from hidmark.model import HMM
-from hidmark.semi_markov import SemiMarkov
-from hidmark.tables.folders import Files
+from hidmark.models.hmm import HMM
+from hidmark.models.semi_markov import SemiMarkov
+from hidmark.runtime import progress
+from hidmark.runtime.files import PathLike
 
 #: Starting values are searched for in a sample of this many rows per state, within these limits.
 _ROWS_PER_STATE, _SMALLEST_SAMPLE, _LARGEST_SAMPLE = 2500, 20_000, 100_000

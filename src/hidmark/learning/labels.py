@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 
 from hidmark.arrays import FloatArray, IntArray
-from hidmark.cells import is_missing
-from hidmark.data import Batch
+from hidmark.data.batch import Batch
+from hidmark.data.cells import is_missing
 from hidmark.emissions import Categorical
 from hidmark.errors import DataError, ModelError
 from hidmark.learning.starts import Starts
-from hidmark.model import HMM
+from hidmark.models.hmm import HMM
 
 
 def split_off_labels(batch: Batch, labels: Any) -> tuple[Batch, Batch | None]:

@@ -8,7 +8,7 @@ from hidmark.arrays import FloatArray
 from hidmark.errors import ModelError
 from hidmark.inference import Counts
 from hidmark.learning.maximization import Rules
-from hidmark.model import HMM
+from hidmark.models.hmm import HMM
 
 # No probability is changed by a larger factor than e to this power: EM is slow to undo one that is far too small.
 _LARGEST_LOG_CHANGE = 4.0

@@ -7,15 +7,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hidmark.arrays import FloatArray
-from hidmark.emissions.categorical import dirichlet_log_prior
+from hidmark.emissions.families.categorical import dirichlet_log_prior
 from hidmark.emissions.statistics import LEAST_COUNT, proportions
 from hidmark.errors import ModelError
 from hidmark.inference import Counts
 from hidmark.learning.durations import best_durations
 from hidmark.learning.stationary import best_transitions
 from hidmark.learning.ties import Ties
-from hidmark.model import HMM
-from hidmark.semi_markov import SemiMarkov
+from hidmark.models.hmm import HMM
+from hidmark.models.semi_markov import SemiMarkov
 from hidmark.transitions.stationary import stationary_distribution
 
 

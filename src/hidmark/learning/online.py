@@ -7,14 +7,14 @@ import numpy as np
 
 from hidmark import inference
 from hidmark.arrays import safe_log, whole_number
-from hidmark.data import Batch
+from hidmark.data.batch import Batch
 from hidmark.emissions import Family
 from hidmark.emissions.statistics import LEAST_COUNT, add, scale
 from hidmark.errors import ModelError
 from hidmark.inference import Chain, Counts, Observations
 from hidmark.learning.expectation import InMemory, joined
 from hidmark.learning.maximization import Prior, Rules
-from hidmark.model import HMM
+from hidmark.models.hmm import HMM
 
 # The k-th block gets the weight k ** -_STEP_DECAY, which forgets a poor start and still settles.
 _STEP_DECAY = 0.6

@@ -10,7 +10,7 @@ import numpy as np
 from hidmark.arrays import FloatArray
 from hidmark.emissions import Emission
 from hidmark.errors import FitWarning
-from hidmark.model import HMM
+from hidmark.models.hmm import HMM
 
 #: A state that explains fewer steps than this is reported as unused.
 _LEAST_USE = 0.5

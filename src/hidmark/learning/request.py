@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from hidmark.arrays import whole_number
-from hidmark.data import Batch
+from hidmark.data.batch import Batch
 from hidmark.emissions import Emission, Family, Gaussian, GaussianMixture, Poisson, Regression
 from hidmark.emissions.choice import family_for
 from hidmark.emissions.parametric import Parametric
@@ -16,8 +16,8 @@ from hidmark.errors import DataError, ModelError
 from hidmark.learning import structure
 from hidmark.learning.labels import state_names
 from hidmark.learning.maximization import Prior
-from hidmark.model import HMM
-from hidmark.semi_markov import DURATION_FAMILIES
+from hidmark.models.hmm import HMM
+from hidmark.models.semi_markov import DURATION_FAMILIES
 from hidmark.transitions import CovariateTransitions
 
 MOST_STATES = 2000

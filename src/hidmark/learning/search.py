@@ -16,7 +16,7 @@ from hidmark.learning.expectation import InMemory
 from hidmark.learning.maximization import Rules
 from hidmark.learning.starts import Starts, combined, moving_mean
 from hidmark.learning.workers import Workers
-from hidmark.model import HMM
+from hidmark.models.hmm import HMM
 
 #: Each stage of a race: how many runs stay in, and how many more steps they take.
 _STAGES = ((None, 4), (4, 5), (2, 10), (1, 60))

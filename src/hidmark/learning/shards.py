@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from hidmark import progress
 from hidmark.arrays import FloatArray
-from hidmark.data import Batch
+from hidmark.data.batch import Batch
 from hidmark.emissions.statistics import add
 from hidmark.errors import naming
 from hidmark.inference import Counts, Observations
 from hidmark.learning.expectation import InMemory, joined
 from hidmark.learning.workers import Workers
-from hidmark.model import HMM
+from hidmark.models.hmm import HMM
+from hidmark.runtime import progress
 
 #: Gives a part's name for messages, and its observations.
 Loader = Callable[[], tuple[str, Observations]]

@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 
 from hidmark.arrays import IntArray
-from hidmark.cells import is_missing
-from hidmark.data import Batch
+from hidmark.data.batch import Batch
+from hidmark.data.cells import is_missing
 from hidmark.errors import DataError, naming
 from hidmark.inference import Observations
+from hidmark.io.tables.folders import Files
 from hidmark.learning.expectation import InMemory, spread_windows
 from hidmark.learning.labels import label_codes, split_off_labels
 from hidmark.learning.shards import Sharded
 from hidmark.learning.workers import Workers
-from hidmark.model import HMM
-from hidmark.pages import Pages
-from hidmark.tables.folders import Files
+from hidmark.models.hmm import HMM
+from hidmark.runtime.pages import Pages
 
 #: The shape of a model is settled from a preview of about this many rows.
 PREVIEW_ROWS = 200_000

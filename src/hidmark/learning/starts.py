@@ -12,7 +12,7 @@ from hidmark.inference import Observations
 from hidmark.kernels.clustering import k_means, standardize
 from hidmark.kernels.products import combine_features, weighted_sums
 from hidmark.learning.maximization import Rules
-from hidmark.model import HMM
+from hidmark.models.hmm import HMM
 
 #: The share of a new state's weight that comes from all rows alike, so that no observation starts out impossible.
 _BLUR = 0.03

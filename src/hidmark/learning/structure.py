@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from hidmark.arrays import AnyArray, BoolArray, FloatArray, IntArray, check_shape
-from hidmark.cells import fold
-from hidmark.data import Batch
+from hidmark.data.batch import Batch
+from hidmark.data.cells import fold
 from hidmark.emissions import Emission
 from hidmark.errors import ModelError
 from hidmark.learning.search import Search
 from hidmark.learning.starts import Starts
-from hidmark.model import HMM
+from hidmark.models.hmm import HMM
 from hidmark.transitions import as_transitions
 from hidmark.transitions.topologies import TOPOLOGIES
 

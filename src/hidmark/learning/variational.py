@@ -17,7 +17,7 @@ from hidmark.inference import Chain, Counts, Observations
 from hidmark.learning.maximization import Prior
 from hidmark.learning.outcome import Fit
 from hidmark.learning.variational_beliefs import Dirichlet, NormalWishart
-from hidmark.model import HMM
+from hidmark.models.hmm import HMM
 from hidmark.transitions import Dense
 
 #: How many of the least used states are tried for removal, and the steps that each trial and the best one take.

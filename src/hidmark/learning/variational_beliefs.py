@@ -13,7 +13,7 @@ from hidmark.emissions import Categorical, Emission, Gaussian
 from hidmark.emissions.base import CompiledEmission, Support
 from hidmark.emissions.statistics import Moments, Statistics
 from hidmark.errors import DataError
-from hidmark.kernels.categorical import look_up
+from hidmark.kernels.densities.categorical import look_up
 
 
 @dataclass(frozen=True, eq=False)

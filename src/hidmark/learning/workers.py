@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
-from hidmark import progress
-from hidmark.threads import limited_to
+from hidmark.runtime import progress
+from hidmark.runtime.threads import limited_to
 
 
 class Workers:

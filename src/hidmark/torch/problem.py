@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from hidmark.arrays import AnyArray, FloatArray, IntArray, check_shape, require
-from hidmark.data import Batch
-from hidmark.emissions.supplied import LogDensity
+from hidmark.data.batch import Batch
+from hidmark.emissions.families.supplied import LogDensity
 from hidmark.errors import DataError, ModelError
 from hidmark.inference import Chain, Observations
 from hidmark.transitions import Dense

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
-from hidmark import progress
 from hidmark.arrays import IntArray, whole_number
 from hidmark.errors import DataError, ModelError
+from hidmark.runtime import progress
 from hidmark.torch.hybrid import UNKNOWN, ScaledLikelihood
 
 _LARGEST_GRADIENT = 5.0

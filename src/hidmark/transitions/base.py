@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from hidmark.arrays import FloatArray, IntArray
-from hidmark.kernels.arcs import Arcs, forgets, split_weights
+from hidmark.kernels.recursions.arcs import Arcs, forgets, split_weights
 
 
 class ArcList(NamedTuple):

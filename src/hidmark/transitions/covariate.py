@@ -6,14 +6,14 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from hidmark.arrays import FloatArray, Value, check_shape, distinct_names, parameter, read_only, safe_log
-from hidmark.data import Batch
+from hidmark.arrays import FloatArray, check_shape, distinct_names, parameter, read_only, safe_log
+from hidmark.data.batch import Batch
 from hidmark.emissions.base import as_block
 from hidmark.errors import DataError, ModelError
-from hidmark.kernels.mixture import mix
+from hidmark.kernels.densities.mixture import mix
 from hidmark.kernels.products import combine_features, weighted_sums
-from hidmark.storage import storable
 from hidmark.transitions.dense import Dense
+from hidmark.values import Value, storable
 
 MOST_STATES = 40
 # A transition that never happens would otherwise have its log-odds driven down for ever.

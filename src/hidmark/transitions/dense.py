@@ -8,8 +8,8 @@ import numpy as np
 from hidmark.arrays import FloatArray, check_shape, non_negative, read_only, safe_log
 from hidmark.emissions.statistics import proportions
 from hidmark.kernels.products import padded_size
+from hidmark.runtime.workspace import aligned_zeros
 from hidmark.transitions.base import ArcList, Transitions
-from hidmark.workspace import aligned_zeros
 
 # An arc on its own costs about as much as this many cells of a matrix product.
 _ARC_COST = 6

@@ -11,8 +11,8 @@ import hidmark as hm
 from benchmarks.skeleton import attempts, side_view
 from hidmark.apps import activity
 from hidmark.apps.activity.features import REACH, SPANS, Features, Layout
+from hidmark.apps.activity.kernels import windows
 from hidmark.apps.reps import COCO
-from hidmark.kernels import windows
 from tests.apps.activity.wearer import COLUMNS, RATE, recording, table
 
 SAMPLE = Path(__file__).parents[2] / "samples" / "activity-version-1.json"

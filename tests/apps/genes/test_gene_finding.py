@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import hidmark as hm
-from hidmark import storage
 from hidmark.apps import genes
+from hidmark.io import model_file
 
 SAMPLE = Path(__file__).parents[2] / "samples" / "genes-version-1.json"
 
@@ -94,7 +94,7 @@ def test_training_survives_degenerate_genomes(dna):
 
 def test_format_version_1_opens_whole(simulated):
     model = hm.load(SAMPLE)
-    assert json.loads(SAMPLE.read_text()) == {"format": "hidmark", "version": 1, **storage.to_plain(model)}
+    assert json.loads(SAMPLE.read_text()) == {"format": "hidmark", "version": 1, **model_file.to_plain(model)}
     assert genes.evaluate(model.find(simulated[0]), simulated[1]).f1 > 0.97
 
 

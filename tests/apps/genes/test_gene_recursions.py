@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hidmark.apps.genes import parsing
+from hidmark.apps.genes.kernels.frames import BREAK
 from hidmark.apps.genes.strands import Strands
-from hidmark.kernels.genes_frames import BREAK
 
 
 @given(st.integers(0, 10_000), st.integers(0, 8), st.sampled_from([1, 400]))
@@ -84,6 +84,6 @@ def test_cached_kernels_run_without_numba_and_damaged_ones_are_rebuilt(tmp_path)
         return subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True).stdout
 
     assert (attempt(), attempt()) == ("6 True\n", "6 False\n")
-    (stored,) = tmp_path.glob("*/read_codons-*.o")
+    (stored,) = tmp_path.glob("read_codons-*")
     stored.write_bytes(stored.read_bytes()[:-100])
     assert attempt() == "6 True\n"

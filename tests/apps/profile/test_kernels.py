@@ -10,9 +10,9 @@ import pytest
 from hidmark.apps.profile import Profile
 from hidmark.apps.profile.alphabets import AMINO
 from hidmark.apps.profile.engine import Engine
-from hidmark.kernels.linking import Linked
-from hidmark.kernels.profile_layout import BYTE_SCALE, DD, DM, II, IM, MD, MI, MM, WORD_SCALE
-from hidmark.workspace import Workspace
+from hidmark.apps.profile.kernels.layout import BYTE_SCALE, DD, DM, II, IM, MD, MI, MM, WORD_SCALE
+from hidmark.kernels.simd.linking import Linked
+from hidmark.runtime.workspace import Workspace
 
 EVERY_SCORE = np.array([-np.inf, np.inf, -np.inf])
 
@@ -169,7 +169,7 @@ def test_subnormals_work_again_after_a_kernel(toy):
 
 def test_a_kernel_refuses_an_array_that_it_would_misread():
     with pytest.raises(TypeError, match="C-contiguous"):
-        Linked("profile_filters", "screen")(np.zeros(4)[::2])
+        Linked("hidmark.apps.profile.kernels.filters", "screen")(np.zeros(4)[::2])
 
 
 def test_a_second_process_searches_without_numba(files):

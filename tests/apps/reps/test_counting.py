@@ -8,7 +8,7 @@ import hidmark as hm
 from benchmarks.reps import CONDITIONS, clip_results, read_clips, simulated_errors
 from benchmarks.skeleton import MOVES, attempts, joint_angle, side_view, spoil
 from hidmark.apps import reps
-from hidmark.kernels.signals import mend
+from hidmark.apps.reps.kernels.signals import mend
 
 
 def session(exercise="squat", count=8, seed=0, **options):

@@ -7,7 +7,7 @@ import numpy as np
 
 from hidmark.apps.activity.recognizer import Recognizer
 from hidmark.apps.activity.training import labels_of
-from hidmark.cells import fold
+from hidmark.data.cells import fold
 from hidmark.errors import DataError
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from hidmark.apps.activity.features import REACH, Features
 from hidmark.arrays import AnyArray, BoolArray, FloatArray, IntArray
-from hidmark.threads import parallel_map
+from hidmark.runtime.threads import parallel_map
 
 # Standard deviations, chosen by holding out subjects among HAPT's 1 to 7: of the angle at which sensors are worn,
 # about each axis, for careful and careless wearers; and of the logarithms of pace and of vigour.

@@ -8,10 +8,10 @@ from typing import Self
 
 import numpy as np
 
-from hidmark.arrays import AnyArray, FloatArray, IntArray, Value, check_shape, parameter, positive
+from hidmark.apps.activity.kernels import windows
+from hidmark.arrays import AnyArray, FloatArray, IntArray, check_shape, parameter, positive
 from hidmark.errors import ModelError
-from hidmark.kernels import windows
-from hidmark.storage import storable
+from hidmark.values import Value, storable
 
 # Stored models depend on everything in this file. Other features need another stored kind.
 STEP_SECONDS = 0.2

@@ -8,22 +8,22 @@ from typing import IO, Any
 
 import numpy as np
 
-from hidmark import progress
 from hidmark.apps.activity.live import LiveRecognizer
 from hidmark.apps.activity.recognizer import Recognizer, finite_numbers
 from hidmark.apps.activity.training import tidy_label
-from hidmark.cells import read_words
-from hidmark.data import Batch
+from hidmark.data.batch import Batch
+from hidmark.data.cells import read_words
+from hidmark.data.names import find_name, index_of
+from hidmark.data.times import sort_key
 from hidmark.errors import DataError, naming
-from hidmark.files import PathLike
-from hidmark.names import find_name, index_of
+from hidmark.io.tables import ReadOptions, Table, read_table
+from hidmark.io.tables.live import LiveTable
+from hidmark.io.tables.reading import NUMBERS, SYMBOLS
+from hidmark.io.tables.roles import assign_roles, present
+from hidmark.io.tables.writing import as_text
 from hidmark.results import unused_name
-from hidmark.tables import ReadOptions, Table, read_table
-from hidmark.tables.live import LiveTable
-from hidmark.tables.reading import NUMBERS, SYMBOLS
-from hidmark.tables.roles import assign_roles, present
-from hidmark.tables.writing import as_text
-from hidmark.times import sort_key
+from hidmark.runtime import progress
+from hidmark.runtime.files import PathLike
 
 _RATE_TOLERANCE = 1.15
 

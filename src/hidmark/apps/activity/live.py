@@ -7,7 +7,7 @@ import numpy as np
 
 from hidmark.apps.activity.features import HISTORY, REACH
 from hidmark.apps.activity.recognizer import Recognizer
-from hidmark.data import Batch
+from hidmark.data.batch import Batch
 from hidmark.errors import ModelError
 from hidmark.results import label_array
 

@@ -6,9 +6,9 @@ from typing import Self
 
 import numpy as np
 
-from hidmark import progress
-from hidmark.arrays import AnyArray, FloatArray, IntArray, Value, check_shape, parameter
-from hidmark.storage import storable
+from hidmark.arrays import AnyArray, FloatArray, IntArray, check_shape, parameter
+from hidmark.runtime import progress
+from hidmark.values import Value, storable
 
 _HIDDEN, _BATCH, _UPDATES = 96, 256, 1500
 _LEARNING_RATE, _DECAY, _INPUT_DROPOUT = 4e-3, 0.3, 0.3

@@ -5,17 +5,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hidmark import storage
 from hidmark.apps.activity.features import Features, checked_rate
 from hidmark.apps.activity.network import Network
-from hidmark.arrays import AnyArray, FloatArray, IntArray, Value, check_shape, parameter, positive
-from hidmark.data import Batch
+from hidmark.arrays import AnyArray, FloatArray, IntArray, check_shape, parameter, positive
+from hidmark.data.batch import Batch
+from hidmark.data.names import find_name
 from hidmark.errors import DataError, ModelError
-from hidmark.files import PathLike
-from hidmark.model import HMM
-from hidmark.names import find_name
+from hidmark.io import model_file
+from hidmark.models.hmm import HMM
 from hidmark.results import Labelled, label_array
-from hidmark.threads import parallel_map
+from hidmark.runtime.files import PathLike
+from hidmark.runtime.threads import parallel_map
+from hidmark.values import Value, storable
 
 #: A classifier is believed only down to this probability.
 LEAST_PROBABILITY = 1e-4
@@ -60,7 +61,7 @@ class Activities(Labelled):
         return f"Activities({self._size()}, {len(self.segments())} episodes)"
 
 
-@storage.storable("activity.recognizer")
+@storable("activity.recognizer")
 @dataclass(frozen=True, eq=False, repr=False)
 class Recognizer(Value):
     """A trained activity model. See `train`.
@@ -182,7 +183,7 @@ class Recognizer(Value):
                 f"Model files hold no code, so not a {type(self.classifier).__name__}. "
                 "Train with the built-in classifier, or keep this model with pickle."
             )
-        storage.save(self, path)
+        model_file.save(self, path)
 
 
 def recordings_of(data: Any, by: str | None, time: str | None, optional: bool = False) -> Batch:

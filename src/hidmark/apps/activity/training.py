@@ -17,12 +17,12 @@ from hidmark.apps.activity.recognizer import (
     standardize,
 )
 from hidmark.arrays import AnyArray, BoolArray, FloatArray, IntArray
-from hidmark.cells import is_missing_cell
-from hidmark.data import Batch
+from hidmark.data.batch import Batch
+from hidmark.data.cells import is_missing_cell
 from hidmark.emissions import LogDensity
 from hidmark.errors import DataError
 from hidmark.learning.labels import label_column
-from hidmark.model import HMM
+from hidmark.models.hmm import HMM
 
 MOST_ACTIVITIES = 500
 # Chosen by holding out subjects among HAPT's 1 to 7.

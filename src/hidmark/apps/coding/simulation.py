@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from hidmark import progress
 from hidmark.apps.coding.bounds import is_catastrophic, union_bound
 from hidmark.apps.coding.code import ConvolutionalCode
 from hidmark.arrays import AnyArray, FloatArray, IntArray, parameter, require, whole_number
 from hidmark.errors import ModelError
-from hidmark.files import PathLike, replacing
+from hidmark.runtime import progress
+from hidmark.runtime.files import PathLike, replacing
 
 _BLOCK_BITS, _BLOCKS_AT_ONCE = 2048, 128
 MOST_POINTS = 1000

@@ -9,7 +9,7 @@ import numpy as np
 
 from hidmark.arrays import AnyArray, FloatArray
 from hidmark.errors import FormatError
-from hidmark.files import PathLike, open_bytes, write_text
+from hidmark.runtime.files import PathLike, open_bytes, write_text
 
 _PIECE = 1 << 20
 _LONGEST_NUMBER = 1000

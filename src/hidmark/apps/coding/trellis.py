@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from hidmark.arrays import AnyArray, FloatArray, IntArray
-from hidmark.data import Batch
+from hidmark.data.batch import Batch
 from hidmark.emissions.base import CompiledEmission
 from hidmark.errors import ModelError
 from hidmark.inference import Chain, Observations, best_paths

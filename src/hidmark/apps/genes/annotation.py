@@ -8,7 +8,7 @@ from urllib.parse import unquote
 from hidmark.apps.genes.gene import Gene
 from hidmark.apps.genes.genome import genbank_records, is_genbank, read_bytes
 from hidmark.errors import DataError, FormatError
-from hidmark.files import PathLike
+from hidmark.runtime.files import PathLike
 
 
 def read_annotation(path: PathLike) -> list[Gene]:

@@ -4,9 +4,9 @@ from itertools import product
 
 import numpy as np
 
+from hidmark.apps.genes.kernels.frames import N_CODES, START, STOP
 from hidmark.arrays import AnyArray, BoolArray
 from hidmark.errors import ModelError
-from hidmark.kernels.genes_frames import N_CODES, START, STOP
 
 CODONS = ["".join(letters) for letters in product("ACGT", repeat=3)]
 #: (64, 3) the bases of each codon.

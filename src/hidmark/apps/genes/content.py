@@ -7,10 +7,10 @@ from typing import Self
 import numpy as np
 
 from hidmark.apps.genes.codes import AMINO_ACIDS, BASES, START_CODONS, check_code, stop_codons
+from hidmark.apps.genes.kernels.frames import N_CLASSES, N_CODES
 from hidmark.apps.genes.tables import checked, normalized, padded
-from hidmark.arrays import FloatArray, IntArray, Value
-from hidmark.kernels.genes_frames import N_CLASSES, N_CODES
-from hidmark.storage import storable
+from hidmark.arrays import FloatArray, IntArray
+from hidmark.values import Value, storable
 
 # Roughly the composition of known proteins, in percent.
 _AMINO_ACID_SHARES = {

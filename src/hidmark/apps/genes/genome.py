@@ -11,7 +11,7 @@ from typing import Any, Self
 
 from hidmark.apps.genes.strands import SEPARATION, Strands
 from hidmark.errors import DataError, FormatError, extra
-from hidmark.files import PathLike, open_bytes
+from hidmark.runtime.files import PathLike, open_bytes
 
 #: The most bases in a genome, counting SEPARATION more for each contig.
 LARGEST = 500_000_000

@@ -7,9 +7,9 @@ from typing import Self
 import numpy as np
 
 from hidmark.apps.genes.tables import checked, normalized
-from hidmark.arrays import AnyArray, FloatArray, IntArray, Value
+from hidmark.arrays import AnyArray, FloatArray, IntArray
 from hidmark.errors import ModelError
-from hidmark.storage import storable
+from hidmark.values import Value, storable
 
 #: Gaps between genes are counted in these bins, and a negative gap is an overlap. Longer gaps are geometric.
 GAP_EDGES = np.array([-120, -90, -60, -40, -25, -15, -9, *range(-8, 1), 3, 6, 9, 12, 16, 22, 30, 45, 65, 90, 120])

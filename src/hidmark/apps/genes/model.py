@@ -8,15 +8,15 @@ import numpy as np
 from hidmark.apps.genes.content import Content
 from hidmark.apps.genes.gene import Gene
 from hidmark.apps.genes.genome import Genome
+from hidmark.apps.genes.kernels.frames import BREAK
 from hidmark.apps.genes.layout import Layout
 from hidmark.apps.genes.parsing import Candidates, weigh
 from hidmark.apps.genes.starts import Starts
 from hidmark.apps.genes.strands import Strands
-from hidmark.arrays import Value
 from hidmark.errors import ModelError
-from hidmark.files import PathLike
-from hidmark.kernels.genes_frames import BREAK
-from hidmark.storage import save, storable
+from hidmark.io.model_file import save
+from hidmark.runtime.files import PathLike
+from hidmark.values import Value, storable
 
 
 @storable("genes.model")

@@ -5,12 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from hidmark.apps.genes.content import Content
+from hidmark.apps.genes.kernels.frames import N_CLASSES, shortlist
+from hidmark.apps.genes.kernels.parse import forward
 from hidmark.apps.genes.layout import LONGEST_OVERLAP, Layout
 from hidmark.apps.genes.starts import Starts
 from hidmark.apps.genes.strands import Strands
 from hidmark.arrays import AnyArray, FloatArray, IntArray
-from hidmark.kernels.genes_frames import N_CLASSES, shortlist
-from hidmark.kernels.genes_parse import forward
 
 # A candidate is dropped if its log odds are below the floor, or this far below another start's of the same frame.
 # The best of binding sites and of neighbours could hardly make up for either.

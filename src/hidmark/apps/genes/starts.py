@@ -7,10 +7,10 @@ import numpy as np
 
 from hidmark.apps.genes.codes import BASES, START_CODONS
 from hidmark.apps.genes.content import Content
+from hidmark.apps.genes.kernels.frames import BREAK, N_CODES, score_surroundings
 from hidmark.apps.genes.tables import checked, normalized, padded
-from hidmark.arrays import AnyArray, FloatArray, IntArray, Value
-from hidmark.kernels.genes_frames import BREAK, N_CODES, score_surroundings
-from hidmark.storage import storable
+from hidmark.arrays import AnyArray, FloatArray, IntArray
+from hidmark.values import Value, storable
 
 #: Where a six-base site may begin, from the start codon.
 SITE_OFFSETS = np.arange(-22, -8)

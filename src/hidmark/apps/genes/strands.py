@@ -7,9 +7,9 @@ from functools import cached_property
 import numpy as np
 
 from hidmark.apps.genes.codes import codon_roles
+from hidmark.apps.genes.kernels import frames as kernels
+from hidmark.apps.genes.kernels.frames import BREAK, BREAK_BASE, N_CODES, UNKNOWN_BASE
 from hidmark.arrays import AnyArray, IntArray
-from hidmark.kernels import genes_frames as kernels
-from hidmark.kernels.genes_frames import BREAK, BREAK_BASE, N_CODES, UNKNOWN_BASE
 
 #: Bases between contigs: more than any part of the model looks across, so that contigs are independent.
 SEPARATION = 128

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from hidmark.apps.genes.kernels.frames import N_CODES
 from hidmark.arrays import AnyArray, FloatArray, check_shape, positive, require
-from hidmark.kernels.genes_frames import N_CODES
 
 # Within this range, no product of the model's factors overflows or vanishes.
 _EXTREME = 1e30

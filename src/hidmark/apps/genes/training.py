@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from hidmark import progress
 from hidmark.apps.genes.codes import check_code
 from hidmark.apps.genes.gene import Gene
 from hidmark.apps.genes.genome import Genome
+from hidmark.apps.genes.kernels.frames import BREAK, N_CLASSES
 from hidmark.apps.genes.model import GeneModel
 from hidmark.apps.genes.parsing import Candidates, classify
 from hidmark.apps.genes.strands import Strands
 from hidmark.arrays import BoolArray, IntArray
 from hidmark.errors import DataError
-from hidmark.kernels.genes_frames import BREAK, N_CLASSES
+from hidmark.runtime import progress
 
 #: The fewest known bases, and annotated genes, to train on.
 FEWEST_BASES, FEWEST_GENES = 20_000, 20

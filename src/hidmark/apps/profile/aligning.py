@@ -12,8 +12,8 @@ from hidmark.apps.profile.model import Profile
 from hidmark.apps.profile.sequences import Database, Record, Source
 from hidmark.arrays import AnyArray, IntArray
 from hidmark.errors import DataError
-from hidmark.threads import parallel_map, thread_count
-from hidmark.workspace import Workspace
+from hidmark.runtime.threads import parallel_map, thread_count
+from hidmark.runtime.workspace import Workspace
 
 _SEED = 42
 _PER_TASK = 64

@@ -13,7 +13,7 @@ from hidmark.apps.profile.hmmfile import read_cutoff
 from hidmark.apps.profile.records import first_line, split_records
 from hidmark.apps.profile.sequences import Record, read_fasta
 from hidmark.errors import DataError, FormatError, ModelError, extra
-from hidmark.files import PathLike, open_text, write_text
+from hidmark.runtime.files import PathLike, open_text, write_text
 
 FORMATS = ("stockholm", "a2m", "afa")
 _FEATURES = {"ID": "name", "AC": "accession", "DE": "description"}

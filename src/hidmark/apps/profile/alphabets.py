@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from hidmark.apps.profile.kernels.layout import N_CODES
 from hidmark.arrays import AnyArray
 from hidmark.errors import ModelError
-from hidmark.kernels.profile_layout import N_CODES
 
 INVALID = 255
 

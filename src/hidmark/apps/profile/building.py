@@ -10,11 +10,11 @@ from hidmark.apps.profile.alignments import Alignment
 from hidmark.apps.profile.alphabets import AMINO, DNA, INVALID, RNA, Alphabet, alphabet_named, looks_nucleic
 from hidmark.apps.profile.calibration import calibrate
 from hidmark.apps.profile.counting import count
+from hidmark.apps.profile.kernels.layout import DM, IM, MD, MI
 from hidmark.apps.profile.model import MAX_NODES, Profile
 from hidmark.apps.profile.scoring import occupancy
 from hidmark.arrays import FloatArray, whole_number
 from hidmark.errors import DataError, ModelError
-from hidmark.kernels.profile_layout import DM, IM, MD, MI
 
 #: However short a profile is, a perfect match should gain about this many bits over the cost of starting.
 _LEAST_BITS = 45.0

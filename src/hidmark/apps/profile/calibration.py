@@ -8,7 +8,7 @@ from hidmark.apps.profile.engine import Engine
 from hidmark.apps.profile.pipeline import LN2, null_score
 from hidmark.apps.profile.scoring import Scoring
 from hidmark.arrays import FloatArray
-from hidmark.workspace import Workspace
+from hidmark.runtime.workspace import Workspace
 
 #: Random sequences, and their lengths for the filters and for Forward.
 _N_RANDOM, _FILTER_LENGTH, _FORWARD_LENGTH = 500, 200, 100

@@ -5,8 +5,8 @@ from itertools import combinations, pairwise
 
 import numpy as np
 
+from hidmark.apps.profile.kernels.layout import N_SAMPLES
 from hidmark.arrays import AnyArray
-from hidmark.kernels.profile_layout import N_SAMPLES
 
 #: A cluster counts if this share of the paths has it, and reaches as far as this share of those do.
 _LEAST_PATHS, _LEAST_AT_END = 0.25, 0.02

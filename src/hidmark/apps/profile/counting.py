@@ -6,9 +6,9 @@ import numpy as np
 
 from hidmark.apps.profile.alignments import Alignment
 from hidmark.apps.profile.alphabets import INVALID, Alphabet
+from hidmark.apps.profile.kernels.layout import DD, DM, II, IM, MD, MI, MM, N_CODES
 from hidmark.arrays import AnyArray, FloatArray, IntArray
 from hidmark.errors import DataError
-from hidmark.kernels.profile_layout import DD, DM, II, IM, MD, MI, MM, N_CODES
 
 #: A gap is a deletion. What lies beyond the ends of a fragment is missing, and counts for nothing.
 GAP, MISSING = N_CODES - 2, N_CODES - 1

@@ -6,17 +6,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hidmark.apps.profile.kernels.layout import FLOAT_LANES, N_FLANKS, N_SAMPLES, N_SLOTS, STARTS
 from hidmark.apps.profile.scoring import Scoring
 from hidmark.arrays import AnyArray, FloatArray, IntArray
 from hidmark.errors import DataError
-from hidmark.kernels.linking import Linked
-from hidmark.kernels.profile_layout import FLOAT_LANES, N_FLANKS, N_SAMPLES, N_SLOTS, STARTS
-from hidmark.workspace import Workspace
+from hidmark.kernels.simd.linking import Linked
+from hidmark.runtime.workspace import Workspace
 
-_screen = Linked("profile_filters", "screen")
-_survey = Linked("profile_posteriors", "survey")
-_rescore = Linked("profile_envelopes", "rescore")
-_sample_domains = Linked("profile_sampling", "sample_domains")
+_screen = Linked("hidmark.apps.profile.kernels.filters", "screen")
+_survey = Linked("hidmark.apps.profile.kernels.posteriors", "survey")
+_rescore = Linked("hidmark.apps.profile.kernels.envelopes", "rescore")
+_sample_domains = Linked("hidmark.apps.profile.kernels.sampling", "sample_domains")
 
 #: Residues times nodes in one alignment. Each takes 24 bytes.
 MAX_CELLS = 200_000_000

@@ -12,7 +12,7 @@ from hidmark.apps.profile.model import STATISTICS, Profile
 from hidmark.apps.profile.records import first_line, split_records
 from hidmark.arrays import FloatArray, safe_log
 from hidmark.errors import FormatError, ModelError
-from hidmark.files import PathLike, open_text, write_text
+from hidmark.runtime.files import PathLike, open_text, write_text
 
 #: The labels that follow a node's match emissions, in each version.
 _LABELS: dict[str, tuple[str, ...]] = dict.fromkeys("bcd", ("MAP", "RF", "CS"))

@@ -16,8 +16,8 @@ from hidmark.apps.profile.records import batches
 from hidmark.apps.profile.sequences import Block
 from hidmark.apps.profile.strands import StrandPipeline
 from hidmark.arrays import AnyArray, FloatArray, IntArray
-from hidmark.files import PathLike
-from hidmark.kernels.linking import Linked
+from hidmark.kernels.simd.linking import Linked
+from hidmark.runtime.files import PathLike
 
 Profiles: TypeAlias = Profile | Iterable[Profile] | PathLike
 
@@ -26,7 +26,7 @@ _BATCH_NODES = 100_000
 #: Against this few sequences, most profiles fail the first filter outright.
 _FEW = 8
 
-_shortlist = Linked("profile_filters", "shortlist")
+_shortlist = Linked("hidmark.apps.profile.kernels.filters", "shortlist")
 
 
 class Batch:

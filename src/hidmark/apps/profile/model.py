@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from hidmark.apps.profile.alphabets import AMINO, Alphabet, alphabet_named
+from hidmark.apps.profile.kernels.layout import DM, IM, MM
 from hidmark.apps.profile.scoring import Scoring
-from hidmark.arrays import FloatArray, Value, check_shape, non_negative
+from hidmark.arrays import FloatArray, check_shape, non_negative
 from hidmark.errors import ModelError
-from hidmark.kernels.profile_layout import DM, IM, MM
+from hidmark.values import Value
 
 MAX_NODES = 100_000
 STATISTICS = ("MSV", "VITERBI", "FORWARD")

@@ -16,7 +16,7 @@ from hidmark.apps.profile.options import Options
 from hidmark.apps.profile.sequences import Block, Record
 from hidmark.arrays import AnyArray, FloatArray, IntArray
 from hidmark.errors import ModelError
-from hidmark.workspace import Workspace
+from hidmark.runtime.workspace import Workspace
 
 LN2 = math.log(2)
 #: The prior odds that a domain is explained by its composition alone.

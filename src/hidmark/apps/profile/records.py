@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import IO, Generic, TypeVar
 
 from hidmark.errors import FormatError, HMMError
-from hidmark.files import PathLike
+from hidmark.runtime.files import PathLike
 
 T = TypeVar("T")
 _CHUNK = 1 << 18

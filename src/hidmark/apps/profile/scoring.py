@@ -1,4 +1,4 @@
-"""A profile's local-alignment scores, laid out for the kernels as `kernels/profile_layout.py` describes."""
+"""A profile's local-alignment scores, laid out for the kernels as `kernels/layout.py` describes."""
 
 import math
 from functools import cached_property
@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from hidmark.apps.profile.kernels import layout
+from hidmark.apps.profile.kernels.layout import DD, DM, ENTER, EXIT, MD, MI, MM, N_CODES, N_MOVES, N_SPANS, REACH
 from hidmark.arrays import AnyArray, FloatArray, IntArray, safe_log
-from hidmark.kernels import profile_layout as layout
-from hidmark.kernels.profile_layout import DD, DM, ENTER, EXIT, MD, MI, MM, N_CODES, N_MOVES, N_SPANS, REACH
-from hidmark.workspace import aligned_zeros
+from hidmark.runtime.workspace import aligned_zeros
 
 if TYPE_CHECKING:
     from hidmark.apps.profile.model import Profile

@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from hidmark import progress
 from hidmark.apps.profile.hits import Hit, Hits
 from hidmark.apps.profile.library import Batch, Library, Profiles, batches_of
 from hidmark.apps.profile.options import Options
@@ -12,7 +11,8 @@ from hidmark.apps.profile.pipeline import Parse, Pipeline, entry_of
 from hidmark.apps.profile.records import Replay
 from hidmark.apps.profile.sequences import Block, Database, Source
 from hidmark.apps.profile.strands import StrandPipeline
-from hidmark.threads import parallel_map, thread_count
+from hidmark.runtime import progress
+from hidmark.runtime.threads import parallel_map, thread_count
 
 #: A thread is given at least this many cells (nodes times residues), and about this many tasks.
 _LEAST_CELLS, _TASKS = 20_000_000, 2

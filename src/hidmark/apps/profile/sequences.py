@@ -13,8 +13,8 @@ from hidmark.apps.profile.alphabets import AMINO, COMPLEMENT, INVALID, Alphabet,
 from hidmark.apps.profile.records import Replay, batches, first_line, split_records
 from hidmark.arrays import AnyArray
 from hidmark.errors import DataError, FormatError, extra
-from hidmark.files import PathLike, open_text
-from hidmark.threads import start, thread_count
+from hidmark.runtime.files import PathLike, open_text
+from hidmark.runtime.threads import start, thread_count
 
 #: Residues in a block, and blocks that stay in memory between passes.
 BLOCK_SIZE, _BLOCKS_KEPT = 2_000_000, 16

@@ -7,12 +7,12 @@ import numpy as np
 
 from hidmark.apps.profile.engine import Engine
 from hidmark.apps.profile.hits import Domain, Hit
+from hidmark.apps.profile.kernels.layout import N_CODES
 from hidmark.apps.profile.model import Profile
 from hidmark.apps.profile.options import Options
 from hidmark.apps.profile.pipeline import Parse, Pipeline, Scored, entry_of, null_score
 from hidmark.apps.profile.sequences import Block
 from hidmark.arrays import AnyArray, IntArray
-from hidmark.kernels.profile_layout import N_CODES
 
 #: Windows start this many times the longest likely hit apart, and overlap by one such hit.
 _STRIDE = 3

@@ -11,10 +11,10 @@ import numpy as np
 from hidmark.apps.reps.poses import Poses, visible
 from hidmark.apps.reps.skeleton import point_names
 from hidmark.arrays import AnyArray, FloatArray, IntArray
-from hidmark.cells import is_missing_cell
-from hidmark.data import Batch
+from hidmark.data.batch import Batch
+from hidmark.data.cells import is_missing_cell
+from hidmark.data.names import find_name, index_of
 from hidmark.errors import DataError
-from hidmark.names import find_name, index_of
 
 _COORDINATE = re.compile(
     r"(.+?)(?:[ _.-]+|(?<=[a-z\d])(?=(?-i:[A-Z])))(x|y|z|c|v|conf|confidence|score|vis|visible|visibility|likelihood)",

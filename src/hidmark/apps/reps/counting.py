@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hidmark import progress
 from hidmark.apps.reps.columns import from_frame
 from hidmark.apps.reps.cycles import Cycles, find_cycles
 from hidmark.apps.reps.formats import read_poses
@@ -16,6 +15,7 @@ from hidmark.apps.reps.poses import Poses, Track, from_array, from_frames
 from hidmark.apps.reps.skeleton import Exercise, angles, exercise_named, joint_name, locate_joints, parse_joints
 from hidmark.arrays import FloatArray, IntArray
 from hidmark.errors import DataError, ModelError
+from hidmark.runtime import progress
 
 #: Smoothing assumes this rate where none is known. Nothing else depends on it.
 USUAL_FPS = 30.0

@@ -7,7 +7,7 @@ import numpy as np
 
 from hidmark.apps.reps.swings import Swings, noise_level
 from hidmark.arrays import BoolArray, FloatArray, IntArray
-from hidmark.data import Batch
+from hidmark.data.batch import Batch
 from hidmark.emissions import LogDensity
 from hidmark.inference import Chain, Observations, best_paths
 from hidmark.transitions import Dense

@@ -15,10 +15,10 @@ from hidmark.apps.reps.columns import PoseColumns, plain_id
 from hidmark.apps.reps.poses import Poses, from_array, names_for, split_channels
 from hidmark.arrays import FloatArray
 from hidmark.errors import DataError, FormatError
-from hidmark.files import PathLike, open_bytes, open_text
+from hidmark.runtime.files import PathLike, open_bytes, open_text
 
 if TYPE_CHECKING:
-    from hidmark.tables import ReadOptions
+    from hidmark.io.tables import ReadOptions
 
 _NUMBERED = re.compile(r"(.*?)_?(\d{1,15})")
 _BOX_FIELDS = 5
@@ -69,8 +69,8 @@ def read_poses(path: PathLike, by: str | None = None, options: "ReadOptions | No
 
 
 def _read_table(path: PathLike, by: str | None, options: "ReadOptions | None") -> Poses:
-    from hidmark.tables import read_table
-    from hidmark.tables.reading import NUMBERS, WORDS
+    from hidmark.io.tables import read_table
+    from hidmark.io.tables.reading import NUMBERS, WORDS
 
     with read_table(path, options) as table:
         columns = PoseColumns.of(table.names, by)

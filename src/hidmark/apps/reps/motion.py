@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hidmark.apps.reps.kernels.signals import mend
 from hidmark.apps.reps.poses import centres_and_sizes
 from hidmark.apps.reps.skeleton import MINOR_POINTS, Exercise, angles, joint_name, known_joints, locate_joints
 from hidmark.apps.reps.swings import Swings, find_swings, median, moving_mean
 from hidmark.arrays import BoolArray, FloatArray, IntArray
 from hidmark.errors import DataError
-from hidmark.kernels.signals import mend
 
 # Distances are in body sizes: the root mean square distance of the points from their centre, about half a metre.
 _SPIKE = 0.2

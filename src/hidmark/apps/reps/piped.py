@@ -11,10 +11,10 @@ from hidmark.apps.reps.counting import Count
 from hidmark.apps.reps.formats import parse_json_line
 from hidmark.apps.reps.live import LiveCounter
 from hidmark.apps.reps.poses import Poses
-from hidmark.files import PathLike, open_text
-from hidmark.names import index_of
-from hidmark.tables import ReadOptions
-from hidmark.tables.live import LiveTable
+from hidmark.data.names import index_of
+from hidmark.io.tables import ReadOptions
+from hidmark.io.tables.live import LiveTable
+from hidmark.runtime.files import PathLike, open_text
 
 
 def changes(counter: LiveCounter, path: PathLike, by: str | None, options: ReadOptions | None) -> Iterator[Count]:

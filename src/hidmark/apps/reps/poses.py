@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from hidmark.apps.reps.kernels.signals import hide_doubtful
 from hidmark.apps.reps.skeleton import LAYOUTS, point_names
 from hidmark.arrays import AnyArray, FloatArray, IntArray
 from hidmark.errors import DataError, ModelError
-from hidmark.kernels.signals import hide_doubtful
 
 LEAST_CONFIDENCE = 0.5
 MOST_POINTS = 600

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hidmark.apps.reps.kernels.signals import find_turns, mend
 from hidmark.arrays import AnyArray, FloatArray, IntArray
-from hidmark.kernels.signals import find_turns, mend
 
 #: Swings between these shares of the typical one set the levels.
 _FULL = (0.72, 1.5)

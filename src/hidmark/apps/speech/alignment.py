@@ -7,7 +7,7 @@ import numpy as np
 
 from hidmark.apps.speech.features import DELTA_REACH
 from hidmark.arrays import AnyArray, BoolArray, IntArray
-from hidmark.files import PathLike, write_text
+from hidmark.runtime.files import PathLike, write_text
 
 #: A frame that is at most this many dB above a pause may belong to it.
 _PAUSE_MARGIN = 3.0

@@ -12,11 +12,11 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
-from hidmark import progress
 from hidmark.arrays import AnyArray
 from hidmark.errors import DataError, FormatError, extra
-from hidmark.files import PathLike, open_bytes
-from hidmark.threads import parallel_map
+from hidmark.runtime import progress
+from hidmark.runtime.files import PathLike, open_bytes
+from hidmark.runtime.threads import parallel_map
 
 T = TypeVar("T")
 

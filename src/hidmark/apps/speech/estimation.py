@@ -7,17 +7,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hidmark import progress
 from hidmark.apps.speech.graphs import Graph, transcript_network
 from hidmark.apps.speech.lexicon import key_of
 from hidmark.apps.speech.units import SILENCE, Units
 from hidmark.arrays import AnyArray, FloatArray, IntArray
-from hidmark.data import Batch
-from hidmark.emissions.gaussian import GaussianPrior
-from hidmark.emissions.mixture import GaussianMixture, MixtureStatistics
+from hidmark.data.batch import Batch
+from hidmark.emissions.families.gaussian import GaussianPrior
+from hidmark.emissions.families.mixture import GaussianMixture, MixtureStatistics
 from hidmark.emissions.statistics import Moments, add, proportions
 from hidmark.inference import Observations, expected_counts
-from hidmark.threads import parallel_map
+from hidmark.runtime import progress
+from hidmark.runtime.threads import parallel_map
 
 #: Steps of Baum-Welch from the flat start, and after each split.
 _FIRST_STEPS, _LATER_STEPS = 10, 4

@@ -10,9 +10,9 @@ import numpy as np
 
 from hidmark.apps.speech.audio import HIGHEST_RATE, LOWEST_RATE, Audio
 from hidmark.apps.speech.voicing import has_voice
-from hidmark.arrays import AnyArray, BoolArray, FloatArray, Value, check_shape, parameter, whole_number
+from hidmark.arrays import AnyArray, BoolArray, FloatArray, check_shape, parameter, whole_number
 from hidmark.errors import extra
-from hidmark.storage import storable
+from hidmark.values import Value, storable
 
 # Stored models depend on every number here. To change one, add a field to Frontend whose default is the old value.
 FRAMES_PER_SECOND = 100

@@ -12,7 +12,7 @@ from hidmark.apps.speech.perceptron import Perceptron, spliced
 from hidmark.apps.speech.recognizer import Recognizer
 from hidmark.apps.speech.training import read_corpus
 from hidmark.arrays import AnyArray, FloatArray, IntArray
-from hidmark.threads import parallel_map
+from hidmark.runtime.threads import parallel_map
 
 _CONTEXT = np.array([-8, -4, -2, 0, 2, 4, 8])
 _WIDTH, _DROPOUT = 256, 0.2

@@ -9,9 +9,9 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from hidmark.apps.speech.lexicon import key_of
-from hidmark.arrays import FloatArray, IntArray, Value
+from hidmark.arrays import FloatArray, IntArray
 from hidmark.errors import DataError, ModelError
-from hidmark.storage import storable
+from hidmark.values import Value, storable
 
 GRAMMARS = ("isolated", "loop", "bigram")
 MOST_WORDS = 50_000

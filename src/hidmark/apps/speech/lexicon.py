@@ -7,10 +7,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
-from hidmark.arrays import Value
 from hidmark.errors import DataError, FormatError
-from hidmark.files import PathLike, open_bytes
-from hidmark.storage import storable
+from hidmark.runtime.files import PathLike, open_bytes
+from hidmark.values import Value, storable
 
 _MARKERS = {"<s>", "</s>", "<sil>"}
 _PUNCTUATION = '.,;:!?"()\u2026\u201c\u201d\u201e\u00ab\u00bb\u00bf\u00a1\u2013\u2014-'

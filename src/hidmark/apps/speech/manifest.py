@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from hidmark.apps.speech.lexicon import listing
-from hidmark.cells import fold
+from hidmark.data.cells import fold
 from hidmark.errors import DataError
-from hidmark.files import PathLike
+from hidmark.runtime.files import PathLike
 
 if TYPE_CHECKING:
-    from hidmark.tables import ReadOptions, Table
+    from hidmark.io.tables import ReadOptions, Table
 
 
 class Manifest(NamedTuple):
@@ -28,7 +28,7 @@ def read_manifest(
 
     A relative file is looked for beside the manifest, and then in the current folder.
     """
-    from hidmark.tables import read_table
+    from hidmark.io.tables import read_table
 
     with read_table(path, options) as table:
         names, texts, kept = _cells(table, "file"), _cells(table, "text"), np.ones(table.n_rows, bool)
@@ -48,7 +48,7 @@ def read_manifest(
 
 
 def _cells(table: "Table", column: str) -> list[str]:
-    from hidmark.tables.reading import WORDS
+    from hidmark.io.tables.reading import WORDS
 
     return ["" if cell is None or cell != cell else str(cell).strip() for cell in table.column(column, WORDS).tolist()]
 

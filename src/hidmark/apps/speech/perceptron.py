@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from hidmark.apps.speech.features import N_FEATURES
-from hidmark.arrays import AnyArray, IntArray, Value, check_shape, parameter, read_only
-from hidmark.storage import storable
+from hidmark.arrays import AnyArray, IntArray, check_shape, parameter, read_only
+from hidmark.values import Value, storable
 
 
 def spliced(features: AnyArray, context: IntArray, rows: IntArray | None = None) -> AnyArray:

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from hidmark import storage
 from hidmark.apps.speech.alignment import Alignment, Interval, widen_pauses
 from hidmark.apps.speech.audio import Audio, Recording, map_recordings, name_of, paired, read_audio
 from hidmark.apps.speech.features import FRAMES_PER_SECOND, N_FEATURES, Frames, Frontend
@@ -18,10 +17,12 @@ from hidmark.apps.speech.lexicon import split_words
 from hidmark.apps.speech.scoring import WordErrors, word_errors
 from hidmark.apps.speech.search import Route, Search
 from hidmark.apps.speech.units import SILENCE, Units
-from hidmark.arrays import AnyArray, FloatArray, IntArray, Value
-from hidmark.emissions.mixture import GaussianMixture
+from hidmark.arrays import AnyArray, FloatArray, IntArray
+from hidmark.emissions.families.mixture import GaussianMixture
 from hidmark.errors import DataError, ModelError
-from hidmark.files import PathLike
+from hidmark.io import model_file
+from hidmark.runtime.files import PathLike
+from hidmark.values import Value, storable
 
 #: Beams, in nats, for graphs too large to search exactly. A transcript has few paths, so its beam can be wide.
 RECOGNITION_BEAM, ALIGNMENT_BEAM = 250.0, 2000.0
@@ -37,7 +38,7 @@ class _Decoder(NamedTuple):
     words: Sequence[str]
 
 
-@storage.storable("speech.recognizer")
+@storable("speech.recognizer")
 @dataclass(frozen=True, eq=False, repr=False)
 class Recognizer(Value):
     """What `speech.train` returns. `replace` gives a copy with other settings.
@@ -88,7 +89,7 @@ class Recognizer(Value):
         return f"Recognizer({len(self.words)} words, {units}, {self.n_states} states, {emission}, {self.grammar})"
 
     def save(self, path: PathLike) -> None:
-        storage.save(self, path)
+        model_file.save(self, path)
 
     def with_sentences(self, sentences: Sequence[str]) -> Self:
         """A copy with the vocabulary and the bigram of these sentences. A lexicon admits words that are new."""
@@ -208,4 +209,4 @@ def check_grammar(grammar: str) -> None:
 
 
 def load(path: PathLike) -> Recognizer:
-    return storage.load(path, Recognizer)  # type: ignore[no-any-return]
+    return model_file.load(path, Recognizer)  # type: ignore[no-any-return]

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hidmark.apps.speech.kernels.beam import STATE, STEP, Fan, Tokens, advance, collect
 from hidmark.arrays import BoolArray, FloatArray, IntArray
-from hidmark.data import Batch
-from hidmark.emissions.supplied import LogDensity
+from hidmark.data.batch import Batch
+from hidmark.emissions.families.supplied import LogDensity
 from hidmark.errors import ImpossibleSequence
 from hidmark.inference import Chain, Observations, best_paths
-from hidmark.kernels.beam import STATE, STEP, Fan, Tokens, advance, collect
 
 #: The search is exact up to this many arcs, and this many steps times states.
 _EXACT_ARCS, _EXACT_CELLS = 10_000, 20_000_000

@@ -9,9 +9,9 @@ import numpy as np
 
 from hidmark.apps.speech.features import FRAMES_PER_SECOND
 from hidmark.apps.speech.lexicon import Lexicon, key_of, listing
-from hidmark.arrays import FloatArray, IntArray, Value, check_shape, distributions, whole_number
+from hidmark.arrays import FloatArray, IntArray, check_shape, distributions, whole_number
 from hidmark.errors import DataError, ModelError
-from hidmark.storage import storable
+from hidmark.values import Value, storable
 
 #: Unit 0 is always silence.
 SILENCE = 0

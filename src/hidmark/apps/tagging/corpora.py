@@ -13,7 +13,7 @@ from hidmark.apps.tagging.text import Token
 from hidmark.apps.tagging.training import train
 from hidmark.apps.tagging.words import normalize
 from hidmark.errors import FormatError, ModelError
-from hidmark.files import PathLike, open_text
+from hidmark.runtime.files import PathLike, open_text
 
 TAGGED_FORMATS = ("conllu", "columns", "slashes")
 UNTAGGED_FORMATS = ("conllu", "text", "tokens", "words")

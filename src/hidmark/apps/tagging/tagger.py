@@ -8,19 +8,20 @@ from typing import Any
 
 import numpy as np
 
-from hidmark import storage
 from hidmark.apps.tagging import transitions
+from hidmark.apps.tagging.kernels import features
+from hidmark.apps.tagging.kernels.features import REACH, Scorer
+from hidmark.apps.tagging.kernels.search import TAG_LANES, Lattice, Trigrams, best_tags, empty_lattice, tag_posteriors
 from hidmark.apps.tagging.text import Tokenizer
 from hidmark.apps.tagging.words import Text, alphabet, check_words, encode, normalize, traits_of
-from hidmark.arrays import AnyArray, FloatArray, IntArray, Value, read_only
+from hidmark.arrays import AnyArray, FloatArray, IntArray, read_only
 from hidmark.errors import DataError, ModelError
-from hidmark.files import PathLike
 from hidmark.inference import Chain
-from hidmark.kernels import tagging_features as features
-from hidmark.kernels.tagging_features import REACH, Scorer
-from hidmark.kernels.tagging_search import TAG_LANES, Lattice, Trigrams, best_tags, empty_lattice, tag_posteriors
-from hidmark.threads import parallel_map
-from hidmark.workspace import aligned_zeros
+from hidmark.io import model_file
+from hidmark.runtime.files import PathLike
+from hidmark.runtime.threads import parallel_map
+from hidmark.runtime.workspace import aligned_zeros
+from hidmark.values import Value, storable
 
 MOST_TAGS = 1000
 MOST_WEIGHTS = 1 << 29
@@ -32,7 +33,7 @@ _WORDS_AT_ONCE = 4096
 Sentences = Iterable[Sequence[str]]
 
 
-@storage.storable("tagging.tagger")
+@storable("tagging.tagger")
 @dataclass(frozen=True, eq=False, repr=False)
 class Tagger(Value):
     """Second-order transitions between tags, and log-linear scores for words. Make one with `train`.
@@ -77,7 +78,7 @@ class Tagger(Value):
         return f"<Tagger of {len(self.tags)} tags, {len(self.words):,} words and {len(self.keys):,} features>"
 
     def save(self, path: PathLike) -> None:
-        storage.save(self, path)
+        model_file.save(self, path)
 
     def tag(self, words: Sequence[str]) -> list[str]:
         """The most probable tags of one sentence's words."""

@@ -5,16 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hidmark import progress
 from hidmark.apps.tagging import transitions
+from hidmark.apps.tagging.kernels.features import PAIRS, REACH, SINGLES, UNIT, feature_key
+from hidmark.apps.tagging.kernels.search import Trigrams, empty_lattice
+from hidmark.apps.tagging.kernels.training import Examples, Learner, train_spans
 from hidmark.apps.tagging.tagger import Tagger, check_size, checked_column, is_tag, padded
 from hidmark.apps.tagging.words import check_words, normalize, traits_of
 from hidmark.arrays import AnyArray, IntArray, whole_number
 from hidmark.errors import DataError
-from hidmark.kernels.tagging_features import PAIRS, REACH, SINGLES, UNIT, feature_key
-from hidmark.kernels.tagging_search import Trigrams, empty_lattice
-from hidmark.kernels.tagging_training import Examples, Learner, train_spans
-from hidmark.workspace import aligned_zeros
+from hidmark.runtime import progress
+from hidmark.runtime.workspace import aligned_zeros
 
 TaggedSentence = Sequence[tuple[str, str]]
 

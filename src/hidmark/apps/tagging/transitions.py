@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from hidmark.apps.tagging.kernels.search import Trigrams
 from hidmark.arrays import AnyArray, FloatArray, IntArray
 from hidmark.inference import Chain
-from hidmark.kernels.tagging_search import Trigrams
 from hidmark.transitions import Sparse
 
 #: Log weights are multiples of this, so that their sums are exact and a tie never depends on the sentences before.

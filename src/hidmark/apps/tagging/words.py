@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hidmark.apps.tagging.kernels.features import N_TRAITS, REACH, describe_words, split_words
 from hidmark.arrays import AnyArray, IntArray
 from hidmark.errors import DataError, ModelError
-from hidmark.kernels.tagging_features import N_TRAITS, REACH, describe_words, split_words
 
 _GAP = "\0" * (REACH + 1)
 #: Characters from here up are ideographs, or have no use in words.

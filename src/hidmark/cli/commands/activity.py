@@ -88,10 +88,10 @@ def run(
     import hidmark as hm
     from hidmark.apps.activity import Episode, Recognizer
     from hidmark.apps.activity.files import read_for_model, run_live
-    from hidmark.files import write_text
+    from hidmark.io.tables import read_table, write_table
+    from hidmark.io.tables.live import read_live
     from hidmark.results import unused_name
-    from hidmark.tables import read_table, write_table
-    from hidmark.tables.live import read_live
+    from hidmark.runtime.files import write_text
 
     check_output(output, model, data)
     recognizer = hm.load(model, Recognizer)

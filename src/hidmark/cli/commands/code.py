@@ -75,7 +75,7 @@ def simulate(
     """Measure the bit-error rate of BPSK in white Gaussian noise, beside its union bound."""
     from hidmark.apps import coding
     from hidmark.apps.coding.simulation import check_plot_name
-    from hidmark.tables import write_table
+    from hidmark.io.tables import write_table
 
     check_output(output)
     if plot is not None:

@@ -27,7 +27,7 @@ def decide(
     json: Json = False,
 ) -> None:
     """Find a policy for a decision problem whose state is hidden."""
-    from hidmark.related.decision import read_pomdp
+    from hidmark.decision import read_pomdp
 
     check_output(output, file)
     if output == "-" and json:

@@ -82,8 +82,8 @@ def _only(files: Any) -> Any:
 def _walk_forward(hmm: Any, files: Any, initial: int, every: int, output: str | None) -> None:
     """Only the model's form is used: its estimates may have seen the future."""
     import hidmark as hm
-    from hidmark.tables import read_table, write_table
-    from hidmark.tables.models import batch_for_model
+    from hidmark.io.tables import read_table, write_table
+    from hidmark.io.tables.models import batch_for_model
 
     form = {"covariates": hmm.operator.covariates, "durations": getattr(hmm, "family", None)}
     if not any(form.values()):

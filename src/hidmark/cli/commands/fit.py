@@ -103,8 +103,8 @@ def fit(
 @contextmanager
 def _opened(files: Any, choice: Any, options: dict[str, Any]) -> Iterator[tuple[Any, Any]]:
     """What to fit, and the plan for reading it. One table is read once and kept; more are left to `fit`."""
-    from hidmark.tables import read_table
-    from hidmark.tables.models import plan_for_fitting, plan_for_model
+    from hidmark.io.tables import read_table
+    from hidmark.io.tables.models import plan_for_fitting, plan_for_model
 
     with read_table(files.paths[0], files.options) as table:
         if options["init"] is None:

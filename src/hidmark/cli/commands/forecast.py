@@ -28,8 +28,8 @@ def forecast(
 ) -> None:
     """Forecast the states and the observations that follow each sequence of a table."""
     import hidmark as hm
-    from hidmark.tables import read_table, write_table
-    from hidmark.tables.models import batch_for_model, covariates_for_model
+    from hidmark.io.tables import read_table, write_table
+    from hidmark.io.tables.models import batch_for_model, covariates_for_model
 
     check_output(output, model, data, given)
     hmm = hm.load(model, hm.HMM)

@@ -10,7 +10,7 @@ from typer import Argument, Option
 from hidmark.cli.console import format_table, print_json, print_text, say
 from hidmark.cli.options import Json, ModelOutput, Output, check_output
 from hidmark.errors import HMMError
-from hidmark.files import write_text
+from hidmark.runtime.files import write_text
 
 GenomeFile = Annotated[str, Argument(metavar="GENOME", help="FASTA or GenBank, gzipped or not; - for standard input.")]
 Code = Annotated[int | None, Option(metavar="11|4", help="The genetic code. By default it is detected.")]
@@ -33,7 +33,7 @@ def find(
 ) -> None:
     """Train on a genome and write its protein-coding genes as GFF3."""
     from hidmark.apps import genes
-    from hidmark.storage import load
+    from hidmark.io.model_file import load
 
     paths = [path for path in (output or "-", proteins, sequences) if path is not None]
     for path in paths:

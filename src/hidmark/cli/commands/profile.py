@@ -11,7 +11,7 @@ from typer import Argument, Option
 from hidmark.cli.console import print_text, printable, say
 from hidmark.cli.options import Output, check_output
 from hidmark.errors import HMMError
-from hidmark.files import write_text
+from hidmark.runtime.files import write_text
 
 Profiles = Annotated[str, Argument(metavar="HMMFILE", help="Profiles in HMMER3's text format.")]
 Sequences = Annotated[

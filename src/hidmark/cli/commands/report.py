@@ -25,8 +25,8 @@ def report(
 ) -> None:
     """Write one self-contained HTML page of pictures and tables about a model and a table."""
     import hidmark as hm
-    from hidmark.tables import read_table
-    from hidmark.tables.models import batch_for_model
+    from hidmark.io.tables import read_table
+    from hidmark.io.tables.models import batch_for_model
 
     check_output(output, model, data)
     hmm = hm.load(model, hm.HMM)

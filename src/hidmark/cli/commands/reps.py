@@ -99,7 +99,7 @@ def _describe(found: Any) -> str:
 
 def _count_live(counter: Any, file: str, by: str | None, options: Any, output: str | None, json: bool) -> None:
     from hidmark.apps.reps.piped import changes
-    from hidmark.files import write_text
+    from hidmark.runtime.files import write_text
 
     with write_text(output) as stream:
         for found in changes(counter, file, by, options):

@@ -25,8 +25,8 @@ def sample(
 ) -> None:
     """Draw states and observations from a model."""
     import hidmark as hm
-    from hidmark.tables import write_table
-    from hidmark.tables.models import covariates_for_model
+    from hidmark.io.tables import write_table
+    from hidmark.io.tables.models import covariates_for_model
 
     check_output(output, model, given)
     hmm = hm.load(model, hm.HMM)

@@ -42,7 +42,7 @@ def score(
 
     import hidmark as hm
     from hidmark.analysis.bulk import score_files
-    from hidmark.tables import write_table
+    from hidmark.io.tables import write_table
 
     files = hm.Files(data, split_names(columns), by, time, read_options)
     check_output(output, model, *files.paths)

@@ -14,7 +14,7 @@ def show(model: Model, output: Output = None, json: Json = False) -> None:
     """Print a model's parameters."""
     import hidmark as hm
     from hidmark.cli.describe import describe_model
-    from hidmark.storage import to_plain
+    from hidmark.io.model_file import to_plain
 
     check_output(output, model)
     loaded = hm.load(model)

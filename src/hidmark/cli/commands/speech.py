@@ -11,7 +11,7 @@ from typer import Argument, Option
 from hidmark.cli.console import format_table, print_json, print_text, say
 from hidmark.cli.options import Json, Model, ModelOutput, Output, Seed, check_output, reads_tables
 from hidmark.errors import HMMError
-from hidmark.files import open_text
+from hidmark.runtime.files import open_text
 
 Manifest = Annotated[str, Argument(metavar="MANIFEST", help="A table with the columns file and text.")]
 Where = Annotated[list[str] | None, Option(metavar="COLUMN=VALUE", help="Use only these rows. Repeatable.")]
@@ -176,7 +176,7 @@ def _write_rows(names: tuple[str, ...], rows: list[Any], output: str | None, jso
     if json:
         print_json([dict(zip(names, row)) for row in rows], output)
         return
-    from hidmark.tables import write_table
+    from hidmark.io.tables import write_table
 
     # None is an empty cell, where "" would be written in quotes.
     write_table({name: [None if row[k] == "" else row[k] for row in rows] for k, name in enumerate(names)}, output)

@@ -59,8 +59,8 @@ def run(
 ) -> None:
     """Tag text, and write it as CoNLL-U. All other fields and comments of CoNLL-U input are kept."""
     from hidmark.apps.tagging import Tagger, tag_file
-    from hidmark.files import write_text
-    from hidmark.storage import load
+    from hidmark.io.model_file import load
+    from hidmark.runtime.files import write_text
 
     check_output(output, model, file)
     tagger = load(model, Tagger)
@@ -75,7 +75,7 @@ def evaluate(
     from dataclasses import asdict
 
     from hidmark.apps import tagging
-    from hidmark.storage import load
+    from hidmark.io.model_file import load
 
     check_output(output, model, *files)
     tagger = load(model, tagging.Tagger)

@@ -1,0 +1,1 @@
+"""Observations in memory: batches, and what their cells, times and column names mean."""

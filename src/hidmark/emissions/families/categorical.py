@@ -1,0 +1,184 @@
+"""Symbols from a finite alphabet."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from hidmark.arrays import AnyArray, FloatArray, distinct_names, distributions, safe_log
+from hidmark.data.batch import Batch
+from hidmark.data.cells import fold, is_missing, is_missing_cell
+from hidmark.emissions.base import CompiledEmission, Support, cells_of
+from hidmark.emissions.statistics import LEAST_COUNT, proportions
+from hidmark.emissions.ties import Ties, checked_ties
+from hidmark.errors import DataError
+from hidmark.kernels.densities.categorical import look_up, tally
+from hidmark.kernels.recursions.sampling import draw_from_rows
+from hidmark.results import label_array
+from hidmark.values import storable
+
+# Whole numbers are taken as codes unless that would leave more than this many symbols unused.
+_MOST_UNUSED_CODES = 64
+_MOST_FEATURES = 64
+
+
+@storable("categorical")
+@dataclass(frozen=True, eq=False, init=False, repr=False)
+class Categorical(CompiledEmission):
+    """One symbol per step.
+
+    Parameters
+    ----------
+    probs : (n_states, n_symbols) array
+    symbols : the symbols' names. Unless some name is a number, the codes 0, 1, ... can stand for them in data.
+
+    Options of `family`: `symbols` or `n_symbols` give the alphabet, and `pseudocount` is added to every count.
+    """
+
+    probs: FloatArray
+    symbols: tuple[Any, ...] | None
+    shared: Ties | None
+
+    links: ClassVar = {"probs": "distribution"}
+    structure_options = ("symbols", "n_symbols", "shared")
+    fitting_options = ("pseudocount", "least_count")
+
+    def __init__(self, probs: Any, symbols: Any = None, shared: Any = None) -> None:
+        probs = distributions("probs", probs, 2)
+        symbols = None if symbols is None else distinct_names("symbols", symbols, probs.shape[1])
+        self.set_fields(probs=probs, symbols=symbols, shared=checked_ties(shared, {"probs": probs}))
+
+    @property
+    def n_symbols(self) -> int:
+        return self.probs.shape[1]
+
+    @property
+    def n_columns(self) -> int:
+        return 1
+
+    @property
+    def support(self) -> list[Support]:
+        return [Support(f"a symbol code from 0 to {self.n_symbols - 1}", 0, self.n_symbols - 1, whole=True)]
+
+    def free_parameters(self) -> dict[str, int]:
+        return (
+            super().free_parameters() if self.shared else {"probs": int(np.count_nonzero(self.probs)) - self.n_states}
+        )
+
+    @cached_property
+    def _code_of(self) -> dict[Any, float]:
+        symbols = self.symbols or ()
+        numeric = any(isinstance(symbol, int | float) for symbol in symbols)
+        codes = {} if numeric else {code: float(code) for code in range(self.n_symbols)}
+        return {**codes, **{symbol: float(code) for code, symbol in enumerate(symbols)}, None: np.nan}
+
+    def encode(self, data: Batch) -> AnyArray:
+        self.check_width(data)
+        column = data.column(0)
+        if self.symbols is None or (column.dtype.kind in "fiub" and len(self._code_of) > self.n_symbols + 1):
+            return data.numbers()
+        if column.dtype.kind != "O":
+            distinct, first_rows, places = np.unique(column, return_index=True, return_inverse=True)
+            codes = [self._code(cell, row, data) for cell, row in zip(distinct.tolist(), first_rows)]
+            return np.array(codes)[places, None]
+        try:
+            return np.fromiter(map(self._code_of.__getitem__, column), np.float64, len(column))[:, None]
+        except (KeyError, TypeError):
+            return np.array([self._code(cell, row, data) for row, cell in enumerate(column)])[:, None]
+
+    @cached_property
+    def _codes_by_spelling(self) -> dict[str, list[int]]:
+        spellings: dict[str, list[int]] = {}
+        for code, symbol in enumerate(self.symbols or ()):
+            spellings.setdefault(_spelling(symbol), []).append(code)
+        return spellings
+
+    def _code(self, cell: Any, row: int, data: Batch) -> float:
+        if isinstance(cell, list | np.ndarray):
+            raise DataError("The rows differ in length. For several sequences, use hm.Batch([first, second, ...]).")
+        if is_missing_cell(cell):
+            return np.nan
+        if cell in self._code_of:
+            return self._code_of[cell]
+        alike = self._codes_by_spelling.get(_spelling(cell), [])
+        if len(alike) != 1:
+            known = ", ".join(map(repr, (self.symbols or ())[:12])) + (", ..." if self.n_symbols > 12 else "")
+            raise DataError(f"{data.locate(row, 0)} is {cell!r}, which is not one of the model's symbols: {known}.")
+        return float(alike[0])
+
+    @cached_property
+    def _log_table(self) -> FloatArray:
+        table = np.zeros((self.n_symbols + 1, self.n_states))
+        table[:-1] = safe_log(self.probs.T)
+        return table
+
+    def block_log_density(self, block: FloatArray, out: FloatArray) -> None:
+        look_up(self._log_table, block, out)
+
+    def block_statistics(self, block: FloatArray, weights: FloatArray) -> FloatArray:
+        """(N, n_symbols) expected counts."""
+        counts = np.zeros((self.n_symbols + 1, self.n_states))
+        tally(block, weights, counts)
+        return counts[:-1].T
+
+    def maximize(self, stats: FloatArray, pseudocount: Any = 0.0, least_count: float = LEAST_COUNT) -> Self:
+        return self.replace(probs=proportions(self.pooled("probs", stats + pseudocount), self.probs, least_count))
+
+    def log_prior(self, pseudocount: Any = 0.0, **settings: Any) -> float:
+        return dirichlet_log_prior(self.probs, pseudocount)
+
+    def sample(self, states: AnyArray, rng: np.random.Generator) -> AnyArray:
+        codes = draw_from_rows(self.probs, states, rng)
+        return codes if self.symbols is None else label_array(self.symbols)[codes]
+
+    @classmethod
+    def blank(
+        cls, data: Batch, n_states: int, symbols: Any = None, n_symbols: int | None = None, shared: Any = None
+    ) -> Self:
+        if symbols is None and n_symbols is None:
+            symbols, n_symbols = _alphabet(data)
+        count = len(symbols) if n_symbols is None else n_symbols
+        return cls(np.ones((n_states, count)) / count, symbols, shared)
+
+    def features(self, x: FloatArray) -> FloatArray:
+        """One column per symbol; in a large alphabet the symbols share columns."""
+        one_hot = x % _MOST_FEATURES == np.arange(min(self.n_symbols, _MOST_FEATURES))
+        return np.where(np.isnan(x), np.nan, one_hot)
+
+    def cdf(self, x: FloatArray) -> FloatArray:
+        """In the order of the codes."""
+        codes = np.floor(cells_of(x))
+        totals = np.vstack([np.zeros(self.n_states), np.minimum(self.probs.cumsum(axis=1).T, 1.0)])
+        places = np.clip(np.nan_to_num(codes[:, 0, 0]) + 1, 0, self.n_symbols).astype(np.int64)
+        return np.where(np.isnan(codes), np.nan, totals[places, :, None])
+
+    def expected(self) -> FloatArray:
+        """The mean code."""
+        return self.probs @ np.arange(self.n_symbols)[:, None]
+
+
+def dirichlet_log_prior(probs: FloatArray, pseudocount: Any) -> float:
+    return float((np.log(np.where(probs > 0, probs, 1.0)) * pseudocount).sum()) if np.any(pseudocount) else 0.0
+
+
+def _spelling(cell: Any) -> str:
+    """A table may give the symbol 3 as "3" or 3.0, and "Rain" as "rain"."""
+    return fold(str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell))
+
+
+def _alphabet(data: Batch) -> tuple[list[Any] | None, int]:
+    """The symbols in the data, or None if they are codes; and their number."""
+    column = data.column(0)
+    present = column[~is_missing(column)]
+    cells = np.unique(present).tolist() if column.dtype.kind != "O" else list(set(present.tolist()))
+    if not cells:
+        raise DataError("Every observation is missing, so there are no symbols to learn.")
+    if not all(isinstance(cell, int | float | np.number) and not isinstance(cell, bool) for cell in cells):
+        return sorted(cells, key=str), len(cells)
+    cells = sorted(int(cell) if float(cell).is_integer() else cell for cell in cells)
+    # Named columns hold values. In a bare array a negative number is more likely a marker, and is refused as a code.
+    bare_integers = data.names is None and all(isinstance(cell, int) for cell in cells)
+    if bare_integers and (cells[0] < 0 or cells[-1] < len(cells) + _MOST_UNUSED_CODES):
+        return None, max(cells[-1] + 1, 1) if cells[0] >= 0 else len(cells)
+    return cells, len(cells)

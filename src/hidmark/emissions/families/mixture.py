@@ -1,0 +1,201 @@
+"""Mixtures of normal distributions."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+
+from hidmark.arrays import AnyArray, FloatArray, check_shape, distributions, parameter, safe_log, whole_number
+from hidmark.data.batch import Batch
+from hidmark.emissions.base import CompiledEmission, Support, split_vector
+from hidmark.emissions.covariance import check_structure
+from hidmark.emissions.families.categorical import dirichlet_log_prior
+from hidmark.emissions.families.gaussian import Gaussian
+from hidmark.emissions.statistics import LEAST_COUNT, Moments, proportions
+from hidmark.errors import ModelError
+from hidmark.kernels.clustering import k_means, standardize
+from hidmark.kernels.densities.mixture import mix, share_out
+from hidmark.kernels.recursions.sampling import draw_from_rows
+from hidmark.runtime.workspace import Workspace
+from hidmark.values import storable
+
+_ROWS_CLUSTERED = 1000
+
+
+class MixtureStatistics(NamedTuple):
+    counts: FloatArray  # (N, components)
+    moments: Moments  # of the N * components Gaussians
+
+
+@storable("gaussian_mixture")
+@dataclass(frozen=True, eq=False, init=False, repr=False)
+class GaussianMixture(CompiledEmission):
+    """Measurements with a mixture of normal distributions in each state.
+
+    Parameters
+    ----------
+    weights : (n_states, n_components) array
+    means : (n_states, n_components) or (n_states, n_components, n_columns) array
+    variances, covariances, covariance : as for Gaussian, with a second axis for the components.
+        "tied" covariances are shared within each state, and may be given as (n_states, n_columns, n_columns).
+
+    Options of `family`: those of Gaussian, with "diag" as the default covariance; `components` (2 by default);
+    and `pseudocount`, which is added to every component's count.
+    """
+
+    weights: FloatArray
+    means: FloatArray
+    covariance: str
+    #: Every component of every state, as the states of one Gaussian.
+    components: Gaussian
+
+    links: ClassVar = {"weights": "distribution"}
+    structure_options = ("components", "covariance")
+    fitting_options = (*Gaussian.fitting_options, "pseudocount", "least_count")
+
+    def __init__(
+        self, weights: Any, means: Any, variances: Any = None, covariances: Any = None, covariance: str | None = None
+    ):
+        weights, means = distributions("weights", weights, 2), parameter("means", means, 2, 3)
+        check_shape("means", means, weights.shape + means.shape[2:], "the weights")
+        if covariances is not None and np.ndim(covariances) == 3:
+            covariances = parameter("covariances", covariances, 3)[:, None].repeat(weights.shape[1], axis=1)
+            covariance = covariance or "tied"
+        parts = {"means": means, "variances": variances, "covariances": covariances}
+        flat = {name: _flatten(name, part, weights.shape) for name, part in parts.items() if part is not None}
+        components = Gaussian(**flat, covariance="full" if covariance == "tied" else covariance)
+        self.set_fields(weights=weights, means=means, components=components)
+        self.set_fields(covariance=covariance or components.covariance)
+        if covariance == "tied" and (self.covariances != self.covariances[:, :1]).any():
+            raise ModelError("Tied covariances must be the same in every component of a state.")
+
+    def _by_state(self, flat: FloatArray) -> FloatArray:
+        return flat.reshape(self.weights.shape + flat.shape[1:])
+
+    @property
+    def variances(self) -> FloatArray:
+        return self._by_state(self.components.variances)
+
+    @property
+    def covariances(self) -> FloatArray:
+        return self._by_state(self.components.covariances)
+
+    def fields(self) -> dict[str, Any]:
+        return {"weights": self.weights, **self._fields_of(self.components), "covariance": self.covariance}
+
+    def _fields_of(self, components: Gaussian) -> dict[str, FloatArray]:
+        return {name: self._by_state(flat) for name, flat in components.parameters.items()}
+
+    @property
+    def n_states(self) -> int:
+        return len(self.weights)
+
+    @property
+    def n_columns(self) -> int:
+        return self.components.n_columns
+
+    @property
+    def support(self) -> list[Support]:
+        return self.components.support
+
+    @property
+    def _sharers(self) -> int:
+        return self.weights.shape[1] if self.covariance == "tied" else 1
+
+    def free_parameters(self) -> dict[str, int]:
+        counts = self.components.free_parameters()
+        if "covariances" in counts:
+            counts["covariances"] //= self._sharers
+        return {"weights": int(np.count_nonzero(self.weights)) - self.n_states, **counts}
+
+    @cached_property
+    def _log_weights(self) -> FloatArray:
+        return safe_log(self.weights)
+
+    def _component_densities(self, block: FloatArray, space: Workspace) -> FloatArray:
+        densities = space.array("components", self.weights.size, block.shape[1])
+        self.components.block_log_density(block, densities)
+        return densities
+
+    def block_log_density(self, block: FloatArray, out: FloatArray) -> None:
+        with Workspace.borrow() as space:
+            mix(self._component_densities(block, space), self._log_weights, out)
+
+    def block_statistics(self, block: FloatArray, weights: FloatArray) -> MixtureStatistics:
+        with Workspace.borrow() as space:
+            shares = self._component_densities(block, space)
+            share_out(shares, self._log_weights, weights)
+            return self._statistics_of(block, shares)
+
+    def _statistics_of(self, block: FloatArray, shares: FloatArray) -> MixtureStatistics:
+        if np.isnan(block.sum()):
+            shares *= ~np.isnan(block).all(axis=0)
+        return MixtureStatistics(self._by_state(shares.sum(axis=1)), self.components.block_statistics(block, shares))
+
+    def maximize(self, stats: MixtureStatistics, **settings: Any) -> Self:
+        return self.update(stats, (), **settings)
+
+    def update(self, stats: MixtureStatistics, frozen: Collection[str], **settings: Any) -> Self:
+        counts, least = stats.counts + settings.pop("pseudocount", 0.0), settings.pop("least_count", LEAST_COUNT)
+        weights = self.weights if "weights" in frozen else proportions(counts, self.weights, least)
+        components = self.components.update_tied(stats.moments, frozen, self._sharers, **settings)
+        return self.replace(weights=weights, **self._fields_of(components))
+
+    def log_prior(self, pseudocount: Any = 0.0, **settings: Any) -> float:
+        return dirichlet_log_prior(self.weights, pseudocount) + self.components.log_prior(run=self._sharers, **settings)
+
+    def sample(self, states: AnyArray, rng: np.random.Generator) -> AnyArray:
+        chosen = states * self.weights.shape[1] + draw_from_rows(self.weights, states, rng)
+        return self.components.sample(chosen, rng)
+
+    @classmethod
+    def blank(cls, data: Batch, n_states: int, components: int = 2, covariance: str = "diag") -> Self:
+        shape = (n_states, whole_number("components", components))
+        flat = Gaussian.blank(data, shape[0] * shape[1], check_structure(covariance))
+        parts = {name: part.reshape(shape + part.shape[1:]) for name, part in flat.parameters.items()}
+        return cls(np.ones(shape) / components, **parts, covariance=covariance)
+
+    def default_settings(self, x: FloatArray) -> dict[str, Any]:
+        return self.components.default_settings(x)
+
+    def restart(self, block: FloatArray, weights: FloatArray, rng: np.random.Generator, **settings: Any) -> Self:
+        """Components that start alike would stay alike, so each state's rows are clustered among them."""
+        n_components, points = self.weights.shape[1], standardize(block.T)
+        shares = np.empty((*self.weights.shape, block.shape[1]))
+        for state, weight in enumerate(weights):
+            rows = rng.choice(len(weight), _ROWS_CLUSTERED, p=(weight + 1e-300) / (weight + 1e-300).sum())
+            members = k_means(points, n_components, rng, rows) == np.arange(n_components)[:, None]
+            shares[state] = weight * (members + 0.01) / (1 + 0.01 * n_components)
+        return self.maximize(self._statistics_of(block, shares.reshape(-1, block.shape[1])), **settings)
+
+    def cdf(self, x: FloatArray) -> FloatArray:
+        parts = self.components.cdf(x).reshape(len(x), *self.weights.shape, -1)
+        return np.minimum(np.einsum("rncd,nc->rnd", parts, self.weights), 1.0)
+
+    def expected(self) -> FloatArray:
+        return np.einsum("ncd,nc->nd", self._by_state(self.components.expected()), self.weights)
+
+    @property
+    def _tied_components(self) -> Gaussian:
+        groups = np.arange(self.weights.size) // self._sharers
+        return self.components.replace(shared={"variances": groups.tolist()})
+
+    def unconstrained(self) -> FloatArray:
+        return np.concatenate([self.free_entries("weights"), self._tied_components.unconstrained()])
+
+    def from_unconstrained(self, vector: Any) -> Self:
+        components = self._tied_components
+        own, rest = split_vector(vector, [self.free_entries("weights"), components.unconstrained()])
+        return self.replace(
+            weights=self.rebuilt("weights", own), **self._fields_of(components.from_unconstrained(rest))
+        )
+
+
+def _flatten(name: str, values: Any, shape: tuple[int, ...]) -> FloatArray:
+    array = parameter(name, values, 0, 2, 3, 4)
+    if not array.ndim:
+        return array
+    check_shape(name, array, shape + array.shape[2:], "the weights")
+    return array.reshape(-1, *array.shape[2:])

@@ -1,0 +1,126 @@
+"""Reading a table as a family, or a fitted model, needs it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from hidmark.data.batch import Batch
+from hidmark.data.names import index_of
+from hidmark.emissions import Categorical, Emission, Family, Mixed
+from hidmark.emissions.choice import FAMILIES, canonical_name
+from hidmark.errors import DataError, naming
+from hidmark.io.tables.dialect import ReadOptions
+from hidmark.io.tables.reading import EITHER, NUMBERS, SYMBOLS, Table, read_table
+from hidmark.io.tables.roles import assign_roles, present
+from hidmark.runtime import progress
+from hidmark.runtime.files import PathLike
+from hidmark.transitions.covariate import read_covariates
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Which columns to read and how, and what the model calls them if that differs."""
+
+    readings: dict[str, str]
+    observed: list[str]
+    by: str | None
+    time: str | None
+    names: tuple[str, ...] | None = None
+    #: The reason for each column that was passed over.
+    left_out: dict[str, str] = field(default_factory=dict)
+
+    def batch(self, table: Table) -> Batch:
+        batch = table.batch(self.readings, self.by, self.time)
+        return batch.with_values(list(map(batch.column, range(batch.n_columns))), self.names) if self.names else batch
+
+    def spelled(self, names: Sequence[str]) -> list[str]:
+        """These columns' names as the batch has them."""
+        own = list(self.readings)
+        return [own[index_of(name, own)] for name in names]
+
+    def families(self, chosen: Mapping[str, Any]) -> dict[str, Any]:
+        """`chosen`, and None for each other observed column, so that its family is inferred."""
+        return dict.fromkeys(self.observed) | dict(zip(self.spelled(list(chosen)), chosen.values()))
+
+
+def plan_for_fitting(
+    table: Table,
+    columns: Sequence[str] | None,
+    emission: Any,
+    by: str | None,
+    time: str | None,
+    labels: str | None = None,
+    covariates: Sequence[str] = (),
+) -> Plan:
+    """`emission` is as `fit` takes it."""
+    by_column = isinstance(emission, Mapping)
+    named = {table.name(column): family for column, family in emission.items()} if by_column else {}
+    default = None if by_column else emission
+    wanted = list(dict.fromkeys([*map(table.name, columns or ()), *named])) or None
+    beside = dict.fromkeys(map(table.name, covariates), NUMBERS) | ({table.name(labels): SYMBOLS} if labels else {})
+    roles = assign_roles(table, wanted, by, time, list(beside), _reading_for(default))
+    readings = {name: _reading_for(named.get(name, default)) for name in roles.observed}
+    # What the first file holds settles how a column is read in all the others.
+    for name in (name for name, reading in readings.items() if reading == EITHER):
+        readings[name] = SYMBOLS if table.column(name).dtype.kind == "O" else NUMBERS
+    return Plan(readings | beside, roles.observed, roles.by, roles.time, left_out=roles.left_out)
+
+
+def _reading_for(choice: Any) -> str:
+    if choice is None:
+        return EITHER
+    kind = FAMILIES.get(canonical_name(choice)) if isinstance(choice, str) else choice
+    kind = kind.kind if isinstance(kind, Family) else kind
+    return SYMBOLS if kind is Categorical or isinstance(kind, Categorical) else NUMBERS
+
+
+def plan_for_model(
+    table: Table, model: Any, columns: Sequence[str] | None, by: str | None, time: str | None, labels: str | None = None
+) -> Plan:
+    """The caller's `columns`, `by` and `time` replace those that the model remembers."""
+    by = _remembered(table, model.by) if by is None else by
+    time = _remembered(table, model.time) if time is None else time
+    own, readings = own_columns(model), readings_of(model.emission)
+    beside = dict.fromkeys(model.operator.covariates, NUMBERS) | ({labels: SYMBOLS} if labels else {})
+    roles = assign_roles(table, columns or own, by, time, list(beside), readings[0])
+    if len(roles.observed) != len(readings):
+        raise DataError(
+            f"The model reads {len(readings)} columns, but these are {len(roles.observed)}: "
+            f"{', '.join(roles.observed)}. Name them with --columns."
+        )
+    beside = {name: reading for name, reading in beside.items() if table.name(name) not in roles.observed}
+    names = (*own, *beside) if columns and own else None
+    return Plan(dict(zip(roles.observed, readings)) | beside, roles.observed, roles.by, roles.time, names)
+
+
+def batch_for_model(table: Table, model: Any, columns: Sequence[str] | None, by: str | None, time: str | None) -> Batch:
+    return plan_for_model(table, model, columns, by, time).batch(table)
+
+
+def covariates_for_model(path: PathLike, model: Any, options: ReadOptions | None) -> Batch:
+    """A table of just the model's covariates, for forecasts and samples."""
+    if not model.covariates:
+        raise DataError(f"The model has no covariates to read from {path}.")
+    with read_table(path, options) as table, naming(str(path)):
+        batch = table.batch(
+            dict.fromkeys(model.covariates, NUMBERS), present(table, model.by), present(table, model.time)
+        )
+        read_covariates(batch, model.covariates)
+        return batch
+
+
+def own_columns(model: Any) -> tuple[str, ...] | None:
+    return model.columns or (tuple(model.emission.parts) if isinstance(model.emission, Mixed) else None)
+
+
+def _remembered(table: Table, name: str | None) -> str | None:
+    if name is not None and not present(table, name):
+        progress.notice(f"The model was fitted with a column {name!r}, which this table lacks.")
+    return present(table, name)
+
+
+def readings_of(emission: Emission) -> list[str]:
+    """How to read each of the emission's columns."""
+    if isinstance(emission, Mixed):
+        return [reading for part in emission.parts.values() for reading in readings_of(part)]
+    return [SYMBOLS if isinstance(emission, Categorical) else NUMBERS] * emission.n_columns

@@ -1,0 +1,1 @@
+"""Log-densities and sufficient statistics of a block of rows."""

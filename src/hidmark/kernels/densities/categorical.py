@@ -1,0 +1,53 @@
+"""Densities and counts of symbols. Codes are floats; NaN takes the last row of a table."""
+
+import numpy as np
+
+from hidmark.arrays import FloatArray
+from hidmark.kernels.simd.jit import kernel
+from hidmark.kernels.simd.pointer import at, scalars, take, vectors
+from hidmark.kernels.simd.vector import HAS_AVX512, convert, minimum, permute, splat, sum_lanes, where
+
+# An alphabet that fits in one vector needs no scattered loads and stores.
+_SMALL = 8 if HAS_AVX512 else 0
+_CHUNKS_IN_CACHE = 128
+_FIRST_EIGHT = np.arange(8.0)
+
+
+@kernel
+def look_up(table: FloatArray, codes: FloatArray, out: FloatArray) -> None:
+    """out[state, row] = table[codes[0, row], state]."""
+    n_states, result, n_chunks, last = table.shape[1], vectors(out, 8), out.shape[1] // 8, len(table) - 1.0
+    if len(table) <= _SMALL:
+        everything = convert(minimum(vectors(_FIRST_EIGHT, 8)[0], last) * n_states, np.int64)
+        for begin in range(0, n_chunks, _CHUNKS_IN_CACHE):
+            for state in range(n_states):
+                own = take(at(scalars(table), 0, state), everything)
+                for chunk in range(begin, min(begin + _CHUNKS_IN_CACHE, n_chunks)):
+                    result[state, chunk] = permute(own, convert(minimum(vectors(codes, 8)[chunk], last), np.int64))
+        return
+    for chunk in range(n_chunks):
+        rows = convert(minimum(vectors(codes, 8)[chunk], last) * n_states, np.int64)
+        for state in range(n_states):
+            result[state, chunk] = take(at(scalars(table), 0, state), rows)
+
+
+@kernel
+def tally(codes: FloatArray, weights: FloatArray, counts: FloatArray) -> None:
+    """counts[codes[0, row], state] += weights[state, row]. The last row of `counts` is not to be used."""
+    n_states, n_rows = weights.shape
+    if len(counts) <= _SMALL:
+        for begin in range(0, n_rows // 32, _CHUNKS_IN_CACHE // 4):
+            for state in range(n_states):
+                for code in range(len(counts) - 1):
+                    total = splat(0.0, 32)
+                    for chunk in range(begin, min(begin + _CHUNKS_IN_CACHE // 4, n_rows // 32)):
+                        matches = vectors(codes, 32)[chunk] == code
+                        total = where(matches, total + vectors(weights, 32)[state, chunk], total)
+                    counts[code, state] += sum_lanes(total)
+        return
+    for chunk in range(n_rows // 8):
+        rows = convert(minimum(vectors(codes, 8)[chunk], len(counts) - 1.0) * n_states, np.int64)
+        for state in range(n_states):
+            into, out_of = at(scalars(counts), 0, state), at(scalars(weights), state, 8 * chunk)
+            for lane in range(8):
+                into[rows[lane]] += out_of[lane]

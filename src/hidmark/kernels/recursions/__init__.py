@@ -1,0 +1,1 @@
+"""Forward, backward, Viterbi and Kalman recursions. They know nothing of emissions."""

@@ -1,0 +1,144 @@
+"""The Viterbi recursion, on a dense matrix or over arcs. Ties go to the lowest state."""
+
+import numpy as np
+
+from hidmark.arrays import FloatArray, IntArray
+from hidmark.kernels.products import max_plus
+from hidmark.kernels.recursions.arcs import Arcs, arc_value
+from hidmark.kernels.recursions.pieces import (
+    FIRST_ROW,
+    LENGTH,
+    LOWEST,
+    SEAM_AFTER,
+    SEAM_BEFORE,
+    Boundaries,
+    Group,
+    group_at,
+    open_pieces,
+    pass_forward,
+)
+from hidmark.kernels.simd.jit import inline, kernel
+from hidmark.kernels.simd.pointer import Pointer, at, scalars, vectors
+from hidmark.kernels.simd.vector import Lanes, Vector, any_lane, maximum, splat, where
+
+# Rows of the scratch array.
+_DELTA, _PREDICTED, _LAST = range(3)
+
+
+@inline
+def _max_over_arcs(
+    delta: Pointer, arcs: Arcs, log_weights: FloatArray, step: int, out: Pointer, argmax: Pointer, lanes: Lanes
+) -> None:
+    offsets, sources = scalars(arcs.offsets), scalars(arcs.sources)
+    for state in range(len(arcs.offsets) - 1):
+        best, winner = splat(-np.inf, lanes), splat(0, lanes)
+        for arc in range(offsets[state], offsets[state + 1]):
+            candidate = delta[sources[arc]] + arc_value(log_weights, arc, step, lanes)
+            winner = where(candidate > best, sources[arc], winner)
+            best = maximum(candidate, best)
+        out[state], argmax[state] = best, winner
+
+
+@inline
+def _forward(
+    group: Group,
+    log_weights: FloatArray,
+    arcs: Arcs | None,
+    offset: int,
+    backpointer: Pointer,
+    scratch: Pointer,
+    lanes: Lanes,
+) -> Vector:
+    n, delta, predicted = group.n_states, at(scratch, _DELTA, 0), at(scratch, _PREDICTED, 0)
+    best, shift, last_shift = splat(LOWEST, lanes), splat(0.0, lanes), splat(0.0, lanes)
+    for state in range(n):
+        best = maximum(delta[state], best)
+        scratch[_LAST, state] = 0.0
+    for t in range(group.steps):
+        if t:
+            if arcs is None:
+                max_plus(delta, scalars(log_weights), n, predicted, at(backpointer, t, 0), lanes)
+            else:
+                _max_over_arcs(delta, arcs, log_weights, offset + t, predicted, at(backpointer, t, 0), lanes)
+            best = splat(LOWEST, lanes)
+            for state in range(n):
+                delta[state] = score = predicted[state] + group.log_density[group.emission_of[state], t]
+                best = maximum(score, best)
+        # Keeping the best at zero stops one wild observation from rounding away all later differences.
+        for state in range(n):
+            delta[state] -= best
+        shift += best
+        ending = group.last_step == t
+        if any_lane(ending):
+            last_shift = where(ending, shift, last_shift)
+            for state in range(n):
+                scratch[_LAST, state] = where(ending, delta[state], scratch[_LAST, state])
+    return last_shift
+
+
+@inline
+def _close(group: Group, ends: Boundaries, last: Pointer, scale: Vector, final: Pointer) -> None:
+    """Finish the forward pass, and write the state at each piece's last row to `final`."""
+    exits = scalars(ends.exit)
+    best, winner = splat(-np.inf, scale), splat(0, scale)
+    for state in range(group.n_states):
+        score = last[state] + exits[state]
+        winner = where(score > best, state, winner)
+        best = maximum(score, best)
+    pass_forward(group, ends, last, scale, best)
+    for lane in range(len(scale)):
+        seam = group.pieces[SEAM_AFTER, lane]
+        final[lane] = winner[lane]
+        for state in range(group.n_states if seam else 0):
+            if exits[seam, state] > 0:
+                final[lane] = state
+
+
+@inline
+def _trace(group: Group, ends: Boundaries, backpointer: Pointer, current: Pointer, path: Pointer) -> None:
+    """Follow the lanes back in turns, so that their chains of dependent loads overlap."""
+    width, pieces = len(group.last_step), group.pieces
+    for t in range(group.steps - 1, 0, -1):
+        for lane in range(width):
+            if t < pieces[LENGTH, lane]:
+                path[pieces[FIRST_ROW, lane] + t] = state = current[lane]
+                current[lane] = backpointer[t, state * width + lane]
+    for lane in range(width):
+        seam = pieces[SEAM_BEFORE, lane]
+        if pieces[LENGTH, lane]:
+            if not seam:
+                path[pieces[FIRST_ROW, lane]] = current[lane]
+            for state in range(group.n_states if seam else 0):
+                scalars(ends.returned)[seam, state] = state == current[lane]
+
+
+@kernel
+def viterbi(
+    log_weights: FloatArray,
+    arcs: Arcs | None,
+    emission_of: IntArray,
+    groups: IntArray,
+    log_density: FloatArray,
+    ends: Boundaries,
+    backpointer: IntArray,
+    scratch: FloatArray,
+    states: IntArray,
+    path: IntArray,
+    lanes: Lanes,
+) -> None:
+    """Decode a block's groups into their rows of `path`. Across a seam, the "posterior" marks the path's state.
+
+    Parameters
+    ----------
+    log_weights : (N, padded) without `arcs`; with them (arcs,) or (arcs, rows)
+    backpointer : (steps, padded * lanes) working memory, of an integer type that holds a state
+    states : (lanes,) working memory
+    """
+    work, offset = vectors(scratch, lanes), 0
+    for index in range(len(groups)):
+        group = group_at(groups, index, offset, log_density, emission_of, lanes)
+        open_pieces(group, ends.entry, at(work, _DELTA, 0))
+        scale = _forward(group, log_weights, arcs, offset, vectors(backpointer, lanes), work, lanes)
+        _close(group, ends, at(work, _LAST, 0), scale, scalars(states))
+        _trace(group, ends, scalars(backpointer), scalars(states), scalars(path))
+        offset += group.steps

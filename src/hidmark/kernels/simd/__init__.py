@@ -1,0 +1,1 @@
+"""The vector type, and how kernels are compiled and cached."""

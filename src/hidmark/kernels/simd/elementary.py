@@ -1,0 +1,115 @@
+"""exp, log and their parts on vectors of float64, accurate to a few units in the last place."""
+
+import math
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+
+from hidmark.kernels.simd.vector import call_llvm, operation
+
+#: `exp` gives 0 below this (about 1e-152), so that products of its results are never subnormal, which is slow.
+EXP_CUTOFF = -350.0
+LN2 = math.log(2)
+_LN2_PARTS = (0.6931471803691238, 1.9082149292705877e-10)
+# Adding this rounds to an integer, and leaves it in the low bits.
+_ROUNDER = 1.5 * 2**52
+
+
+def _constant(like: Any, value: float) -> Any:
+    return ir.Constant(like.type, [value] * like.type.count)
+
+
+def _bits(builder: Any, x: Any) -> Any:
+    return builder.bitcast(x, ir.VectorType(ir.IntType(64), x.type.count))
+
+
+def _keep_if(builder: Any, x: Any, symbol: str, bound: float, value: Any, otherwise: float) -> Any:
+    return builder.select(builder.fcmp_ordered(symbol, x, _constant(x, bound)), value, _constant(value, otherwise))
+
+
+def _polynomial(builder: Any, x: Any, coefficients: list[float]) -> Any:
+    """Even and odd terms are summed apart, which halves the chain of dependent operations."""
+    square = builder.fmul(x, x)
+    halves = []
+    for terms in (coefficients[0::2], coefficients[1::2]):
+        total = _constant(x, terms[-1])
+        for term in reversed(terms[:-1]):
+            total = call_llvm(builder, "fmuladd", total, square, _constant(x, term))
+        halves.append(total)
+    return call_llvm(builder, "fmuladd", halves[1], x, halves[0])
+
+
+def _remainder(builder: Any, x: Any, power: Any) -> Any:
+    for part in _LN2_PARTS:
+        x = call_llvm(builder, "fmuladd", power, _constant(x, -part), x)
+    return x
+
+
+def _exp_near_zero(builder: Any, x: Any) -> Any:
+    return _polynomial(builder, x, [1 / math.factorial(degree) for degree in range(13)])
+
+
+def _split(builder: Any, x: Any, lowest: float) -> tuple[Any, Any]:
+    """Write a positive normal x as mantissa * 2**exponent, with the mantissa in [lowest, 2 * lowest)."""
+    bits = _bits(builder, x)
+    above = builder.sub(bits, _bits(builder, _constant(x, lowest)))
+    exponent = builder.ashr(above, _constant(bits, 52))
+    mantissa = builder.sub(bits, builder.shl(exponent, _constant(bits, 52)))
+    rounder = _constant(x, _ROUNDER)
+    as_float = builder.fsub(builder.bitcast(builder.add(exponent, _bits(builder, rounder)), x.type), rounder)
+    return builder.bitcast(mantissa, x.type), as_float
+
+
+def _pair(vector: Any) -> Any:
+    return types.UniTuple(vector, 2)
+
+
+def _pack(builder: Any, first: Any, second: Any) -> Any:
+    pair = ir.Constant(ir.ArrayType(first.type, 2), None)
+    return builder.insert_value(builder.insert_value(pair, first, 0), second, 1)
+
+
+@operation(1)
+def exp(builder: Any, dtype: Any, x: Any) -> Any:
+    """exp(x) for x <= 709. It is 0 for NaN and below EXP_CUTOFF."""
+    shifted = call_llvm(builder, "fmuladd", x, _constant(x, 1 / LN2), _constant(x, _ROUNDER))
+    power = builder.fsub(shifted, _constant(x, _ROUNDER))
+    mantissa = _bits(builder, _exp_near_zero(builder, _remainder(builder, x, power)))
+    scaled = builder.add(mantissa, builder.shl(_bits(builder, shifted), _constant(mantissa, 52)))
+    return _keep_if(builder, x, ">", EXP_CUTOFF, builder.bitcast(scaled, x.type), 0.0)
+
+
+@operation(1, returns=_pair)
+def split_exp(builder: Any, dtype: Any, x: Any) -> Any:
+    """exp(x) as (mantissa, exponent of two), for any x. The mantissa is near 1; for -inf the exponent is -inf."""
+    power = call_llvm(builder, "rint", builder.fmul(x, _constant(x, 1 / LN2)))
+    remainder = _remainder(builder, x, power)
+    # Past 1e16 the remainder is rounding noise, and for -inf it is NaN.
+    remainder = _keep_if(builder, call_llvm(builder, "fabs", remainder), "<", 1.0, remainder, 0.0)
+    return _pack(builder, _exp_near_zero(builder, remainder), power)
+
+
+@operation(1, returns=_pair)
+def frexp(builder: Any, dtype: Any, x: Any) -> Any:
+    """A positive normal x as (mantissa in [1, 2), exponent of two). Zero gives (1, -1023)."""
+    return _pack(builder, *_split(builder, x, 1.0))
+
+
+@operation(1)
+def power_of_two(builder: Any, dtype: Any, k: Any) -> Any:
+    """2**k for a whole k <= 1023. It is 0 for NaN and below -1022."""
+    k = _keep_if(builder, k, ">", -1023.0, k, -1023.0)
+    biased = _bits(builder, builder.fadd(k, _constant(k, _ROUNDER + 1023)))
+    return builder.bitcast(builder.shl(biased, _constant(biased, 52)), k.type)
+
+
+@operation(1)
+def log(builder: Any, dtype: Any, x: Any) -> Any:
+    """log(x) for a positive normal x. It is -inf for zero, negative numbers and NaN."""
+    mantissa, exponent = _split(builder, x, math.sqrt(0.5))
+    one = _constant(x, 1.0)
+    ratio = builder.fdiv(builder.fsub(mantissa, one), builder.fadd(mantissa, one))
+    series = _polynomial(builder, builder.fmul(ratio, ratio), [2 / (2 * k + 1) for k in range(11)])
+    result = call_llvm(builder, "fmuladd", exponent, _constant(x, LN2), builder.fmul(ratio, series))
+    return _keep_if(builder, x, ">", 0.0, result, -math.inf)

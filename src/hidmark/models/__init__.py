@@ -1,0 +1,1 @@
+"""Every kind of model, and the verbs that they share."""

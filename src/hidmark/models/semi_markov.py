@@ -1,0 +1,165 @@
+"""Hidden semi-Markov models, in which each state has its own distribution of durations."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hidmark.arrays import FloatArray, IntArray, check_shape, distributions, non_negative, read_only, require, safe_log
+from hidmark.emissions import Emission
+from hidmark.errors import ModelError
+from hidmark.inference import Chain, Counts
+from hidmark.models.hmm import HMM
+from hidmark.transitions import Sparse
+from hidmark.values import storable
+
+LONGEST_DURATION = 10_000
+#: The distributions that fitting can keep durations in, and how many parameters each has.
+DURATION_FAMILIES = {"negative-binomial": 2, "poisson": 1, "free": None}
+
+
+class Stays(NamedTuple):
+    """(N, D) expected counts of stays that end at each age, and of those that go on."""
+
+    ended: FloatArray
+    continued: FloatArray
+
+
+@storable("semi_markov")
+@dataclass(frozen=True, eq=False, init=False, repr=False)
+class SemiMarkov(HMM):
+    """An HMM whose states last for a drawn number of steps. A sequence starts a stay, and may stop during one.
+
+    It runs as a sparse chain that counts each stay's age, at a cost of N * (N + D) per step.
+
+    Parameters
+    ----------
+    transitions : (n_states, n_states), where a stay leads when it ends. The diagonal is zero.
+    durations : (n_states, D) probabilities of lasting 1, 2, ... steps. The last column is for D or more.
+    tail : (n_states,) probability of going on at each step from the D-th on; by default 0
+    family : "negative-binomial", "poisson" or "free": the form that fitting keeps the durations in
+
+    The other parameters are those of HMM.
+    """
+
+    durations: FloatArray
+    tail: FloatArray
+    family: str
+
+    def __init__(
+        self,
+        start: Any,
+        transitions: Any,
+        emission: Emission,
+        durations: Any,
+        states: Any = None,
+        tail: Any = None,
+        family: str = "free",
+        **table: Any,
+    ) -> None:
+        super().__init__(start, transitions, emission, states, **table)
+        if self.end is not None or not isinstance(self.transitions, np.ndarray):
+            raise ModelError("A semi-Markov model takes a plain matrix of transitions, and no end probabilities.")
+        require(
+            self.transitions * np.eye(self.n_states) == 0, "transitions", self.transitions, "durations decide staying"
+        )
+        durations = distributions("durations", durations, 2)
+        check_shape("durations", durations, (self.n_states, min(durations.shape[1], LONGEST_DURATION)), "the limits")
+        tail = non_negative("tail", np.zeros(self.n_states) if tail is None else tail, 1)
+        check_shape("tail", tail, (self.n_states,), "the states")
+        require(tail < 1, "tail", tail, "it must be below 1")
+        if family not in DURATION_FAMILIES:
+            raise ModelError(
+                f"The durations' family is {family!r}, but must be one of: {', '.join(DURATION_FAMILIES)}."
+            )
+        self.set_fields(durations=durations, tail=tail, family=family)
+
+    @cached_property
+    def hazards(self) -> FloatArray:
+        """(N, D) probabilities that a stay ends at each age, once it has got there. The last holds from then on."""
+        reaching = self.durations[:, ::-1].cumsum(axis=1)[:, ::-1]
+        hazards = np.where(reaching > 0, self.durations / np.maximum(reaching, 1e-300), 1.0)
+        hazards[:, -1] = 1 - self.tail
+        return read_only(np.minimum(hazards, 1.0))
+
+    @staticmethod
+    def fields_for(hazards: FloatArray) -> dict[str, FloatArray]:
+        """The `durations` and `tail` that have these hazards."""
+        reaching = np.hstack([np.ones((len(hazards), 1)), np.cumprod(1 - hazards[:, :-1], axis=1)])
+        reaching[:, :-1] *= hazards[:, :-1]
+        return {"durations": reaching, "tail": 1 - hazards[:, -1]}
+
+    @property
+    def mean_durations(self) -> FloatArray:
+        lengths = np.arange(1, self.durations.shape[1] + 1)
+        return self.durations @ lengths + self.durations[:, -1] * self.tail / (1 - self.tail)
+
+    def dwell_times(self) -> FloatArray:
+        return self.mean_durations
+
+    def stationary_distribution(self) -> FloatArray:
+        time = super().stationary_distribution() * self.mean_durations
+        return time / time.sum()
+
+    def n_parameters(self, frozen: Collection[str] = ()) -> int:
+        each = DURATION_FAMILIES[self.family] or self.durations.shape[1]
+        return super().n_parameters(frozen) + ("durations" not in frozen) * each * self.n_states
+
+    # Each state becomes D + 2 in the chain: going on at each age; the last step of a longer stay; a stay of one step.
+
+    @cached_property
+    def _arcs(self) -> tuple[IntArray, IntArray, IntArray]:
+        """Sources, targets and their sorted order: (2, N, D) arcs within stays, then (2, N, 2, N) between them."""
+        n, size = self.durations.shape
+        base = np.arange(n)[:, None] * (size + 2)
+        within = np.broadcast_arrays(
+            base + np.arange(size), np.stack([base + self._next_age, base + size + 0 * self._next_age])
+        )
+        leaving, entering = base.T + np.array([[size], [size + 1]]), base.T + np.array([[0], [size + 1]])
+        between = np.broadcast_arrays(leaving[:, :, None, None], entering)
+        sources, targets = (np.concatenate([within[k].ravel(), between[k].ravel()]) for k in (0, 1))
+        return sources, targets, np.lexsort((sources, targets))
+
+    @property
+    def _next_age(self) -> IntArray:
+        size = self.durations.shape[1]
+        return np.minimum(np.arange(1, size + 1), size - 1)
+
+    def _chain_with(self, within: FloatArray, entering: FloatArray, log_end: FloatArray | None) -> Chain:
+        """`within` is (2, N, D) weights of going on and of ending; `entering` is (2, N), likewise, for a first step."""
+        (n, size), (sources, targets, order) = self.durations.shape, self._arcs
+        between = np.broadcast_to(self.transitions[:, None, :] * entering, (2, n, 2, n))
+        weights = np.concatenate([within.ravel(), between.ravel()])
+        start = np.zeros((n, size + 2))
+        start[:, 0], start[:, -1] = self.start * entering
+        arcs = Sparse(start.size, sources[order], targets[order], weights[order])
+        return Chain(safe_log(start.ravel()), arcs, log_end, np.repeat(np.arange(n), size + 2))
+
+    @cached_property
+    def chain(self) -> Chain:
+        both = np.stack([1 - self.hazards, self.hazards])
+        return self._chain_with(both[:, :, self._next_age], both[:, :, 0], None)
+
+    @cached_property
+    def path_chain(self) -> Chain:
+        """Going on is paid for a step late, so the last stay of a sequence has one path, whether it is over or not."""
+        hazards, (n, size) = self.hazards, self.durations.shape
+        within = (1 - hazards) * np.stack([np.ones_like(hazards), hazards[:, self._next_age]])
+        log_end = np.tile(np.where(np.arange(size + 2) < size, 0.0, -np.inf), n)
+        return self._chain_with(within, np.stack([np.ones(n), hazards[:, 0]]), log_end)
+
+    def fold(self, counts: Counts) -> tuple[Counts, Stays]:
+        """The chain's expected counts, as counts of this model's own start, transitions and stays."""
+        (n, size), flat = self.durations.shape, np.empty(len(counts.transitions))
+        flat[self._arcs[2]] = counts.transitions
+        within, between = flat[: 2 * n * size].reshape(2, n, size), flat[2 * n * size :].reshape(2, n, 2, n)
+        first = counts.start.reshape(n, -1)[:, [0, -1]].T
+        by_age = np.zeros_like(within)
+        np.add.at(by_age.T, self._next_age, within.T)
+        by_age[:, :, 0] += first + between.sum(axis=(0, 1))
+        own = Counts(
+            first.sum(axis=0), between.sum(axis=(0, 2)), counts.end.reshape(n, -1).sum(axis=1), counts.emission
+        )
+        return own, Stays(by_age[1], by_age[0])

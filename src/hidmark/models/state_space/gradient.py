@@ -1,0 +1,94 @@
+"""The log-likelihood's gradient from one smoothing pass: it is the expected gradient of the complete data's."""
+
+from typing import Any
+
+import numpy as np
+
+from hidmark.arrays import FloatArray
+from hidmark.models.state_space.covariances import diffuse_states, finite_part
+from hidmark.models.state_space.passes import SMOOTH, Recursion, Series, packed_start
+
+#: The parameters by name, with a square root in the place of each covariance but the start's.
+Parts = dict[str, Any]
+
+
+def gradient(parts: Parts, series: Series, inputs: FloatArray | None, weights: FloatArray) -> Parts:
+    """The gradient for each matrix, where both noise covariances have an inverse. `weights` has one for each row."""
+    means, covariances = _smooth_pairs(parts, series)
+    n, firsts = len(parts["start_mean"]), series.batch.offsets[:-1]
+    inputs = np.empty((len(means), 0)) if inputs is None else inputs
+    moving = weights.copy()
+    moving[firsts] = 0.0
+    return {
+        **_of_start(parts, means[firsts, :n], covariances[firsts, :n, :n], weights[firsts]),
+        **_of_dynamics(parts, means, covariances, series.drift, inputs, moving),
+        **_of_observation(parts, means[:, :n], covariances[:, :n, :n], series.values, inputs, weights),
+    }
+
+
+def _smooth_pairs(parts: Parts, series: Series) -> tuple[FloatArray, FloatArray]:
+    """Smooth the state together with its predecessor, as one state of twice the size."""
+    n = len(parts["start_mean"])
+    below, beside, both = ((0, n), (0, 0)), ((0, 0), (0, n)), ((0, n), (0, n))
+    dynamics = np.pad(np.vstack([parts["dynamics"], np.eye(n)]), beside)
+    noise, observation = np.pad(parts["dynamics_noise"], below), np.pad(parts["observation"], beside)
+    start = packed_start(np.pad(parts["start_mean"], (0, n)), np.pad(parts["start_covariance"], both))
+    pairs = series._replace(drift=np.pad(series.drift, beside))
+    return Recursion(dynamics, noise, observation, parts["observation_noise"]).run(pairs, start, SMOOTH)[2:]
+
+
+def _of_start(parts: Parts, means: FloatArray, covariances: FloatArray, weights: FloatArray) -> Parts:
+    known = ~diffuse_states(parts["start_covariance"])
+    precision, gaps = _inverse(finite_part(parts["start_covariance"])), means - parts["start_mean"]
+    squares = np.tensordot(weights, covariances, 1) + (gaps.T * weights) @ gaps
+    spread = precision @ np.where(known & known[:, None], squares, 0.0) @ precision - weights.sum() * precision
+    return {"start_mean": precision @ (weights @ gaps), "start_covariance": spread / 2}
+
+
+def _of_dynamics(
+    parts: Parts, means: FloatArray, covariances: FloatArray, drift: FloatArray, inputs: FloatArray, weights: FloatArray
+) -> Parts:
+    n, root = len(parts["start_mean"]), parts["dynamics_noise"]
+    to_noise, precision = np.hstack([np.eye(n), -parts["dynamics"]]), _inverse(root @ root.T)
+    noise, spread = (
+        means @ to_noise.T - (drift if len(drift) else 0.0),
+        to_noise @ np.tensordot(weights, covariances, 1),
+    )
+    weighted = noise.T * weights
+    squares = weighted @ noise + spread @ to_noise.T
+    return {
+        "dynamics": precision @ (weighted @ means[:, n:] + spread[:, n:]),
+        "control": precision @ weighted @ inputs,
+        "dynamics_noise": (precision @ squares @ precision - weights.sum() * precision) / 2,
+    }
+
+
+def _of_observation(
+    parts: Parts, means: FloatArray, covariances: FloatArray, y: FloatArray, inputs: FloatArray, weights: FloatArray
+) -> Parts:
+    """Rows that miss the same cells share the precision of the cells that they have."""
+    design, root, seen = parts["observation"], parts["observation_noise"], ~np.isnan(y)
+    errors, noise = np.where(seen, y - means @ design.T, 0.0), root @ root.T
+    order = np.lexsort(seen.T)
+    of_design, of_noise = np.zeros_like(design), np.zeros_like(noise)
+    for rows in np.split(order, np.flatnonzero(np.diff(seen[order], axis=0).any(axis=1)) + 1):
+        cells = np.ix_(seen[rows[0]], seen[rows[0]])
+        precision = np.zeros_like(noise)
+        precision[cells] = np.linalg.inv(noise[cells])
+        errors[rows] = errors[rows] @ precision
+        spread = precision @ design @ np.einsum("t,tij->ij", weights[rows], covariances[rows])
+        of_design -= spread
+        of_noise += spread @ design.T @ precision - weights[rows].sum() * precision
+    weighted = errors.T * weights
+    return {
+        "observation": of_design + weighted @ means,
+        "observation_control": weighted @ inputs,
+        "observation_noise": (of_noise + weighted @ errors) / 2,
+    }
+
+
+def _inverse(covariance: FloatArray) -> FloatArray:
+    """The inverse over the parts that vary."""
+    cells, inverse = np.ix_(covariance.diagonal() > 0, covariance.diagonal() > 0), np.zeros_like(covariance)
+    inverse[cells] = np.linalg.inv(covariance[cells])
+    return inverse

@@ -1,0 +1,1 @@
+"""Threads, reused memory, memory maps, progress reports and atomic files."""
