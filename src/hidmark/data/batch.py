@@ -1,7 +1,7 @@
 """Observations: one sequence or a ragged batch, from lists, arrays or data frames."""
 
 import copy
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, Self
 
@@ -9,9 +9,10 @@ import numpy as np
 
 from hidmark.arrays import AnyArray, FloatArray, IntArray
 from hidmark.data.cells import is_missing, read_numbers
+from hidmark.data.frames import Columns, Values, count_rows, is_frame, join_columns, read_columns
 from hidmark.data.names import find_name, index_of
 from hidmark.data.times import as_times
-from hidmark.errors import DataError
+from hidmark.errors import DataError, argument
 from hidmark.runtime.pages import Pages
 
 # Kernels read these in place; any other numbers are converted to float64.
@@ -32,9 +33,15 @@ class Batch:
     names : the columns' names, or None if they have none
     ids : each sequence's value of the `by` column, or None
     rows : for `from_frame`, where each row stood in the frame; None if the order is the same
+    index : the pandas index of the rows, in the frame's own order; None if they had none
+    name : the name of a series. Its column is still matched by position, so `names` is None.
+    categorical : the positions of the columns whose declared type is categorical
     """
 
     names: tuple[str, ...] | None
+    index: Any
+    name: str | None
+    categorical: frozenset[int]
     ids: list[Any] | None = None
     rows: IntArray | None = None
     by: str | None = None
@@ -45,45 +52,54 @@ class Batch:
     flat = False
     #: For a frame that was read from a file: the number by which messages call each of its rows.
     row_numbers: Callable[[int], int] | None = None
+    #: For such a frame: a row's time as the file spells it.
+    time_cells: Callable[[int], str] | None = None
 
     def __init__(self, sequences: Iterable[Any], weights: Any = None) -> None:
-        if isinstance(sequences, str) or _is_frame(sequences):
+        if isinstance(sequences, str) or is_frame(sequences):
             raise DataError("Batch takes a list of sequences. To split one data frame, use Batch.from_frame.")
         sequences = list(sequences)
         parts = [_read(sequence) for sequence in sequences]
         if not parts:
             raise DataError("The batch has no sequences.")
-        lengths = _checked_lengths([_n_rows(values) for values, _ in parts])
-        self._set(*_join(parts), lengths, weights)
+        lengths = _checked_lengths([count_rows(part.values) for part in parts])
+        self._set(join_columns(parts), lengths, weights)
         self.flat = _is_flat(sequences[0])
 
-    def _set(self, values: Any, names: tuple[str, ...] | None, lengths: IntArray, weights: Any = None) -> Self:
-        # Either one (T, D) array, or a list of columns whose types may differ.
-        self._values: AnyArray | list[AnyArray] = values
-        self.names, self.lengths, self.n_rows = names, lengths, _n_rows(values)
+    def _set(self, columns: Columns, lengths: IntArray, weights: Any = None) -> Self:
+        self._values, self.names, self.index, self.name, self.categorical = columns
+        self.lengths, self.n_rows = lengths, count_rows(columns.values)
         self.weights = None if weights is None else _checked_weights(weights, len(lengths))
         return self
+
+    @property
+    def _columns(self) -> Columns:
+        return Columns(self._values, self.names, self.index, self.name, self.categorical)
+
+    def _index_at(self, rows: slice | IntArray) -> Any:
+        """The index of these rows of the batch, in the batch's order."""
+        return None if self.index is None else self.index[rows if self.rows is None else self.rows[rows]]
 
     @classmethod
     def of(cls, data: Any) -> "Batch":
         """`data` itself if it is a Batch, and otherwise a batch of that one sequence."""
         if isinstance(data, Batch):
             return data
-        values, names = _read(data)
-        if _n_rows(values) == 0:
+        columns = _read(data)
+        if count_rows(columns.values) == 0:
             raise DataError("The sequence is empty.")
-        batch = cls.__new__(cls)._set(values, names, np.array([_n_rows(values)]))
+        batch = cls.__new__(cls)._set(columns, np.array([count_rows(columns.values)]))
         batch.single, batch.flat = True, _is_flat(data)
         return batch
 
     @classmethod
     def from_lengths(cls, data: Any, lengths: Any, weights: Any = None) -> Self:
         """Cut `data` into consecutive sequences of these lengths, without copying it."""
-        values, names = _read(data)
+        columns = _read(data)
         lengths = _checked_lengths(lengths)
-        if lengths.sum() != _n_rows(values):
-            raise DataError(f"lengths sum to {lengths.sum()}, but the data has {_n_rows(values)} rows.")
-        batch = cls.__new__(cls)._set(values, names, lengths, weights)
+        if lengths.sum() != count_rows(columns.values):
+            raise DataError(f"lengths sum to {lengths.sum()}, but the data has {count_rows(columns.values)} rows.")
+        batch = cls.__new__(cls)._set(columns, lengths, weights)
         batch.flat = _is_flat(data)
         return batch
 
@@ -101,15 +117,15 @@ class Batch:
         if not kept:
             raise DataError("There are no columns besides the id and time columns.")
         if not keys:
-            batch = cls.__new__(cls)._set(whole._values, whole.names, whole.lengths, weights)
+            batch = cls.__new__(cls)._set(whole._columns, whole.lengths, weights)
             batch.row_numbers = whole.row_numbers
             return batch
         ids, codes = (None, np.zeros(whole.n_rows, np.int64)) if by is None else _factorize(whole._key(keys[by]))
         order = np.argsort(codes, kind="stable") if time is None else whole._time_order(keys[time], codes)
         batch = cls.__new__(cls)
         in_order = bool((order[1:] > order[:-1]).all())
-        columns = [whole.column(index) if in_order else whole.column(index)[order] for index in kept]
-        batch._set(columns, tuple(whole.names[index] for index in kept), np.bincount(codes), weights)
+        values = [whole.column(index) if in_order else whole.column(index)[order] for index in kept]
+        batch._set(whole.take_columns(kept)._columns._replace(values=values), np.bincount(codes), weights)
         batch.ids, batch.rows, batch.by, batch.time = ids, None if in_order else order, by, time
         batch.row_numbers = whole.row_numbers
         return batch
@@ -122,8 +138,8 @@ class Batch:
         weights = (
             np.concatenate([np.ones(len(b)) if b.weights is None else b.weights for b in batches]) if weighted else None
         )
-        values, names = _join([(batch._values, batch.names) for batch in batches])
-        whole._set(values, names, np.concatenate([batch.lengths for batch in batches]), weights)
+        columns = join_columns([batch._columns for batch in batches])
+        whole._set(columns, np.concatenate([batch.lengths for batch in batches]), weights)
         whole.by, whole.time = first.by, first.time
         whole.ids = first.ids and [name for batch in batches for name in batch.ids or [None] * len(batch)]
         if any(batch.rows is not None for batch in batches):
@@ -155,9 +171,11 @@ class Batch:
         repeated = (times[order][1:] == times[order][:-1]) & (codes[order][1:] == codes[order][:-1])
         if repeated.any():
             row = int(order[repeated.argmax() + 1])
+            cell = self.column(index)[row] if self.time_cells is None else self.time_cells(row)
+            spelled = np.datetime_as_string(cell, "auto") if isinstance(cell, np.datetime64) else cell
             raise DataError(
-                f"{self.locate(row, index)} repeats the time {self.column(index)[row]} within one sequence. "
-                "If the table holds several sequences, name their id column (by=, or --by)."
+                f"{self.locate(row, index)} repeats the time {spelled} within one sequence. "
+                f"If the table holds several sequences, name their id column with {argument('by')}."
             )
         return order
 
@@ -207,11 +225,13 @@ class Batch:
         if list(indices) == list(range(self.n_columns)):
             return self
         names = self.names and tuple(self.names[index] for index in indices)
-        return self.with_values([self.column(index) for index in indices], names)
+        batch = self.with_values([self.column(index) for index in indices], names)
+        batch.categorical = frozenset(place for place, index in enumerate(indices) if index in self.categorical)
+        return batch
 
-    def with_values(self, values: AnyArray | list[AnyArray], names: tuple[str, ...] | None = None) -> Self:
-        """The same sequences, with other columns: a (T, D) array, or a list of (T,) arrays."""
-        return copy.copy(self)._set(values, names, self.lengths, self.weights)
+    def with_values(self, values: Values, names: tuple[str, ...] | None = None) -> Self:
+        """The same sequences, with other columns: a (T, D) array, or a list of (T,) arrays. None is `categorical`."""
+        return copy.copy(self)._set(Columns(values, names, self.index, self.name), self.lengths, self.weights)
 
     def windows(self, starts: IntArray, lengths: IntArray) -> "Batch":
         """A batch of the stretches that begin at the rows `starts`. Each lies within one sequence."""
@@ -223,14 +243,16 @@ class Batch:
         cut = [array[rows] if len(starts) == 1 else Pages(array).take(array, rows) for array in arrays]
         values = cut if isinstance(self._values, list) else cut[0]
         batch = Batch.__new__(Batch)
-        batch._set(values, self.names, lengths, None if self.weights is None else self.weights[owners])
+        columns = Columns(values, self.names, self._index_at(rows), self.name, self.categorical)
+        batch._set(columns, lengths, None if self.weights is None else self.weights[owners])
         batch.ids = self.ids and [self.ids[owner] for owner in owners]
         batch.by, batch.time, batch.flat = self.by, self.time, self.flat
         return batch
 
     def joined(self) -> "Batch":
         """All the rows as one bare sequence."""
-        batch = Batch.__new__(Batch)._set(self._values, self.names, np.array([self.n_rows]))
+        columns = self._columns._replace(index=self._index_at(slice(None)))
+        batch = Batch.__new__(Batch)._set(columns, np.array([self.n_rows]))
         batch.single = True
         return batch
 
@@ -274,106 +296,20 @@ def _factorize(column: AnyArray) -> tuple[list[Any], IntArray]:
     return list(places), np.fromiter(map(places.__getitem__, cells), np.int64, len(cells))
 
 
-def _is_frame(data: Any) -> bool:
-    return type(data).__module__.partition(".")[0] in {"pandas", "polars", "pyarrow", "narwhals", "modin"}
-
-
 def _is_flat(data: Any) -> bool:
     if isinstance(data, Batch):
         return data.flat
     if isinstance(data, list | tuple):
         return not data or np.ndim(data[0]) == 0
-    return len(getattr(data, "shape", ())) == 1
+    return len(getattr(data, "shape", ())) == 1 and not getattr(getattr(data, "dtype", None), "names", None)
 
 
-def _n_rows(values: AnyArray | list[AnyArray]) -> int:
-    return len(values[0] if isinstance(values, list) else values)
-
-
-def _read(data: Any) -> tuple[Any, tuple[str, ...] | None]:
-    """One sequence's values (see `Batch._set`) and column names."""
-    if type(data) is np.ndarray:
-        return _as_table(data), None
-    if isinstance(data, Batch):
-        if len(data) > 1:
-            raise DataError("One sequence is needed here, not a Batch of several.")
-        return data._values, data.names
-    if isinstance(data, Mapping):
-        columns = [_as_table(_as_array(column)) for column in data.values()]
-        if not columns or any(column.shape != (len(columns[0]), 1) for column in columns):
-            raise DataError("A dict of columns needs flat columns of equal length.")
-        return [column[:, 0] for column in columns], tuple(map(str, data))
-    return _read_frame(data) if _is_frame(data) else (_as_table(_as_array(data)), None)
-
-
-def _read_frame(data: Any) -> tuple[Any, tuple[str, ...] | None]:
-    import narwhals
-
-    try:
-        frame = narwhals.from_native(data, allow_series=True, pass_through=True)
-    except narwhals.exceptions.DuplicateError:
-        raise DataError("Two of the frame's columns have the same name. Rename one.") from None
-    if isinstance(frame, narwhals.LazyFrame):
-        frame = frame.collect()
-    if isinstance(frame, narwhals.Series):
-        return [frame.to_numpy()], None
-    if not isinstance(frame, narwhals.DataFrame):
-        return _as_table(np.asarray(data)), None
-    if not frame.columns:
-        raise DataError("The frame has no columns.")
-    return [column.to_numpy() for column in frame.iter_columns()], tuple(map(str, frame.columns))
-
-
-def _as_array(data: Any) -> AnyArray:
-    if isinstance(data, np.ma.MaskedArray):
-        return np.where(np.ma.getmaskarray(data), np.nan if data.dtype.kind in "fiub" else None, data.data)  # type: ignore[arg-type]
-    if _is_frame(data) and not hasattr(data, "columns"):
-        return _read_frame(data)[0][0]
-    if hasattr(data, "__array__"):
-        return np.asarray(data)
-    if not isinstance(data, Iterable):
-        raise DataError(f"A sequence is a list, an array or a data frame, not {data!r}.")
-    cells = data if isinstance(data, list) else list(data)
-    if not (cells and isinstance(cells[0], str)):
-        try:
-            array = np.array(cells)
-        except ValueError:
-            return np.fromiter(cells, object, len(cells))
-        if array.dtype.kind not in "US":
-            return array
-    # As text, a NaN among words would become the word "nan".
-    return np.array(cells, dtype=object)
-
-
-def _as_table(array: AnyArray) -> AnyArray:
-    if array.ndim not in (1, 2) or array.shape[1:] == (0,):
-        raise DataError(
-            f"A sequence has shape (steps,) or (steps, columns), not {array.shape}. "
-            "For several sequences, use hm.Batch([first, second, ...])."
-        )
-    return array[:, None] if array.ndim == 1 else array
-
-
-def _join(parts: list[tuple[Any, tuple[str, ...] | None]]) -> tuple[Any, tuple[str, ...] | None]:
-    first, names = parts[0]
-    if all(isinstance(values, np.ndarray) and values.dtype == first.dtype for values, _ in parts):
-        try:
-            return np.concatenate([values for values, _ in parts]), None
-        except ValueError:
-            pass
-    tables = [values if isinstance(values, list) else list(values.T) for values, _ in parts]
-    for index, (_, own) in enumerate(parts):
-        if len(tables[index]) != len(tables[0]) or (names and own and set(own) != set(names)):
-            theirs, firsts = own or len(tables[index]), names or len(tables[0])
-            raise DataError(f"The columns of sequence {index} ({theirs}) differ from those of sequence 0 ({firsts}).")
-        if names and own:
-            tables[index] = [tables[index][own.index(name)] for name in names]
-    return [_concatenate(columns) for columns in zip(*tables)], names
-
-
-def _concatenate(columns: Sequence[AnyArray]) -> AnyArray:
-    kinds = {column.dtype.kind for column in columns}
-    return np.concatenate(columns, dtype=None if len(kinds) == 1 or kinds <= set("fiub") else object)
+def _read(data: Any) -> Columns:
+    if not isinstance(data, Batch):
+        return read_columns(data)
+    if len(data) > 1:
+        raise DataError("One sequence is needed here, not a Batch of several.")
+    return data._columns._replace(index=data._index_at(slice(None)))
 
 
 def _checked_lengths(lengths: Any) -> IntArray:
