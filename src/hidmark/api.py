@@ -1,7 +1,7 @@
 """The core names that `import hidmark as hm` offers, besides the emission families."""
 
 from hidmark.data.batch import Batch
-from hidmark.errors import DataError, FitWarning, FormatError, HMMError, ImpossibleSequence, ModelError
+from hidmark.errors import DataError, FitWarning, FormatError, HMMError, ImpossibleSequence, ModelError, ReadWarning
 from hidmark.inference.forecast import Forecast
 from hidmark.inference.stream import Stream
 from hidmark.io.model_file import load, save
@@ -31,6 +31,7 @@ __all__ = [
     "Path",
     "Posterior",
     "Prior",
+    "ReadWarning",
     "Sample",
     "Segment",
     "SemiMarkov",

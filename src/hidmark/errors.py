@@ -32,6 +32,10 @@ class FitWarning(UserWarning):
     """A fit is valid, but deserves a look: some state is unused, say."""
 
 
+class ReadWarning(UserWarning):
+    """Some lines or columns of a table were left out."""
+
+
 @contextmanager
 def extra(name: str) -> Iterator[None]:
     """Around the imports of an optional part, to say how to install it."""
@@ -63,6 +67,11 @@ _spell: Callable[[str, object], str] = _as_keyword
 def argument(name: str, value: object = None) -> str:
     """An option as the caller would write it, for a message: `by='id'` in Python, `--by id` on the command line."""
     return _spell(name, value)
+
+
+def file_argument(name: str, value: object = None) -> str:
+    """As `argument`, for an option that says how to read a file. In Python those belong to `hm.Files`."""
+    return f"hm.Files(..., {argument(name, value)})" if _spell is _as_keyword else argument(name, value)
 
 
 @contextmanager

@@ -1,9 +1,11 @@
 """Opening users' files: `-` is a standard stream, input may be gzipped, and output is written atomically."""
 
 import contextlib
+import errno
 import gzip
 import io
 import os
+import re
 import shutil
 import sys
 import uuid
@@ -16,6 +18,9 @@ from hidmark.errors import FormatError
 
 PathLike: TypeAlias = str | os.PathLike[str]
 GZIP_MAGIC = b"\x1f\x8b"
+_NO_SPACE = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG}
+_BINARY_ENDING = re.compile(r"\.(xls[xmb]?|ods|parquet|pq|feather|arrow|np[yz]|zip|bz2|xz|zst)(\.gz)?$", re.IGNORECASE)
+_RENAMES_MAPPED_FILES = os.name != "nt"
 
 
 @contextlib.contextmanager
@@ -33,55 +38,93 @@ def open_bytes(path: PathLike) -> Iterator[IO[bytes]]:
 
 
 @contextlib.contextmanager
-def open_text(path: PathLike) -> Iterator[IO[str]]:
-    """UTF-8 text, with or without a byte-order mark, and with any line ending."""
+def open_text(path: PathLike, encoding: str = "utf-8-sig", advice: str = "Save it as UTF-8.") -> Iterator[IO[str]]:
+    """Text with any line ending: by default UTF-8, with or without a byte-order mark."""
     with open_bytes(path) as stream:
-        text = io.TextIOWrapper(stream, encoding="utf-8-sig")
+        text = io.TextIOWrapper(stream, encoding=encoding)
         try:
             yield text
-        except UnicodeDecodeError:
-            raise FormatError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+        except UnicodeError:
+            raise FormatError(f"{path} is not {encoding.removesuffix('-sig').upper()} text. {advice}") from None
         finally:
             text.detach()
 
 
 @contextlib.contextmanager
-def replacing(path: PathLike) -> Iterator[Path]:
-    """Yield a path to write. It takes the place of `path` only once it is whole and on disk."""
-    if Path(path).exists() and not Path(path).is_file():
-        yield Path(path)  # a device or a pipe cannot be replaced
-        return
-    target = Path(path).resolve()
-    draft = target.with_name(f".{uuid.uuid4().hex[:12]}{target.suffix}")
+def blaming_space_on(path: PathLike) -> Iterator[None]:
+    """A write to a full disk fails without a file's name. Give it this one."""
     try:
-        draft.touch()
+        yield
     except OSError as error:
-        raise OSError(error.errno, error.strerror, str(path)) from None
-    try:
-        if target.exists():
-            shutil.copymode(target, draft)
-        yield draft
-        with open(draft, "r+b") as written:
-            os.fsync(written.fileno())
-        os.replace(draft, target)
-    finally:
-        draft.unlink(missing_ok=True)
+        if error.errno in _NO_SPACE and error.filename is None:
+            error.filename = os.fspath(path)
+        raise
 
 
 @contextlib.contextmanager
-def write_text(path: PathLike | None) -> Iterator[IO[str]]:
-    """A UTF-8 stream to `path` (gzipped if it ends in .gz), or standard output for None and `-`."""
+def replacing(path: PathLike) -> Iterator[Path]:
+    """Yield a path to write. It takes the place of `path` only once it is whole and on disk."""
+    with blaming_space_on(path):
+        if Path(path).exists() and not Path(path).is_file():
+            yield Path(path)  # a device or a pipe cannot be replaced
+            return
+        target = Path(path).resolve()
+        draft = target.with_name(f".{uuid.uuid4().hex[:12]}{target.suffix}")
+        try:
+            draft.touch()
+            if target.exists():
+                shutil.copymode(target, draft)
+            yield draft
+            with open(draft, "r+b") as written:
+                os.fsync(written.fileno())
+            os.replace(draft, target)
+        except OSError as error:
+            if str(error.filename) == str(draft):
+                raise OSError(error.errno, error.strerror, os.fspath(path)) from None
+            raise
+        finally:
+            with contextlib.suppress(OSError):
+                draft.unlink()
+
+
+def check_ending(path: PathLike | None, parquet: bool = False) -> None:
+    """Refuse an output whose name promises a format that it would not have. It is text, or Parquet if allowed."""
+    found = _BINARY_ENDING.search(str(path))
+    if found and not (parquet and is_parquet_name(path)):
+        raise FormatError(
+            f"{path}: this output cannot be written as {found[0]}. Give it another ending, such as .csv for a table."
+        )
+
+
+def is_parquet_name(path: PathLike | None) -> bool:
+    return str(path).lower().endswith((".parquet", ".pq"))
+
+
+@contextlib.contextmanager
+def write_text(path: PathLike | None, live: bool = False) -> Iterator[IO[str]]:
+    """A UTF-8 stream to `path` (gzipped if it ends in .gz), or standard output for None and `-`.
+
+    A `live` file is written in place, so that it can be followed, and keeps what it has when the writer is stopped.
+    """
     if path is None or str(path) == "-":
         yield sys.stdout
         return
-    opener: Any = gzip.open if str(path).endswith(".gz") else open
-    with replacing(path) as draft, opener(draft, "wt", encoding="utf-8", newline="") as stream:
+    check_ending(path)
+    opener: Any = gzip.open if str(path).lower().endswith(".gz") else open
+    with (
+        blaming_space_on(path),
+        contextlib.nullcontext(path) if live else replacing(path) as target,
+        opener(target, "wt", encoding="utf-8", newline="") as stream,
+    ):
         yield stream
 
 
 @contextlib.contextmanager
 def new_array_file(path: PathLike, shape: tuple[int, ...]) -> Iterator[Any]:
-    """A memory-mapped float64 array that becomes the .npy file `path` once it has been filled."""
+    """A memory-mapped float64 array that becomes the .npy file `path` once it has been filled.
+
+    The array must not be used after the `with` block: open the file again.
+    """
     from numpy.lib.format import open_memmap
 
     with replacing(path) as draft:
@@ -92,3 +135,5 @@ def new_array_file(path: PathLike, shape: tuple[int, ...]) -> Iterator[Any]:
                 os.posix_fallocate(file.fileno(), 0, draft.stat().st_size)
         yield array
         array.flush()
+        if not _RENAMES_MAPPED_FILES:
+            array.base.close()  # type: ignore[union-attr]
