@@ -53,8 +53,11 @@ def test_streams_agree_with_blocks(generators, mask):
     received = 1.0 - 2 * coded + 0.55 * rng.normal(size=len(coded))
     parts = np.split(received, np.sort(rng.integers(0, len(coded), 40)))
     whole = code.decode(received, soft=True)
-    assert np.array_equal(np.concatenate([*map(decoder.extend, parts), decoder.finish()]), whole)
-    assert np.array_equal(code.decode(received * 1e-20, soft=True), whole)
+    # Stretches begin elsewhere and are rounded on other scales, which can turn a near tie.
+    assert np.mean(np.concatenate([*map(decoder.extend, parts), decoder.finish()]) != whole) < 5e-4
+    eighths = np.rint(8 * received) + 0.5 * rng.choice([-1, 1], len(coded))
+    streamed = np.concatenate([*map(decoder.extend, np.array_split(eighths, 37)), decoder.finish()])
+    assert np.array_equal(streamed, code.decode(eighths, soft=True))
 
 
 @pytest.mark.parametrize("soft, ebn0", [(True, 4), (False, 6)])
@@ -69,6 +72,7 @@ def test_masks_erasures_and_catastrophic_codes():
     received = 1.0 - 2 * K7.encode("1011001")
     received[::3] = np.nan
     assert text(K7.decode(received, soft=True)) == "1011001"
+    assert text(K7.decode((1 - received) / 2)) == "1011001"
     assert is_catastrophic(ConvolutionalCode("6,5")) and not is_catastrophic(K7)
 
 
@@ -83,7 +87,9 @@ def test_masks_erasures_and_catastrophic_codes():
         (lambda: K7.decode("00"), "tail"),
         (lambda: K7.decode([0.5] * 20), "soft=True"),
         (lambda: K7.decode([0.1, 0.9] * 10, soft=True), "probabilities"),
-        (lambda: K7.decode([np.inf] * 20, soft=True), "value 0 is inf"),
+        (lambda: K7.decode([-np.inf] + [np.inf] * 19, soft=True), "no codeword"),
+        (lambda: K7.posterior([-np.inf] + [np.inf] * 19), "no codeword"),
+        (lambda: K7.decode([np.inf] * 20), "Bit 0 is inf"),
     ],
 )
 def test_bad_input_is_named(call, message):

@@ -1,13 +1,12 @@
 """Rate-1/n feed-forward convolutional codes, on blocks and on streams."""
 
-import math
-from typing import Any
-
 import numpy as np
+from numpy.typing import ArrayLike
 
+from hidmark.apps.coding import bcjr, viterbi
 from hidmark.apps.coding.notation import check_signed, read_bits, read_generators, read_mask, read_received
-from hidmark.apps.coding.trellis import trellis_of
-from hidmark.arrays import AnyArray, BoolArray, FloatArray, read_only, whole_number
+from hidmark.apps.coding.trellis import Trellis
+from hidmark.arrays import AnyArray, FloatArray, read_only, whole_number
 from hidmark.errors import DataError
 
 
@@ -26,12 +25,10 @@ class ConvolutionalCode:
     mask : (period, generators) array
     """
 
-    def __init__(self, generators: Any, puncture: Any = None) -> None:
+    def __init__(self, generators: ArrayLike, puncture: ArrayLike | None = None) -> None:
         self.generators = read_generators(generators)
         self.mask = read_only(read_mask(puncture, len(self.generators)))
-        self.trellis = trellis_of(self.generators)
-        self._punctured = not self.mask.all()
-        self._sent_before = [0, *np.cumsum(self.mask.sum(axis=1)).tolist()]
+        self.trellis = Trellis(self.generators, self.mask)
 
     @property
     def constraint_length(self) -> int:
@@ -40,37 +37,58 @@ class ConvolutionalCode:
     @property
     def rate(self) -> float:
         """Input bits per bit sent, the tail aside."""
-        return len(self.mask) / self._sent_before[-1]
+        return len(self.mask) / self.trellis.count_sent(len(self.mask))
 
     def __repr__(self) -> str:
-        mask = f", puncture='{''.join(map(str, self.mask.ravel() * 1))}'" if self._punctured else ""
+        mask = f", puncture='{''.join(map(str, self.mask.ravel() * 1))}'" if self.trellis.punctured else ""
         return f"ConvolutionalCode('{','.join(f'{generator:o}' for generator in self.generators)}'{mask})"
 
-    def encode(self, bits: Any, tail: bool = True) -> AnyArray:
+    def encode(self, bits: ArrayLike, tail: bool = True) -> AnyArray:
         """The coded bits of a block, or of each row of blocks. A `tail` of K - 1 zeros empties the register."""
         message, memory = read_bits(bits), self.trellis.memory
         padded = np.zeros((*message.shape[:-1], message.shape[-1] + memory * (2 if tail else 1)), np.uint8)
         padded[..., memory : memory + message.shape[-1]] = message
         return self._encode_after(padded, 0)
 
-    def decode(self, received: Any, soft: bool = False, tail: bool = True) -> AnyArray:
+    def decode(self, received: ArrayLike, soft: bool = False, tail: bool = True) -> AnyArray:
         """The most likely message of a block, or of each row of blocks, without its tail.
 
-        `soft` values are positive for 0 and negative for 1, on any one scale. 0 or NaN is an erasure.
+        `soft` values are positive for 0 and negative for 1, on any scale, and an infinite one is a certain bit.
+        NaN is an erasure, and so is a soft 0.
         """
         values = read_received(received, soft)
         if soft:
             check_signed(values)
         steps = self._whole_steps(values.shape[-1], tail)
-        states = self.trellis.best_states(self._spread(np.atleast_2d(values), 0, steps), tail)
-        bits = self.trellis.inputs(states[:, : steps - self.trellis.memory * bool(tail)])
-        return bits[0] if values.ndim == 1 else bits
+        bits = viterbi.best_inputs(self.trellis, values if values.ndim == 2 else values[None], steps, tail)
+        return self._message(bits, values.ndim, tail)
+
+    def posterior(self, llrs: ArrayLike, tail: bool = True) -> FloatArray:
+        """Each message bit's log(P(0) / P(1)) given its whole block, by forward-backward (BCJR).
+
+        `llrs` are the coded bits' log(P(received | 0) / P(received | 1)), for a block or in a row for each block.
+        """
+        values = read_received(llrs, soft=True)
+        check_signed(values)
+        spread = self._spread(np.atleast_2d(values), self._whole_steps(values.shape[-1], tail))
+        return self._message(bcjr.input_llrs(self.trellis, spread, tail), values.ndim, tail)
+
+    def coded_length(self, n_bits: int, tail: bool = True) -> int:
+        """How many bits are sent for a message of this length."""
+        return self.trellis.count_sent(n_bits + self.trellis.memory * bool(tail))
+
+    def message_length(self, n_sent: int, tail: bool = True) -> int:
+        """The longest message for which no more than this many bits are sent. It is negative if the tail takes more."""
+        return self.trellis.count_steps(n_sent) - self.trellis.memory * bool(tail)
 
     def encoder(self) -> "Encoder":
         return Encoder(self)
 
     def decoder(self, soft: bool = False, delay: int | None = None) -> "Decoder":
         return Decoder(self, soft, delay)
+
+    def _message(self, inputs: AnyArray, ndim: int, tail: bool) -> AnyArray:
+        return inputs[0 if ndim == 1 else slice(None), : inputs.shape[1] - self.trellis.memory * bool(tail)]
 
     def _encode_after(self, inputs: AnyArray, first_step: int) -> AnyArray:
         """Encode all but the first K - 1 `inputs`, which fill the register."""
@@ -82,41 +100,26 @@ class ConvolutionalCode:
                 if generator >> tap & 1:
                     parity ^= inputs[..., tap : tap + steps]
             coded[..., index :: len(self.generators)] = parity
-        return coded.compress(self._sent(first_step, steps), axis=-1) if self._punctured else coded
-
-    def _sent(self, first_step: int, steps: int) -> BoolArray:
-        """Which coded bits of these steps are sent."""
-        phase = first_step % len(self.mask)
-        return np.tile(self.mask, ((phase + steps) // len(self.mask) + 1, 1))[phase : phase + steps].ravel()
-
-    def _count_sent(self, steps: int) -> int:
-        periods, rest = divmod(steps, len(self.mask))
-        return periods * self._sent_before[-1] + self._sent_before[rest]
-
-    def _count_steps(self, sent: int) -> int:
-        """How many steps are complete once this many bits are sent."""
-        periods, rest = divmod(sent, self._sent_before[-1])
-        return periods * len(self.mask) + sum(count <= rest for count in self._sent_before) - 1
+        return coded.compress(self.trellis.sent_in(first_step, steps), axis=-1) if self.trellis.punctured else coded
 
     def _whole_steps(self, sent: int, tail: bool) -> int:
-        steps = self._count_steps(sent)
+        steps = self.trellis.count_steps(sent)
         if tail and steps < self.trellis.memory:
-            least = self._count_sent(self.trellis.memory)
+            least = self.trellis.count_sent(self.trellis.memory)
             raise DataError(f"There are {sent} coded bits, but the tail alone takes {least}.")
-        if self._count_sent(steps) != sent:
+        if self.trellis.count_sent(steps) != sent:
             raise DataError(
-                f"There are {sent:,} coded bits, but this code sends {self._count_sent(steps):,} or "
-                f"{self._count_sent(steps + 1):,}. Check the generators and the puncturing mask."
+                f"There are {sent:,} coded bits, but this code sends {self.trellis.count_sent(steps):,} or "
+                f"{self.trellis.count_sent(steps + 1):,}. Check the generators and the puncturing mask."
             )
         return steps
 
-    def _spread(self, values: FloatArray, first_step: int, steps: int) -> FloatArray:
-        """(blocks, sent) values as (blocks, steps, generators), with no evidence where a bit was left out."""
-        if self._punctured:
-            spread = np.zeros((len(values), steps * len(self.generators)))
-            spread[:, np.flatnonzero(self._sent(first_step, steps))] = values
-            values = spread
-        return values.reshape(len(values), steps, len(self.generators))
+    def _spread(self, values: AnyArray, steps: int) -> FloatArray:
+        """(blocks, sent) values as (blocks, steps, generators), with 0 where a bit was erased or left out."""
+        spread = np.zeros((len(values), steps * len(self.generators)))
+        spread[:, np.flatnonzero(self.trellis.sent_in(0, steps)) if self.trellis.punctured else slice(None)] = values
+        spread[np.isnan(spread)] = 0.0
+        return spread.reshape(len(values), steps, len(self.generators))
 
 
 class Encoder:
@@ -125,7 +128,7 @@ class Encoder:
     def __init__(self, code: ConvolutionalCode) -> None:
         self._code, self._register, self._steps = code, np.zeros(code.trellis.memory, np.uint8), 0
 
-    def extend(self, bits: Any) -> AnyArray:
+    def extend(self, bits: ArrayLike) -> AnyArray:
         message = _one_stream(read_bits(bits))
         inputs = np.concatenate([self._register, message])
         coded = self._code._encode_after(inputs, self._steps)
@@ -142,16 +145,15 @@ class Encoder:
 class Decoder:
     """Decodes an endless stream in constant memory. A bit is given out once `delay` later ones have been heard.
 
-    The default delay is four times the 2.5 K / (1 - rate) that is usually thought enough for all paths to merge.
+    The default delay is `Trellis.merging_depth`.
     """
 
     def __init__(self, code: ConvolutionalCode, soft: bool = False, delay: int | None = None) -> None:
-        usual = math.ceil(10 * code.constraint_length / max(1 - code.rate, 1 / 32))
-        self.delay = usual if delay is None else whole_number("delay", delay, code.trellis.memory)
+        self.delay = code.trellis.merging_depth if delay is None else whole_number("delay", delay, code.trellis.memory)
         self._code, self._soft = code, soft
-        self._waiting, self._steps, self._state = np.empty(0), 0, 0
+        self._waiting, self._steps, self._state = np.empty(0, np.int8), 0, 0
 
-    def extend(self, received: Any) -> AnyArray:
+    def extend(self, received: ArrayLike) -> AnyArray:
         """Take any number of coded bits or soft values, and return the bits that are now decided."""
         waiting = np.concatenate([self._waiting, _one_stream(read_received(received, self._soft))])
         return self._decide(waiting, tail=False, held=self.delay)
@@ -159,23 +161,24 @@ class Decoder:
     def finish(self, tail: bool = True) -> AnyArray:
         """The remaining bits, without the `tail` if the stream ends in one. The decoder then starts afresh."""
         code = self._code
-        code._whole_steps(code._count_sent(self._steps) + len(self._waiting), tail)
+        code._whole_steps(code.trellis.count_sent(self._steps) + len(self._waiting), tail)
         bits = self._decide(self._waiting, tail, held=0)
-        self._steps = self._state = 0
+        self._waiting, self._steps, self._state = np.empty(0, np.int8), 0, 0
         return bits[: len(bits) - code.trellis.memory * bool(tail)]
 
-    def _decide(self, waiting: FloatArray, tail: bool, held: int) -> AnyArray:
-        code, done = self._code, self._code._count_sent(self._steps)
-        heard = code._count_steps(done + len(waiting))
-        states = np.empty(0, np.int64)
+    def _decide(self, waiting: AnyArray, tail: bool, held: int) -> AnyArray:
+        code, done = self._code, self._code.trellis.count_sent(self._steps)
+        heard = code.trellis.count_steps(done + len(waiting))
+        bits = np.empty(0, np.uint8)
         if heard - held > self._steps:
             if self._soft and not self._steps:
                 check_signed(waiting)
-            values = code._spread(waiting[None, : code._count_sent(heard) - done], self._steps, heard - self._steps)
-            states = code.trellis.best_states(values, tail, self._state)[0, : heard - held - self._steps]
-            self._steps, self._state = heard - held, int(states[-1])
-        self._waiting = waiting[code._count_sent(self._steps) - done :].copy()
-        return code.trellis.inputs(states)
+            steps = heard - self._steps
+            found = viterbi.best_inputs(code.trellis, waiting[None], steps, tail, self._steps, self._state)
+            bits = found[0, : steps - held]
+            self._steps, self._state = heard - held, code.trellis.state_after(self._state, bits)
+        self._waiting = waiting[code.trellis.count_sent(self._steps) - done :].copy()
+        return bits
 
 
 def _one_stream(values: AnyArray) -> AnyArray:

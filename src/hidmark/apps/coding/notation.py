@@ -4,20 +4,22 @@ import re
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from hidmark.arrays import AnyArray, BoolArray, FloatArray
-from hidmark.errors import DataError, ModelError
+from hidmark.arrays import AnyArray, BoolArray
+from hidmark.errors import DataError, ModelError, argument
 
 LONGEST_CONSTRAINT = 9
 MOST_GENERATORS = 64
 LONGEST_MASK = 4096
-_LARGEST_SOFT_VALUE = 1e100
+#: The types that the kernels read.
+_SOFT_TYPES = frozenset(map(np.dtype, (np.int8, np.float32, np.float64)))
 _SEPARATORS = re.compile(r"[\s,;]+")
 # Well-known codes whose octal digits, typed as Python integers, would silently give another code.
 _MISTYPED = ({15, 17}, {23, 33}, {23, 35}, {53, 75}, {133, 171}, {133, 165, 171}, {133, 145, 175}, {247, 371})
 
 
-def read_generators(given: Any) -> tuple[int, ...]:
+def read_generators(given: ArrayLike) -> tuple[int, ...]:
     """From octal text, such as "133,171", or from integers, such as [0o133, 0o171]."""
     items = _SEPARATORS.split(given.strip(" []()")) if isinstance(given, str) else np.ravel(given).tolist()
     if not 1 <= len(items) <= MOST_GENERATORS:
@@ -28,9 +30,8 @@ def read_generators(given: Any) -> tuple[int, ...]:
     return tuple(map(_read_generator, items))
 
 
-def _read_generator(item: Any) -> int:
-    octal = isinstance(item, str) and re.fullmatch(r"(0o)?[0-7]+", item.lower())
-    value = int(item, 8) if octal else item
+def _read_generator(item: object) -> int:
+    value = int(item, 8) if isinstance(item, str) and re.fullmatch(r"(0o)?[0-7]+", item.lower()) else item
     if not isinstance(value, int) or value < 1:
         raise ModelError(f"The generator {item!r} must be an octal number above 0, such as 133.")
     if value.bit_length() > LONGEST_CONSTRAINT:
@@ -68,7 +69,7 @@ def read_mask(given: Any, n_outputs: int) -> BoolArray:
     return mask
 
 
-def read_bits(given: Any) -> AnyArray:
+def read_bits(given: ArrayLike) -> AnyArray:
     """(bits,) or (blocks, bits) uint8, from numbers or from a string of 0 and 1."""
     if isinstance(given, str):
         text = "".join(given.split())
@@ -76,41 +77,57 @@ def read_bits(given: Any) -> AnyArray:
             raise DataError(f"Bit {found.start()} is {found[0]!r}, but must be 0 or 1.")
         return np.frombuffer(text.encode(), np.uint8) & 1
     values = _numbers(given)
-    wrong = (values != 0) & (values != 1)
-    if wrong.any():
-        raise DataError(f"Bit {_first(values, wrong)}, but must be 0 or 1. To decode soft values, pass soft=True.")
+    if values.dtype.kind == "f" or values.min(initial=0) < 0 or values.max(initial=0) > 1:
+        _check_bits(values, (values != 0) & (values != 1))
     return values.astype(np.uint8, copy=False)
 
 
-def read_received(given: Any, soft: bool) -> FloatArray:
-    """Each coded bit's evidence for 0 over 1. An erasure, NaN, gives none."""
+def read_received(given: ArrayLike, soft: bool) -> AnyArray:
+    """Each coded bit's evidence for 0 over 1, as the kernels read it. An erasure is 0 or NaN."""
     if not soft:
-        return 1.0 - 2.0 * read_bits(given)
+        return _bits_as_evidence(given)
     values = _numbers(given)
     if values.dtype.kind in "ub":
         raise DataError(f"Soft values are positive for 0 and negative for 1, so they cannot be {values.dtype}.")
-    values = values.astype(np.float64, copy=False)
-    if not -_LARGEST_SOFT_VALUE <= values.min(initial=0) <= values.max(initial=0) <= _LARGEST_SOFT_VALUE:
-        wrong = np.abs(values) > _LARGEST_SOFT_VALUE
-        if wrong.any():
-            raise DataError(f"Soft value {_first(values, wrong)}, but must be below {_LARGEST_SOFT_VALUE:g} in size.")
-        values = np.nan_to_num(values)
-    return values
+    return np.ascontiguousarray(values, None if values.dtype in _SOFT_TYPES else np.float64)
 
 
-def check_signed(values: FloatArray) -> None:
+def check_signed(values: AnyArray) -> None:
     """Refuse bits, probabilities and the like, which would all decode as zeros.
 
     A true run of zeros has no negative values either, but then noise has left few of them near zero.
     """
-    if values.size >= 16 and values.min() >= 0 and 4 * np.count_nonzero(4 * values < values.max()) > values.size:
+    flat = values.ravel()
+    # The first few values nearly always settle it, without a pass over them all.
+    if min(flat[:16].tolist(), default=0) < 0 or (flat < 0).any():
+        return
+    finite = flat[np.isfinite(flat)]
+    if len(finite) >= 16 and 4 * np.count_nonzero(finite < np.quantile(finite, 0.9, method="higher") / 4) > len(finite):
         raise DataError(
             "No soft value is negative, and many are near zero, so these look like bits or probabilities. "
             "Soft values are positive for 0 and negative for 1."
         )
 
 
-def _numbers(given: Any) -> AnyArray:
+def _bits_as_evidence(given: ArrayLike) -> AnyArray:
+    values = read_bits(given) if isinstance(given, str) else _numbers(given)
+    if values.dtype.kind == "f":
+        zeros, ones = values == 0, values == 1
+        _check_bits(values, ~(zeros | ones | np.isnan(values)))
+        return np.subtract(zeros, ones, dtype=np.int8, order="C")
+    evidence = np.multiply(read_bits(values).view(np.int8), -2, order="C")
+    evidence += 1
+    return evidence
+
+
+def _check_bits(values: AnyArray, wrong: BoolArray) -> None:
+    if wrong.any():
+        raise DataError(
+            f"Bit {_first(values, wrong)}, but must be 0 or 1. To decode soft values, pass {argument('soft', True)}."
+        )
+
+
+def _numbers(given: ArrayLike) -> AnyArray:
     try:
         values = np.asarray(given)
         values = values.astype(np.float64) if values.dtype == object else values

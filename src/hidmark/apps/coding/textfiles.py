@@ -13,6 +13,7 @@ from hidmark.runtime.files import PathLike, open_bytes, write_text
 
 _PIECE = 1 << 20
 _LONGEST_NUMBER = 1000
+_RAW_HINT = " If the file is not UTF-8 text, name its --format."
 _SPACES = " \t\r\n\xa0"
 _SEPARATORS = _SPACES + ",;"
 _WITHOUT_SEPARATORS = str.maketrans("", "", _SEPARATORS)
@@ -28,6 +29,7 @@ def bits_in(path: PathLike) -> Iterator[AnyArray]:
         bits = np.frombuffer(text.translate(_WITHOUT_SEPARATORS).encode(), np.uint8) - np.uint8(ord("0"))
         if bits.max(initial=0) > 1 and (found := _NOT_A_BIT.search(text)):
             hint = " To decode soft values, add --soft." if found[0] in "-+.23456789" else ""
+            hint = _RAW_HINT if _is_binary(text) else hint
             raise FormatError(f"{_place(path, text, line, found.start())}: {found[0]!r} is not 0 or 1.{hint}")
         yield bits
 
@@ -48,15 +50,15 @@ def soft_values_in(path: PathLike) -> Iterator[FloatArray]:
                 f"{place}: {found[0]} may be one number or two. Write decimal points, or part with spaces."
             )
         if len(unfinished) > _LONGEST_NUMBER:
-            raise FormatError(f"{_place(path, text, line, end)}: {unfinished[:20]!r}... is not a number.")
+            raise FormatError(f"{_place(path, text, line, end)}: {unfinished[:20]!r}... is not a number.{_RAW_HINT}")
         yield _numbers(text, path, line)
 
 
 def joined(pieces: Iterable[AnyArray], path: PathLike) -> AnyArray:
-    values = np.concatenate(list(pieces))
-    if not len(values):
+    parts = list(pieces)
+    if not any(map(len, parts)):
         raise FormatError(f"{path} is empty.")
-    return values
+    return np.concatenate(parts)
 
 
 def write_bits(pieces: Iterable[AnyArray], path: PathLike | None) -> None:
@@ -88,7 +90,12 @@ def _numbers(text: str, path: PathLike, line: int) -> FloatArray:
         return np.array(spaced.split(), np.float64)
     except ValueError:
         found = next(item for item in re.finditer(r"\S+", spaced) if not _is_number(item[0]))
-        raise FormatError(f"{_place(path, text, line, found.start())}: {found[0][:40]!r} is not a number.") from None
+        place, hint = _place(path, text, line, found.start()), _RAW_HINT * _is_binary(text)
+        raise FormatError(f"{place}: {found[0][:40]!r} is not a number.{hint}") from None
+
+
+def _is_binary(text: str) -> bool:
+    return re.search("[\0-\10\ufffd]", text) is not None
 
 
 def _is_number(text: str) -> bool:

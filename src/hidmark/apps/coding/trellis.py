@@ -1,88 +1,84 @@
-"""A shift register as an HMM. A state is the last K input bits, the newest highest, and so fixes the output."""
+"""A shift register's trellis, as the kernels read it, and which of its coded bits are sent."""
 
-from dataclasses import dataclass
-from functools import lru_cache
-from typing import Self
+import math
+from bisect import bisect_right
 
 import numpy as np
 
-from hidmark.arrays import AnyArray, FloatArray, IntArray
-from hidmark.data.batch import Batch
-from hidmark.emissions.base import CompiledEmission
-from hidmark.errors import ModelError
-from hidmark.inference import Chain, Observations, best_paths
-from hidmark.kernels.products import combine_features
-from hidmark.transitions import Sparse
-
-
-@dataclass(frozen=True, eq=False)
-class Correlation(CompiledEmission):
-    """Scores received values against each pattern of coded bits: the log-likelihood, up to scale and a constant.
-
-    Parameters
-    ----------
-    signs : (patterns, outputs) array, 1 for a 0 bit and -1 for a 1 bit
-    """
-
-    signs: FloatArray
-
-    def block_log_density(self, block: FloatArray, out: FloatArray) -> None:
-        combine_features(self.signs, block, out)
-
-    def block_statistics(self, block: FloatArray, weights: FloatArray) -> None:
-        return None
-
-    def maximize(self, stats: None) -> Self:
-        return self
-
-    def sample(self, states: AnyArray, rng: np.random.Generator) -> AnyArray:
-        raise ModelError("Correlation scores have no noise level to draw from.")
+from hidmark.apps.coding.kernels.layout import LEAST_MEMORY, Shape
+from hidmark.arrays import AnyArray, BoolArray, FloatArray
+from hidmark.errors import ImpossibleSequence
+from hidmark.runtime.workspace import aligned_zeros
 
 
 class Trellis:
-    """Attributes
+    """See `kernels.layout` for how states and branches are numbered.
+
+    Attributes
     ----------
-    outputs : (states, generators) the coded bits of each state
+    outputs : (2 ** K, generators) the coded bits for each content of the register, the newest bit highest
+    signs, float_signs : (4, generators, butterflies), 1 where a branch sends 0 and -1 where it sends 1
+    pattern_signs, patterns : the distinct rows of signs, and the (butterflies, 4) row of each branch
+    flat_mask : the puncturing mask, or an empty array if all bits are sent
+    merging_depth : four times the 2.5 K / (1 - rate) steps that are usually thought enough for survivors to merge
     """
 
-    def __init__(self, generators: tuple[int, ...]) -> None:
+    def __init__(self, generators: tuple[int, ...], mask: BoolArray) -> None:
         self.memory = max(generators).bit_length() - 1
-        states = np.arange(2 << self.memory)
-        self.outputs = np.bitwise_count(states[:, None] & np.array(generators)) & 1
-        patterns, self._pattern_of = np.unique(self.outputs, axis=0, return_inverse=True)
-        self._emission = Correlation(1.0 - 2.0 * patterns)
-        sources, targets = np.tile(states, 2), np.concatenate(self.successors(states))
-        self._transitions = Sparse.of(len(states), sources, targets, np.ones(len(sources)))
-        self._from_rest = [self._chain(0, tail) for tail in (False, True)]
+        self.outputs = np.bitwise_count(np.arange(2 << self.memory)[:, None] & np.array(generators)) & 1
+        self.n_states = 1 << max(self.memory, LEAST_MEMORY)
+        signs = self._branch_signs()
+        self.shape = Shape(max(self.memory, LEAST_MEMORY), len(generators), int((signs[1:3] == -signs[0]).all()))
+        self.signs, self.float_signs = (aligned_zeros(*signs.shape, dtype=kind) for kind in (np.int16, np.float64))
+        self.signs[:] = self.float_signs[:] = signs
+        by_butterfly = signs[: 1 if self.shape.antipodal else 4].transpose(2, 0, 1)
+        distinct, rows = np.unique(by_butterfly.reshape(-1, len(generators)), axis=0, return_inverse=True)
+        self.pattern_signs = np.ascontiguousarray(distinct)
+        self.patterns = np.zeros((self.shape.half, 4), np.uint16)
+        self.patterns[:] = rows.reshape(self.shape.half, -1)
+        self.at_rest = self.metrics_at(0)
 
-    def successors(self, state: AnyArray | int) -> tuple[AnyArray, AnyArray]:
-        """The next state after an input of 0, and after a 1."""
-        return np.asarray(state >> 1), np.asarray(state >> 1 | 1 << self.memory)
+        self.mask, self.punctured = mask, not mask.all()
+        self.flat_mask = mask.ravel().astype(np.uint8) if self.punctured else np.empty(0, np.uint8)
+        self._sent_before = [0, *np.cumsum(mask.sum(axis=1)).tolist()]
+        self.merging_depth = math.ceil(10 * (self.memory + 1) / max(1 - len(mask) / self._sent_before[-1], 1 / 32))
 
-    def inputs(self, states: IntArray) -> AnyArray:
-        return (states >= 1 << self.memory).view(np.uint8)
+    def metrics_at(self, state: int) -> FloatArray:
+        """The path metrics of a register that is known to be in this state."""
+        return np.where(np.arange(self.n_states) == state, 0.0, -np.inf)
 
-    def best_states(self, received: FloatArray, tail: bool, before: int = 0) -> IntArray:
-        """The (blocks, steps) states that best explain (blocks, steps, outputs) values, from the state `before`."""
-        blocks, steps, n_outputs = received.shape
-        if not received.size:
-            return np.zeros((blocks, steps), np.int64)
-        rows = _near_one(received.reshape(-1, n_outputs))
-        batch = Batch.of(rows) if blocks == 1 else Batch.from_lengths(rows, np.full(blocks, steps))
-        chain = self._chain(before, tail) if before else self._from_rest[bool(tail)]
-        return best_paths(chain, self._emission, Observations(batch, rows))[1].reshape(blocks, steps)
+    def state_after(self, state: int, bits: AnyArray) -> int:
+        for bit in bits[-self.shape.memory :].tolist():
+            state = (2 * state + bit) % self.n_states
+        return state
 
-    def _chain(self, before: int, tail: bool) -> Chain:
-        log_start, log_end = np.full((2, len(self.outputs)), -np.inf)
-        log_start[list(self.successors(before))] = 0.0
-        log_end[: 2 if tail else None] = 0.0
-        return Chain(log_start, self._transitions, log_end, self._pattern_of.ravel())
+    def sent_in(self, first_step: int, steps: int) -> BoolArray:
+        """Which coded bits of these steps are sent."""
+        phase = first_step % len(self.mask)
+        return np.tile(self.mask, ((phase + steps) // len(self.mask) + 1, 1))[phase : phase + steps].ravel()
+
+    def count_sent(self, steps: int) -> int:
+        periods, rest = divmod(steps, len(self.mask))
+        return periods * self._sent_before[-1] + self._sent_before[rest]
+
+    def count_steps(self, sent: int) -> int:
+        """How many steps are complete once this many bits are sent."""
+        periods, rest = divmod(sent, self._sent_before[-1])
+        return periods * len(self.mask) + bisect_right(self._sent_before, rest) - 1
+
+    def _branch_signs(self) -> AnyArray:
+        low_states = np.arange(self.n_states // 2)
+        histories = np.array([2 * low_states + kind // 2 + kind % 2 * self.n_states for kind in range(4)])
+        registers = sum((histories >> age & 1) << (self.memory - age) for age in range(self.memory + 1))
+        return 1 - 2 * self.outputs[registers].transpose(0, 2, 1).astype(np.int16)
 
 
-trellis_of = lru_cache(maxsize=32)(Trellis)
+def contradiction() -> ImpossibleSequence:
+    return ImpossibleSequence(
+        "An infinite soft value is a certain bit, but no codeword has all of these. "
+        "Check the code and the signs, or make the values finite."
+    )
 
 
-def _near_one(values: FloatArray) -> FloatArray:
-    """Scale by a power of two, which changes no decision. The core takes differences near 1e-12 for rounding."""
-    _, exponent = np.frexp(max(values.max(), -values.min()))
-    return values if 0 <= exponent <= 8 else np.ldexp(values, 4 - exponent)
+def row_slices(n_rows: int, size: int) -> list[slice]:
+    return [slice(first, min(first + size, n_rows)) for first in range(0, n_rows, size)]

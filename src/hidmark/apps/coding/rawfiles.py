@@ -1,0 +1,92 @@
+"""Bits and soft values as radios store them, with no header, read and written a piece at a time."""
+
+import gzip
+import re
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, nullcontext
+from functools import partial
+from typing import IO, Any
+
+import numpy as np
+
+from hidmark.apps.coding.code import ConvolutionalCode
+from hidmark.arrays import AnyArray
+from hidmark.errors import FormatError, argument
+from hidmark.runtime.files import PathLike, open_bytes, replacing
+
+_PIECE = 1 << 22
+_TYPES = {"packed": "u1", "unpacked": "u1", "int8": "i1", "float32": "<f4"}
+_TEXT_OF_NUMBERS = re.compile(rb"(\xef\xbb\xbf)?[-+.,;\deE\s]{12,}")
+
+
+def values_in(path: PathLike, format: str, coded: bool = True) -> Iterator[AnyArray]:
+    """The bits of a packed or unpacked file, or the soft values of an int8 or float32 one.
+
+    A packed byte's highest bit comes first. Unless the file is `coded`, it is a message, which may well be text.
+    """
+    dtype, done, unfinished = np.dtype(_TYPES[format]), 0, b""
+    for piece in _pieces(path):
+        if coded and not done and _TEXT_OF_NUMBERS.fullmatch(piece[:1000]):
+            raise FormatError(f"{path} holds text, and not {format} values. Leave out {argument('format')}.")
+        data = unfinished + piece
+        values = np.frombuffer(data, dtype, len(data) // dtype.itemsize)
+        if format == "unpacked" and values.max(initial=0) > 1:
+            place = int((values > 1).argmax())
+            raise FormatError(f"{path}: byte {done + place:,} is {values[place]}, but an unpacked bit is 0 or 1.")
+        done, unfinished = done + values.nbytes, data[values.nbytes :]
+        yield np.unpackbits(values) if format == "packed" else values
+    if unfinished:
+        raise FormatError(f"{path} has {done + len(unfinished):,} bytes, but a {format} value takes {dtype.itemsize}.")
+
+
+def without_padding(
+    pieces: Iterable[AnyArray], code: ConvolutionalCode, tail: bool, message_bits: int | None
+) -> Iterator[AnyArray]:
+    """Packed coded bits, less those that only fill the last byte. The message is whole bytes, unless stated."""
+    last, total = np.empty(0, np.uint8), 0
+    for bits in pieces:
+        bits, total = np.concatenate([last, bits]), total + len(bits)
+        yield bits[:-8]
+        last = bits[-8:]
+    longest = max(code.message_length(total, tail), 0)
+    sent = code.coded_length(longest // 8 * 8 if message_bits is None else message_bits, tail)
+    if not total - 8 < sent <= total and message_bits is None and not tail:
+        sent = code.coded_length(longest, tail)  # a recording may stop anywhere
+    if total and not total - 8 < sent <= total:
+        message = "whole bytes" if message_bits is None else f"{message_bits:,} bits"
+        raise FormatError(
+            f"There are {total // 8:,} coded bytes, which this code never sends for a message of {message}. "
+            f"Check the code, or give the message's length with {argument('bits')}."
+        )
+    yield last[: len(last) - (total - sent)]
+
+
+def write_raw(pieces: Iterable[AnyArray], path: PathLike | None, format: str) -> None:
+    """Write bits. As int8 or float32, 0 is sent as 1 and 1 as -1. A reader of a pipe gets each piece at once."""
+    with ExitStack() as stack:
+        stream: IO[bytes] = sys.stdout.buffer
+        if path is not None and str(path) != "-":
+            opener: Any = gzip.open if str(path).endswith(".gz") else open
+            stream = stack.enter_context(opener(stack.enter_context(replacing(path)), "wb"))
+        for values in _packed(pieces) if format == "packed" else pieces:
+            signed = format in ("int8", "float32")
+            stream.write((1 - 2 * values.astype(_TYPES[format], copy=False) if signed else values).tobytes())
+            stream.flush()
+
+
+def _packed(pieces: Iterable[AnyArray]) -> Iterator[AnyArray]:
+    unfinished = np.empty(0, np.uint8)
+    for piece in pieces:
+        bits, unfinished = np.split(np.concatenate([unfinished, piece]), [(len(unfinished) + len(piece)) // 8 * 8])
+        yield np.packbits(bits)
+    yield np.packbits(unfinished)
+
+
+def _pieces(path: PathLike) -> Iterator[bytes]:
+    """Any bytes may begin a raw file, so only its name tells that it is gzipped."""
+    opener: Any = open_bytes if str(path).endswith(".gz") else partial(open, mode="rb")
+    stream: Any
+    with nullcontext(sys.stdin.buffer) if str(path) == "-" else opener(path) as stream:
+        while data := stream.read1(_PIECE):
+            yield data
