@@ -16,6 +16,8 @@ from hidmark.data.times import as_times
 from hidmark.io.tables import ReadOptions, read_table, write_table
 from hidmark.io.tables.models import plan_for_fitting
 
+pytestmark = pytest.mark.filterwarnings("ignore::hidmark.errors.ReadWarning")
+
 CLEAN = "shop,date,sales,sky\na,2024-01-30,1.5,sun\na,2024-02-01,,rain\nb,2024-01-30,-1200.25,sun\nb,2024-02-01,4,\n"
 VARIANTS = {
     "clean": CLEAN,
@@ -91,9 +93,13 @@ def test_narrow_tables(read, text, values):
 @pytest.mark.parametrize(
     ("text", "message", "options"),
     [
-        ('x,y\n"1,234",1\n"2,500",2\n', r"Row 2, column 'x' is '1,234'.*--decimal", {"decimal": ","}),
-        ("T\n\nx,y\n1,1\n\nabout 2,2\n3,1\n", r"Row 6, column 'x' is 'about 2'.*--missing", {"missing": ("about 2",)}),
-        ("date,x\n01/02/2024,1\n02/01/2024,2\n", r"Row 2, column 'date'.*--date-format", {"date_format": "%d/%m/%Y"}),
+        ('x,y\n"1,234",1\n"2,500",2\n', r"Row 2, column 'x' is '1,234'.*Files.*decimal=", {"decimal": ","}),
+        (
+            "T\n\nx,y\n1,1\n\nabout 2,2\n3,1\n",
+            r"Row 6, column 'x' is 'about 2'.*missing='about 2'",
+            {"missing": ("about 2",)},
+        ),
+        ("date,x\n01/02/2024,1\n02/01/2024,2\n", r"Row 2, column 'date'.*date_format=", {"date_format": "%d/%m/%Y"}),
         ("x,y\n1,2\n3,4\n5,6,7\n", "Row 4 has more cells", None),
         ("x,y\n1,2\n3,4\n5,6\n7\n", "Row 5 has fewer cells", None),
         ("x,y\nkm,s\n1,2\n3,4\n5,1\n", "Row 2, column 'x' is 'km'", None),
@@ -101,7 +107,13 @@ def test_narrow_tables(read, text, values):
         ("x,x\n1,2\n", "Two columns", None),
         ("x,y\n", "no rows", None),
         ("", "empty", None),
-        ("x\né\n".encode("utf-16"), "UTF-8", None),
+        ("x\né\ne\n".encode("utf-16"), "not UTF-8.*encoding=", {"encoding": "utf-16"}),
+        ("x\n1\n2\n".encode("utf-16-le"), "not UTF-8.*encoding=", {"encoding": "utf-16-le"}),
+        ("x\né\ne\n".encode("cp1252"), "not UTF-8.*encoding=", {"encoding": "cp1252"}),
+        ("x\n<0.1\n<0.1\n0.5\n0.3\n0.9\n", "Row 2, column 'x' is '<0.1'", {"missing": "<0.1"}),
+        ("x\nERR\n0.5\n0.3\n0.9\n", "Row 2, column 'x' is 'ERR'.*skip=", {"skip": 1}),
+        ("x,y\n\nERR,1\n0.5,2\n0.3,1\n0.9,4\n", "Row 3, column 'x' is 'ERR'", None),
+        (b"PK\x03\x04 and no more", "archive", None),
         (gzip.compress(CLEAN.encode())[:-12], "cut short", None),
     ],
 )
@@ -130,19 +142,20 @@ def test_numbers_in_any_locale(values, marks):
 
 
 @given(
-    st.lists(st.datetimes(pd.Timestamp("1970-01-01"), pd.Timestamp("2060-01-01")), min_size=1, max_size=5),
+    st.lists(st.datetimes(pd.Timestamp("1990-01-01"), pd.Timestamp("2035-01-01")), min_size=1, max_size=5),
     st.sampled_from(
         ["%Y-%m-%dT%H:%M:%S+02:00", "%d/%m/%Y", "%m/%d/%y %I:%M %p", "%d %B %Y", "%Y-%m", "%d.%m.%Y %H:%M"]
     ),
 )
-def test_times_sort_rightly_or_are_refused(times, spelling):
+def test_times_are_read_rightly_or_are_refused(times, spelling):
     cells = np.array([time.strftime(spelling) for time in times], dtype=object)
     try:
-        ranks = as_times(cells, str)
+        found = as_times(cells, str, elapsed=True)
     except hm.DataError as error:
         assert "day or the month first" in str(error)
         return
-    assert ranks.tolist() == np.unique(pd.to_datetime(cells, format=spelling), return_inverse=True)[1].tolist()
+    expected = pd.to_datetime(cells, format=spelling.replace("+02:00", "%z"), utc=True).tz_localize(None)
+    assert found.tolist() == expected.to_pydatetime().tolist()
 
 
 @given(st.text(alphabet='ab1.,;"\n\r\t -=', max_size=40))

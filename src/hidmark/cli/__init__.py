@@ -11,15 +11,16 @@ import os
 import pkgutil
 import sys
 import warnings
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 import hidmark
 from hidmark.cli import commands
 from hidmark.cli.console import Terminal, say
+from hidmark.cli.signals import stopping_cleanly
 from hidmark.cli.vocabulary import as_flag
-from hidmark.errors import HMMError, MissingExtra, spelling_arguments
+from hidmark.errors import HMMError, MissingExtra, ReadWarning, spelling_arguments
 from hidmark.runtime import progress
 
 _FIRST = ("demo", "fit", "decode", "score", "sample", "forecast", "show", "report")
@@ -53,30 +54,49 @@ def build_app(only: str | None = None) -> typer.Typer:
     return app
 
 
-def _show_warning(message: Any, *_: Any, **__: Any) -> None:
-    say(f"Warning: {message}")
+def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
+    if isinstance(message, ReadWarning):
+        progress.notice(str(message))
+    else:
+        say(f"Warning: {message}")
 
 
 def main(arguments: list[str] | None = None) -> None:
-    """Run a command. Bad input ends with a message and exit status 2."""
+    """Run a command. Bad input ends with a message and exit status 2; a signal, with 128 plus its number."""
     if arguments is None:
         arguments = sys.argv[1:]
         atexit.register(gc.freeze)  # collecting at exit would take a tenth of a short run
         if isinstance(sys.stdout, io.TextIOWrapper):
-            sys.stdout.reconfigure(encoding="utf-8")
+            sys.stdout.reconfigure(encoding="utf-8", newline="\n")  # the same bytes on Windows as in a file
     try:
-        with progress.reporting(Terminal()), spelling_arguments(as_flag), warnings.catch_warnings():
+        with stopping_cleanly(), progress.reporting(Terminal()), spelling_arguments(as_flag), warnings.catch_warnings():
             warnings.showwarning = _show_warning
-            build_app(arguments[0] if arguments else None)(arguments, prog_name="hidmark")
+            warnings.simplefilter("always", ReadWarning)
+            _run(arguments)
     except BrokenPipeError:
-        # The reader has all that it wanted, as with `| head`. Python would complain again on closing the stream.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _discard_output()  # the reader has all that it wanted, as with `| head`
     except (HMMError, OSError, MemoryError, MissingExtra) as error:
         say(f"Error: {_explain(error)}")
         sys.exit(2)
 
 
+def _run(arguments: list[str]) -> None:
+    try:
+        build_app(arguments[0] if arguments else None)(arguments, prog_name="hidmark")
+    finally:
+        try:
+            sys.stdout.flush()
+        except OSError as error:
+            _discard_output()
+            raise OSError(error.errno, error.strerror, "Standard output") from None
+
+
+def _discard_output() -> None:
+    """Python would otherwise fail again on closing the stream."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
 def _explain(error: Exception) -> str:
-    if isinstance(error, OSError) and error.filename:
-        return f"{error.filename}: {error.strerror}."
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
     return f"There is not enough memory. {error}" if isinstance(error, MemoryError) else str(error)

@@ -10,15 +10,14 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from hidmark.errors import HMMError, extra
+from hidmark.runtime.files import check_ending
 
 Data = Annotated[
-    str, Argument(metavar="DATA", help="A CSV, TSV or Parquet file, gzipped or not; - for standard input.")
+    str, Argument(metavar="DATA", help="A CSV, TSV, Parquet or Excel file, gzipped or not; - for standard input.")
 ]
 DataFiles = Annotated[
     list[str],
-    Argument(
-        metavar="DATA...", help="CSV, TSV or Parquet files, gzipped or not; a folder; a glob; - for standard input."
-    ),
+    Argument(metavar="DATA...", help="CSV, TSV, Parquet or Excel files; a folder; a glob; - for standard input."),
 ]
 Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Run on the Dask cluster with this scheduler.")]
 Model = Annotated[str, Argument(metavar="MODEL", help="A model file.")]
@@ -37,6 +36,9 @@ _TABLE_OPTIONS = {
     "header": Annotated[bool | None, Option("--header/--no-header", help="Whether the table has a header.")],
     "missing": Annotated[list[str] | None, Option(metavar="CELL", help="A cell that means missing. Repeatable.")],
     "date_format": Annotated[str | None, Option(metavar="FORMAT", help="How times are written, as in %d/%m/%Y.")],
+    "encoding": Annotated[str | None, Option(metavar="NAME", help="For text that is not UTF-8, as in cp1252.")],
+    "sheet": Annotated[str | None, Option(metavar="NAME", help="A workbook's sheet, by name or number from 1.")],
+    "quotes": Annotated[bool | None, Option("--quotes/--no-quotes", help="Whether quotes enclose cells.")],
 }
 
 
@@ -48,7 +50,7 @@ def reads_tables(command: Callable[..., None]) -> Callable[..., None]:
         from hidmark.io.tables import ReadOptions
 
         given = {name: arguments.pop(name) for name in _TABLE_OPTIONS}
-        command(**arguments, read_options=ReadOptions(**{**given, "missing": tuple(given["missing"] or ())}))
+        command(**arguments, read_options=ReadOptions(**given))
 
     own = [item for name, item in inspect.signature(command).parameters.items() if name != "read_options"]
     keyword = inspect.Parameter.KEYWORD_ONLY
@@ -80,9 +82,10 @@ def split_names(names: str | None) -> list[str] | None:
 
 
 def check_output(output: str | None, *inputs: Any) -> None:
-    """Refuse, before any work is done, an output that would replace an input or has no folder to go in."""
+    """Refuse, before any work is done, an output that would replace an input, or that cannot be written."""
     if output is None or output == "-":
         return
+    check_ending(output, parquet=True)
     if os.path.isdir(output) or not os.path.isdir(os.path.dirname(output) or "."):
         raise HMMError(f"{output} cannot be written: it is a folder, or its folder does not exist.")
     for source in filter(None, inputs) if os.path.isfile(output) else ():

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from hidmark.arrays import AnyArray, BoolArray, FloatArray
-from hidmark.errors import DataError
+from hidmark.errors import DataError, argument, file_argument
 
 #: Missing among words. Among numbers, so are dashes, spreadsheet errors and words that could name a category.
 MISSING_WORDS = frozenset(["", "na", "n/a", "n.a.", "nan", "null", "#n/a", "<na>"])
@@ -69,14 +69,25 @@ def marks_that_fit(text: str) -> set[str]:
     return {mark for mark, pattern in NUMBER.items() if pattern.fullmatch(text)}
 
 
+def to_number(text: str, decimal: str) -> float | None:
+    """One cell as a number, or None. `decimal` is the mark that it has if it could have either."""
+    marks = marks_that_fit(text)
+    return float(tidy_number(text).translate(_PLAIN[decimal if decimal in marks else marks.pop()])) if marks else None
+
+
 def read_numbers(
-    column: AnyArray, locate: Callable[[int], str], decimal: str | None = "", required: bool = False
+    column: AnyArray,
+    locate: Callable[[int], str],
+    decimal: str | None = "",
+    required: bool = False,
+    from_file: bool = False,
 ) -> FloatArray | None:
     """A column of text or objects as numbers, with NaN where missing; None if it holds words.
 
     A column that is mostly numbers is never taken for words: its first other cell is an error, as it is whenever
     numbers are `required`. `decimal` settles cells such as 1,234. It is the table's decimal mark if that is known,
-    None if it may be either, and "" where a point can only be a decimal point.
+    None if it may be either, and "" where a point can only be a decimal point. Messages offer the options
+    for reading files only if the column is `from_file`.
     """
     if decimal in ("", "."):
         try:
@@ -89,16 +100,17 @@ def read_numbers(
     fitting = {mark: {cell for cell, text in texts.items() if NUMBER[mark].fullmatch(text)} for mark in NUMBER}
     marks = [mark for mark in NUMBER if len(fitting[mark]) == len(texts)]
     if not marks:
-        _refuse_if_numeric(cells, counts, texts, fitting, locate, required)
+        _refuse_if_numeric(cells, counts, texts, fitting, locate, required, from_file)
         return None
     if len(marks) == 2:
         doubtful = next(
             (cell for cell, text in texts.items() if "," in text or (decimal is None and "." in text)), None
         )
         if doubtful is not None and not decimal:
+            flags = f"{file_argument('decimal', '.')} or {file_argument('decimal', ',')}"
             raise DataError(
                 f"{locate(cells.index(doubtful))} is {doubtful!r}, in which the mark could be a decimal mark or "
-                "group thousands. Say which is the decimal mark, with --decimal . or --decimal ,"
+                "group thousands. " + (f"Say which is the decimal mark, with {flags}" if from_file else "Give numbers.")
             )
         marks = [decimal or "."]
     values = dict.fromkeys(counts, np.nan) | {
@@ -120,6 +132,7 @@ def _refuse_if_numeric(
     fitting: dict[str, set[str]],
     locate: Callable[[int], str],
     required: bool,
+    from_file: bool,
 ) -> None:
     numbers = max(fitting.values(), key=len)
     mostly_numbers = 2 * sum(counts[cell] for cell in numbers) > sum(counts[cell] for cell in texts)
@@ -130,13 +143,30 @@ def _refuse_if_numeric(
             raise DataError(
                 f"{locate(cells.index(cell))} is {cell!r}, but the rest of the column has the other decimal mark."
             )
-        raise DataError(
-            f"{locate(cells.index(cell))} is {cell!r}, which is not a number. Correct it, or name it as missing "
-            "(--missing). To fit the column as categories, use --emission categorical."
-        )
+        row = cells.index(cell)
+        advice = f"name it as missing with {file_argument('missing', cell)}." if from_file else "make it NaN."
+        if from_file and row == 0:
+            advice += f" If it is the header, give the number of lines above it with {file_argument('skip')}."
+        if not required:
+            advice += f" To fit the column as categories, use {argument('emission', 'categorical')}."
+        raise DataError(f"{locate(row)} is {cell!r}, which is not a number. Correct it, or {advice}")
 
 
-def read_words(column: AnyArray, missing: frozenset[str] = MISSING_WORDS) -> AnyArray:
+def _visible(cell: Any) -> str:
+    text = "" if cell is None else str(cell)
+    if not (text.isascii() and text.isprintable()):
+        text = unicodedata.normalize("NFC", _INVISIBLE.sub("", text))
+    return text.strip()
+
+
+def read_ids(column: AnyArray) -> AnyArray:
+    """A column of text as it is spelled, with None where empty. Only outer spaces and invisible marks are dropped."""
+    cells = column.tolist()
+    ids = {cell: _visible(cell) or None for cell in set(cells)}
+    return np.fromiter(map(ids.__getitem__, cells), object, len(cells))
+
+
+def read_words(column: AnyArray) -> AnyArray:
     """A column of text as words, with None where missing.
 
     Words that differ only in letter case take their commonest spelling, unless they are as short as a genotype.
@@ -144,8 +174,8 @@ def read_words(column: AnyArray, missing: frozenset[str] = MISSING_WORDS) -> Any
     spellings: dict[str, str] = {}
     words: dict[Any, str | None] = {}
     for cell, _ in Counter(column.tolist()).most_common():
-        word = "" if cell is None else unicodedata.normalize("NFC", _INVISIBLE.sub("", str(cell))).strip()
-        if word.casefold() in missing:
+        word = _visible(cell)
+        if word.casefold() in MISSING_WORDS:
             words[cell] = None
         else:
             words[cell] = spellings.setdefault(fold(word), word) if len(fold(word)) > 2 else word

@@ -1,16 +1,19 @@
-"""Putting a column of times in order, however they are spelled."""
+"""Reading times, however they are spelled."""
 
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from functools import lru_cache
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from hidmark.arrays import AnyArray
 from hidmark.data.cells import read_numbers
-from hidmark.errors import DataError
+from hidmark.errors import DataError, file_argument
 from hidmark.runtime.database import connect, sql_text
 
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
@@ -35,72 +38,195 @@ _CLOCKS = ["%H:%M", "%H:%M:%S", "%H:%M:%S.%f", "%I:%M %p", "%I:%M:%S %p"]
 _FORMATS = [*_DATES, "%Y-%m", "%Y/%m", "%m/%Y", "%b %Y", "%B %Y", "%b-%y", "%b-%Y", *_CLOCKS]
 _FORMATS += [f"{date} {clock}" for date in _DATES for clock in _CLOCKS]
 _PERIOD = re.compile(r"(?:q(\d)[- ]?)?(\d{4})(?:[- ]?[qw](\d\d?))?", re.IGNORECASE)
+_ISO_DATE = re.compile(r"\d{4}-\d\d?-\d")
+_MARKS = re.compile(r"[-/.,:]")
+_CENTURY = timedelta(36525)
+# Between these, a change of zone cannot leave the calendar.
+_EARLIEST, _LATEST = datetime.min + timedelta(1), datetime.max - timedelta(1)
 
 
 def looks_like_time(text: str) -> bool:
     return _LOOKS_LIKE_TIME.fullmatch(text.strip()) is not None
 
 
-def sort_key(cell: str) -> Any:
-    """A single time as a number or a naive datetime, if it is one on its face; otherwise None."""
-    with suppress(ValueError):
-        return float(cell)
-    with suppress(ValueError):
-        time = datetime.fromisoformat(cell)
-        return time.astimezone(UTC).replace(tzinfo=None) if time.tzinfo else time
-    return None
+class Moment:
+    """One time, under each format that fits it. It is before another only if every format that both fit says so."""
+
+    def __init__(self, readings: dict[str, datetime]) -> None:
+        self._readings = readings
+
+    def _steps_to(self, other: "Moment") -> list[timedelta]:
+        shared = (name for name in self._readings if name in other._readings)
+        return [_shortest(other._readings[name] - self._readings[name], name) for name in shared]
+
+    def __lt__(self, other: "Moment") -> bool:
+        return min(self._steps_to(other), default=timedelta(0)) > timedelta(0)
+
+    def __le__(self, other: "Moment") -> bool:
+        return min(self._steps_to(other), default=timedelta(-1)) >= timedelta(0)
 
 
-def as_times(column: AnyArray, locate: Callable[[int], str], date_format: str | None = None) -> AnyArray:
-    """Values that sort as the times in `column` do. Text is parsed; where day and month could be either way round
-    and the order depends on it, that is an error unless `date_format` says."""
+def _shortest(step: timedelta, date_format: str) -> timedelta:
+    """A clock starts again each day, and a year of two digits each century."""
+    cycle = timedelta(1) if date_format in _CLOCKS else _CENTURY if "%y" in date_format else None
+    return step if cycle is None else (step + cycle / 2) % cycle - cycle / 2
+
+
+def sort_key(cell: str, date_format: str | None = None) -> Any:
+    """A single time as a float, a naive datetime or a Moment, to compare with others of that type; or else None."""
+    cell = " ".join(cell.split())
+    if date_format is None:
+        with suppress(ValueError):
+            return float(cell)
+        with suppress(ValueError):
+            return _in_utc(datetime.fromisoformat(cell))
+        if period := _PERIOD.fullmatch(cell):
+            return float(_period_number(period))
+    readings = {}
+    for name in [date_format] if date_format else _formats_like(cell) if looks_like_time(cell) else ():
+        with suppress(ValueError, OverflowError, re.error):
+            readings[name] = _in_utc(datetime.strptime(cell, name))
+    return Moment(readings) if readings else None
+
+
+def _in_utc(moment: datetime) -> datetime:
+    if moment.tzinfo is None:
+        return moment
+    return min(max(moment.replace(tzinfo=None), _EARLIEST), _LATEST) - (moment.utcoffset() or timedelta(0))
+
+
+def as_times(
+    column: AnyArray,
+    locate: Callable[[int], str],
+    date_format: str | None = None,
+    elapsed: bool = False,
+    from_file: bool = False,
+) -> AnyArray:
+    """A column's times: numbers as they are, and dates or clock times as datetime64, in UTC if they have zones.
+
+    Day and month may be either way round. If the rows' order depends on it, that is an error unless `date_format`
+    says. If only the gaps do, the result is the rows' ranks; or, if true `elapsed` times are needed, an error too.
+    Messages offer `date_format` only if the column is `from_file`.
+    """
     if column.dtype.kind not in "OUST":
         return column
-    for row, cell in enumerate(column.tolist()):
-        if cell is None or cell == "":
+    cells = column.tolist()
+    for row, cell in enumerate(cells):
+        if cell is None or (type(cell) is str and not cell.strip()):
             raise DataError(f"{locate(row)} is empty, but each row needs its time.")
-    first = column[0]
-    if not isinstance(first, str):
-        return np.unique(column, return_inverse=True)[1]
-    if date_format is None and not looks_like_time(first):
-        return np.asarray(read_numbers(column, locate, required=True))
-    cells = [" ".join(str(cell).split()) for cell in column.tolist()]
+    if not isinstance(cells[0], str):
+        return _times_of_objects(column, locate, elapsed)
+    if date_format is None and not looks_like_time(cells[0]):
+        return np.asarray(read_numbers(column, locate, required=True, from_file=from_file))
+    cells = [" ".join(str(cell).split()) for cell in cells]
     if date_format is None and _PERIOD.fullmatch(cells[0]) and all(periods := list(map(_PERIOD.fullmatch, cells))):
-        return np.array([100 * int(found[2]) + int(found[1] or found[3] or 0) for found in periods if found])
+        return _times_of_periods([period for period in periods if period])
+    advice = f"Say how, as in {file_argument('date_format', '%d/%m/%Y')}." if from_file else "Convert them to dates."
     readings = _readings(cells, date_format)
-    whole = [times for times in readings if not np.ma.is_masked(times)]
+    whole = [_as_dates(np.asarray(times), name) for name, times in readings.items() if not np.ma.is_masked(times)]
     if not whole:
-        row = int(np.ma.getmaskarray(min(readings, key=np.ma.count_masked)).argmax()) if readings else 0
-        raise DataError(f"{locate(row)} is {cells[row]!r}, which is not a time like the others. Give --date-format.")
-    ranks = [np.unique(np.asarray(times), return_inverse=True)[1] for times in whole]
-    for other in ranks[1:]:
-        if (other != ranks[0]).any():
-            row = int((other != ranks[0]).argmax())
-            raise DataError(
-                f"{locate(row)} is {cells[row]!r}, which could have the day or the month first, and the order of the "
-                "rows depends on it. Say which, as in --date-format %d/%m/%Y."
-            )
-    return ranks[0]
+        row = int(np.ma.getmaskarray(min(readings.values(), key=np.ma.count_masked)).argmax()) if readings else 0
+        raise DataError(f"{locate(row)} is {cells[row]!r}, which does not fit the way the times are written. {advice}")
+    if all((times == whole[0]).all() for times in whole[1:]):
+        return whole[0]
+    first, *others = whole if elapsed else [np.unique(times, return_inverse=True)[1] for times in whole]
+    differing = np.any([other != first for other in others], axis=0)
+    if differing.any():
+        row = int(differing.argmax())
+        raise DataError(
+            f"{locate(row)} is {cells[row]!r}, which could be written with the day or the month first, and the "
+            f"{'gaps between the rows depend' if elapsed else 'order of the rows depends'} on it. {advice}"
+        )
+    return first
 
 
-def _readings(cells: list[str], date_format: str | None) -> list[Any]:
-    """The cells as microseconds, masked where they fail, under each format that fits the first of them."""
+def _times_of_objects(column: AnyArray, locate: Callable[[int], str], elapsed: bool) -> AnyArray:
+    """Python's dates and times, pandas' periods, decimals, or anything else that can be sorted."""
+    try:
+        distinct, ranks = np.unique(column, return_inverse=True)
+    except TypeError:
+        raise DataError(f"{locate(0)} begins a column of times whose types differ, so they have no order.") from None
+    cells = [cell.to_timestamp() if hasattr(cell, "to_timestamp") else cell for cell in distinct.tolist()]
+    cells = [datetime.combine(date(1900, 1, 1), cell) if isinstance(cell, time) else cell for cell in cells]
+    if all(isinstance(cell, date) for cell in cells):
+        times = np.array([_in_utc(cell) if isinstance(cell, datetime) else cell for cell in cells], "datetime64[us]")
+    elif all(isinstance(cell, timedelta) for cell in cells):
+        times = np.array(cells, "timedelta64[us]")
+    elif all(isinstance(cell, Real | Decimal) for cell in cells):
+        times = np.array([cell if isinstance(cell, int) else float(cell) for cell in cells])
+    elif elapsed:
+        raise DataError(f"{locate(0)} is {column[0]!r}, which is neither a number nor a date.")
+    else:
+        return ranks
+    return times[ranks]
+
+
+def _period_number(period: re.Match[str]) -> int:
+    return 54 * int(period[2]) + int(period[1] or period[3] or 0)
+
+
+def _times_of_periods(periods: list[re.Match[str]]) -> AnyArray:
+    """The first day of each quarter or ISO week. Weeks that are numbered in another way are only counted."""
+    with suppress(ValueError):
+        return np.array(list(map(_first_day, periods)), "datetime64[us]")
+    return np.array(list(map(_period_number, periods)))
+
+
+def _first_day(period: re.Match[str]) -> date:
+    year, number = int(period[2]), int(period[1] or period[3] or 1)
+    return date.fromisocalendar(year, number, 1) if "w" in period[0].lower() else date(year, 3 * number - 2, 1)
+
+
+def _as_dates(microseconds: AnyArray, date_format: str) -> AnyArray:
+    times = microseconds.astype("datetime64[us]")
+    return _in_one_century(times) if "%y" in date_format else times
+
+
+def _in_one_century(times: AnyArray) -> AnyArray:
+    """Years of two digits, placed so that they span as little time as they can, and end before 2050."""
+    months = times.astype("datetime64[M]")
+    years = months.astype(np.int64) // 12 + 1970
+    present = np.unique(years % 100)
+    gaps = np.diff(present, prepend=present[-1] - 100)
+    openings = present[gaps == gaps.max()]
+    # A whole century has no gap to show where it begins, but the rows' order does.
+    earliest = years[0 if np.sign(np.diff(times).astype(np.int64)).sum() >= 0 else -1] % 100
+    opening = earliest if earliest in openings else openings[0]
+    placed = opening + (years - opening) % 100
+    placed += (2049 - placed.max()) // 100 * 100
+    return (months + 12 * (placed - years)).astype("datetime64[us]") + (times - months)
+
+
+def _readings(cells: list[str], date_format: str | None) -> dict[str, Any]:
+    """The cells as microseconds, masked where they fail, under each format that could fit the first of them."""
     import duckdb
 
+    if date_format is None and _ISO_DATE.match(cells[0]):
+        parsers = {"ISO": "try_cast(cell AS TIMESTAMPTZ)"}
+    else:
+        formats = [date_format] if date_format else _formats_like(cells[0])
+        parsers = {name: f"try_strptime(cell, {sql_text(name)})" for name in formats}
+    if not parsers:
+        return {}
+    columns = ", ".join(f"try(epoch_us({parser})) AS t{index}" for index, parser in enumerate(parsers.values()))
+    split = f"SELECT unnest(string_split({sql_text(chr(10).join(cells))}, chr(10))) AS cell"
     with connect() as database:
-        if date_format is None and re.match(r"\d{4}-\d\d?-\d", cells[0]):
-            parsers = ["try_cast(cell AS TIMESTAMPTZ)"]
-        else:
-            formats = [date_format] if date_format else [name for name in _FORMATS if _fits(cells[0], name)]
-            parsers = [f"try_strptime(cell, {sql_text(name)})" for name in formats]
-        if not parsers:
-            return []
-        columns = ", ".join(f"epoch_us({parser}) AS t{index}" for index, parser in enumerate(parsers))
-        split = f"SELECT unnest(string_split({sql_text(chr(10).join(cells))}, chr(10))) AS cell"
         try:
-            return list(database.sql(f"SELECT {columns} FROM ({split})").fetchnumpy().values())
-        except duckdb.InvalidInputException as error:
+            return dict(zip(parsers, database.sql(f"SELECT {columns} FROM ({split})").fetchnumpy().values()))
+        except (duckdb.InvalidInputException, duckdb.NotImplementedException) as error:
             raise DataError(f"The date format {date_format!r} is not valid: {error}") from None
+
+
+def _formats_like(cell: str) -> tuple[str, ...]:
+    """The formats that fit a time of this shape, whatever its digits are."""
+    return _formats_that_fit(re.sub(r"\d+", lambda digits: "2001" if len(digits[0]) > 2 else "01", cell[:100]))
+
+
+@lru_cache(maxsize=1024)
+def _formats_that_fit(cell: str) -> tuple[str, ...]:
+    # Trying a format means compiling it, so those with other punctuation are set aside first.
+    marks = _MARKS.findall(cell)
+    return tuple(name for name in _FORMATS if _MARKS.findall(name) == marks and _fits(cell, name))
 
 
 def _fits(cell: str, date_format: str) -> bool:

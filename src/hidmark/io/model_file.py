@@ -19,6 +19,8 @@ FORMAT_VERSION = 1
 #: Arrays with more numbers than this are packed as base64, which is smaller and faster but not for reading.
 LARGEST_PLAIN_ARRAY = 10_000
 LARGEST_ARRAY_BYTES = 1 << 32
+# What building a value from plain data raises, if the data is wrong.
+_INVALID = (TypeError, ValueError, LookupError, AttributeError, ArithmeticError, RecursionError, zlib.error)
 
 # Where to find the kinds outside the core, by the part of their name before the dot.
 _HOMES = {
@@ -134,7 +136,15 @@ def _lay_out(value: Any, indent: str = "") -> str:
 
 def save(model: Any, path: PathLike) -> None:
     """Write any of hidmark's models. An existing file is replaced whole, or not at all."""
-    text = _lay_out({"format": "hidmark", "version": FORMAT_VERSION, **to_plain(model)})
+    if type(model) not in stored_kinds:
+        raise ModelError(f"A {type(model).__name__} cannot be saved. Register your own classes with hm.storable.")
+    plain = to_plain(model)
+    text = _lay_out({"format": "hidmark", "version": FORMAT_VERSION, **plain})
+    try:
+        text.encode()
+        from_plain(plain)
+    except _INVALID as error:
+        raise ModelError(f"This model cannot be saved, since it could not be loaded again: {error}") from None
     with write_text(path) as stream:
         stream.write(text + "\n")
 
@@ -156,7 +166,7 @@ def load(path: PathLike, expected: type | None = None) -> Any:
         model = from_plain(document)
     except HMMError as error:
         raise FormatError(f"{path} is not a valid model: {error}") from None
-    except (TypeError, ValueError, LookupError, AttributeError, RecursionError, zlib.error) as error:
+    except _INVALID as error:
         raise FormatError(f"{path} is not a valid model: {error}.") from None
     if type(model) not in stored_kinds or (expected is not None and not isinstance(model, expected)):
         wanted = f"a model of kind {stored_kinds[expected]!r}" if expected in stored_kinds else "another kind of model"

@@ -1,17 +1,70 @@
 """DuckDB, which parses and writes tables and times for us."""
 
+import errno
+import os
+import re
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
+
+from hidmark.runtime.files import blaming_space_on
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
 
 
-def connect(folder: Path | None = None) -> Any:
+@contextmanager
+def connect(folder: Path | None = None) -> Iterator["DuckDBPyConnection"]:
     """A private database that never goes online and prints nothing. What exceeds memory goes to `folder`."""
     import duckdb
 
-    offline: Any = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
-    database = duckdb.connect(config={**offline, "temp_directory": str(folder / "spill") if folder else ""})
-    database.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
-    return database
+    config: dict[str, str | bool | int | float | list[str]] = {
+        "autoinstall_known_extensions": False,
+        "autoload_known_extensions": False,
+        "temp_directory": str(folder / "spill") if folder else "",
+    }
+    with duckdb.connect(config=config) as database, builtin_errors(database):
+        database.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
+        yield database
+
+
+@contextmanager
+def builtin_errors(database: "DuckDBPyConnection") -> Iterator[None]:
+    """Raise Python's own exceptions for DuckDB's reports of Ctrl-C, a full disk and a lack of memory."""
+    import duckdb
+
+    try:
+        yield
+    except duckdb.OutOfMemoryException as error:
+        raise MemoryError(str(error).splitlines()[0]) from None
+    except (RuntimeError, duckdb.Error) as error:
+        if isinstance(error, duckdb.InterruptException) or str(error) == "Query interrupted":
+            # Its threads would otherwise finish the query, and could write a file that has been tidied away.
+            database.interrupt()
+            with suppress(duckdb.Error):
+                database.execute("SELECT 1")  # which waits for them
+            raise KeyboardInterrupt from None
+        if isinstance(error, duckdb.IOException):
+            found = re.search(r'"errno":"(\d+)"', str(error))
+            named = (code for code in errno.errorcode if str(error).endswith(os.strerror(code)))
+            code = int(found[1]) if found else next(named, None)
+            raise (OSError(code, os.strerror(code)) if code else OSError(str(error).splitlines()[0])) from None
+        raise
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="hidmark-") as folder:
+        yield Path(folder)
+
+
+@contextmanager
+def using_scratch_space(database: "DuckDBPyConnection") -> Iterator[None]:
+    """Around writes to a `scratch_folder`, so that a full disk is blamed on the right one."""
+    with blaming_space_on(tempfile.gettempdir()), builtin_errors(database):
+        yield
 
 
 def sql_text(text: str) -> str:

@@ -1,24 +1,36 @@
-"""Where a text table begins, and how it separates cells and decimals.
+"""How to read a table: the caller's options, and how a text table separates cells and decimals.
 
 DuckDB's own sniffer is not used: to make a ragged file consistent it drops the rows above, without a word.
 """
 
+import codecs
 import csv
-from collections import Counter
+import io
+import itertools
+import sys
+import traceback
+import warnings
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import cached_property
+from typing import IO, NamedTuple
 
-from hidmark.data.cells import is_missing_number, marks_that_fit
-from hidmark.errors import FormatError
+from hidmark.data.cells import is_missing_number, marks_that_fit, to_number
+from hidmark.errors import FormatError, ReadWarning, file_argument
+from hidmark.io.tables.formulas import unguarded
+from hidmark.io.tables.header import find_header, kind_of
+from hidmark.io.tables.records import Records, split_lines
+from hidmark.runtime.files import PathLike, open_text
 
 #: How many lines are looked at. A header lies within them.
 SAMPLE_LINES = 200
 MOST_COLUMNS = 10_000
+_ONE_COLUMN = "\x1f"
 
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """Settle what a file leaves open. Each is worked out from the file by default."""
+    """Settle what a file leaves open. Each is worked out from the file by default, but text is taken to be UTF-8."""
 
     separator: str | None = None
     decimal: str | None = None
@@ -26,6 +38,29 @@ class ReadOptions:
     header: bool | None = None
     missing: tuple[str, ...] = ()  # further cells that mean missing
     date_format: str | None = None
+    encoding: str | None = None
+    sheet: str | int | None = None  # a name, or a number from 1
+    quotes: bool | None = None  # False: they are plain characters. True: quoted lines are one cell, however they look
+    partitions: tuple[str, ...] = ()  # columns whose values are in the names of folders, as in shop=3/
+
+    def __post_init__(self) -> None:
+        separator = {"\\t": "\t", "tab": "\t"}.get(self.separator or "", self.separator or None)
+        if separator is not None and (len(separator) != 1 or separator in '"\r\n\0'):
+            raise FormatError(f"The separator is {separator!r}, but must be one character, and not a quote.")
+        if self.decimal not in (None, ".", ","):
+            raise FormatError(f"The decimal mark is {self.decimal!r}, but must be a point or a comma.")
+        try:
+            io.TextIOWrapper(io.BytesIO(), self.encoding or "utf-8")
+        except LookupError:
+            raise FormatError(f"The encoding {self.encoding!r} is unknown. Try cp1252, latin-1 or utf-16.") from None
+        cells = [self.missing] if isinstance(self.missing, str | int | float) else self.missing or ()
+        self.__dict__.update(separator=separator, missing=tuple(map(str, cells)))
+
+    @cached_property
+    def missing_numbers(self) -> list[float]:
+        """Those of `missing` that are numbers, which a table may spell in any way."""
+        numbers = (to_number(cell, self.decimal or ".") for cell in self.missing)
+        return [number for number in numbers if number is not None]
 
 
 class Dialect(NamedTuple):
@@ -33,46 +68,80 @@ class Dialect(NamedTuple):
     decimal: str | None  # as `cells.read_numbers` takes it
     names: list[str]  # "" for a column without one
     first_line: int  # how many lines lie above the data
+    titles: list[str]  # the lines above the header that are left out unasked
+
+    def report_titles(self) -> None:
+        if self.titles:
+            count = len(self.titles)
+            report_left_out(f"Left out: {count} line{'s' * (count > 1)} above the table, from {self.titles[0][:60]!r}.")
+
+
+def report_left_out(message: str) -> None:
+    """Warn at the caller's own line: Python shows a warning only once for each line that it is put down to."""
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe()))
+    ours = itertools.takewhile(lambda module: module.partition(".")[0] in ("hidmark", "contextlib"), modules)
+    warnings.warn(message, ReadWarning, stacklevel=len(list(ours)) + 1)
+
+
+def open_table_text(path: PathLike, options: ReadOptions) -> AbstractContextManager[IO[str]]:
+    encoding = options.encoding or "utf-8"
+    return open_text(path, "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding, _encoding_advice())
+
+
+def _encoding_advice() -> str:
+    return f"Name its encoding, as in {file_argument('encoding', 'cp1252')} or {file_argument('encoding', 'utf-16')}."
 
 
 def find_dialect(lines: list[str], options: ReadOptions) -> Dialect:
-    if options.decimal not in (None, ".", ","):
-        raise FormatError(f"The decimal mark is {options.decimal!r}, but must be a point or a comma.")
+    """From a file's opening lines."""
+    if 4 * sum(line.count("\0") for line in lines) > sum(map(len, lines)):
+        raise FormatError(f"The file is not {(options.encoding or 'utf-8').upper()} text. {_encoding_advice()}")
     skipped = options.skip or 0
-    separator = {"\\t": "\t", "tab": "\t"}.get(options.separator or "", options.separator) or _separator(
-        lines[skipped:]
-    )
-    if len(separator) != 1:
-        raise FormatError(f"The separator is {separator!r}, but must be one character.")
-    reader = csv.reader(lines[skipped:], delimiter=separator, skipinitialspace=True)
-    rows, ends = [], [skipped]
-    for row in reader:
-        rows.append([cell.strip() for cell in row])
-        ends.append(skipped + reader.line_num)
+    lines = [line.removeprefix("\ufeff") for line in lines[skipped:]]
+    try:
+        separator = options.separator or _separator(lines, options.quotes)
+        reader = split_lines(lines, separator, options.quotes)
+        rows, ends = [], [0]
+        for row in reader:
+            rows.append([cell.strip() for cell in row])
+            ends.append(reader.line_num)
+    except csv.Error as error:
+        raise FormatError(f"This is not a table: {error}.") from None
     if not any(map(any, rows)):
         raise FormatError("The file is empty.")
-    start = _first_data_row(rows)
-    header = _header_row(rows, start, options)
-    first = header + 1 if header is not None else 0 if options.skip is not None else start
-    names = rows[header] if header is not None else [""] * len(next(filter(any, rows[first:])))
+    top, named = find_header(rows, options.header, titled=options.skip is None)
+    names = list(map(unguarded, rows[top])) if named else [""] * len(rows[top])
     if len(names) > MOST_COLUMNS:
         raise FormatError(
             f"The table has {len(names):,} columns; the limit is {MOST_COLUMNS:,}. Time runs down the rows."
         )
-    return Dialect(separator, options.decimal or _decimal(rows[first:], separator), names, ends[first])
+    first = top + named
+    if ends[first] > first:  # line breaks within titles or names, which could be a stray quote's doing
+        list(Records(lines[: ends[first]], separator, len(names), skipped, options.quotes))
+    titles = [" ".join(filter(None, row)) for row in rows[:top] if any(row)]
+    decimal = options.decimal or _decimal(rows[first:], separator)
+    return Dialect(separator, decimal, names, skipped + ends[first], titles)
 
 
-def _separator(lines: list[str]) -> str:
-    """The first candidate that divides most of the lower lines. Commas come last: they may be decimal marks."""
+def _separator(lines: list[str], quotes: bool | None) -> str:
+    """Of the marks that divide most rows, the one that begins to do so first, since it divides the header too.
+
+    If that leaves several, it is the one that gives the most numbers. Commas come last: they may be decimal marks.
+    """
     filled = [line for line in lines if line.strip()]
-    lower = filled[len(filled) // 2 :]
+    if _is_one_column_of_decimals(filled):
+        return _ONE_COLUMN
+    ranks = {}
     for mark in "\t;|,":
-        divided = sum(len(row) > 1 for row in csv.reader(lower, delimiter=mark))
-        if 2 * divided > len(lower) and (mark == "," or any(mark in line for line in filled[: len(filled) // 2 + 1])):
-            if mark == "," and _is_one_column_of_decimals(filled):
-                break
-            return mark
-    return "\x1f"  # one column
+        rows = list(split_lines(lines, mark, quotes))
+        lower = [row for row in rows if len(row) > 1 or "".join(row).strip()]
+        lower = lower[len(lower) // 2 :]
+        if 2 * sum(len(row) > 1 for row in lower) > len(lower):
+            divided = [len(row) > 1 for row in rows]
+            first = next(index for index in range(len(rows) + 1) if all(divided[index : index + 3]))
+            cells = [cell for row in lower[:10] for cell in row[:50] if cell.strip()]
+            ranks[mark] = (first, -sum(kind_of(cell) is not None for cell in cells) / max(len(cells), 1))
+    return min(ranks, key=ranks.__getitem__, default=_ONE_COLUMN)
 
 
 def _is_one_column_of_decimals(lines: list[str]) -> bool:
@@ -80,63 +149,6 @@ def _is_one_column_of_decimals(lines: list[str]) -> bool:
     numbers = all("," in marks_that_fit(line.strip()) or is_missing_number(line) for line in lines[first:])
     names = [line for line in lines[:first] if not is_missing_number(line)]
     return numbers and bool(names) and len(next(csv.reader(names[-1:]))) == 1
-
-
-def _first_data_row(rows: list[list[str]]) -> int:
-    """Where rows begin to look like the lower ones: numbers in the same columns, or else words that recur."""
-    filled = [index for index, row in enumerate(rows) if any(row)]
-    lower = [rows[index] for index in filled[len(filled) // 2 :]]
-    width = Counter(map(len, lower)).most_common(1)[0][0]
-    columns = list(zip(*(row for row in lower if len(row) == width)))
-    numeric = [
-        k for k, cells in enumerate(columns) if 2 * sum(bool(marks_that_fit(cell)) for cell in cells) > len(cells)
-    ]
-
-    def is_data(index: int) -> bool:
-        row = rows[index]
-        if len(row) != width or (index == 0 and _numbers_the_columns(row, rows[1:])):
-            return False
-        if numeric:
-            return any(marks_that_fit(row[k]) for k in numeric) and all(
-                marks_that_fit(row[k]) or is_missing_number(row[k]) for k in numeric
-            )
-        return all(sum(other[k : k + 1] == [row[k]] for other in rows) > 1 for k in range(width))
-
-    for index, following in zip(filled, [*filled[1:], None]):
-        # One line among a file's details, such as "Rows,30", can look like data when the header is still to come.
-        header_follows = (
-            following not in (None, index + 1) and numeric and width > 1 and _is_all_words(rows[following or 0])
-        )
-        if is_data(index) and not header_follows:
-            return index
-    return len(rows)
-
-
-def _is_all_words(row: list[str]) -> bool:
-    return not any(marks_that_fit(cell) or is_missing_number(cell) for cell in row[1:])
-
-
-def _numbers_the_columns(row: list[str], below: list[list[str]]) -> bool:
-    """Whether `row` is the header 0, 1, 2, ... that pandas gives to an array of measurements."""
-    numbers = row[1:] if row[0] == "" else row
-    fractions = all(not cell.isdigit() for other in below for cell in other[len(row) - len(numbers) :])
-    return numbers == [str(k) for k in range(len(numbers))] and fractions and bool(below)
-
-
-def _header_row(rows: list[list[str]], start: int, options: ReadOptions) -> int | None:
-    """Of the rows above the data, the one that names the most columns. Titles and details name fewer."""
-    if options.header is False:
-        return None
-    first = next(index for index, row in enumerate(rows) if any(row))
-    sizes = [sum(not is_missing_number(cell) for cell in row) for row in rows[:start]]
-    if options.skip is not None or not any(sizes):
-        return first if options.header or first < start else None
-    fullest = [index for index, size in enumerate(sizes) if size == max(sizes)]
-    if start < len(rows) and len(rows[start]) == 1 and marks_that_fit(rows[start][0]):
-        return fullest[-1]
-    # Of rows that are equally full, a title is set off by a blank line, while units or data follow directly.
-    set_off = [index for index in fullest if index and not any(rows[index - 1]) and start < len(rows)]
-    return set_off[-1] if set_off else fullest[0]
 
 
 def _decimal(rows: list[list[str]], separator: str) -> str | None:

@@ -1,43 +1,57 @@
 """Reading a table, and its columns as numbers or words."""
 
-import csv
-import itertools
 import shutil
-import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+from urllib.parse import unquote
 
 import numpy as np
 
 from hidmark.arrays import AnyArray
 from hidmark.data.batch import Batch
-from hidmark.data.cells import MISSING_NUMBERS, MISSING_WORDS, read_numbers, read_words
+from hidmark.data.cells import MISSING_NUMBERS, read_ids, read_numbers, read_words, to_number
 from hidmark.data.names import index_of
 from hidmark.data.times import as_times, looks_like_time
-from hidmark.errors import DataError, FormatError, HMMError
-from hidmark.io.tables.dialect import SAMPLE_LINES, Dialect, ReadOptions, find_dialect
+from hidmark.errors import DataError, FormatError, HMMError, file_argument
+from hidmark.io.tables.dialect import Dialect, ReadOptions
+from hidmark.io.tables.parquet import PARQUET_MAGIC, column_names, declared_categories
+from hidmark.io.tables.text import TextTable
+from hidmark.io.tables.totals import drop_totals
+from hidmark.io.tables.workbooks import WORKBOOK_MAGIC, sheet_to_csv
 from hidmark.results import unused_name
-from hidmark.runtime import progress
-from hidmark.runtime.database import connect, sql_text
-from hidmark.runtime.files import PathLike, open_bytes, open_text
+from hidmark.runtime.database import connect, scratch_folder, sql_text, using_scratch_space
+from hidmark.runtime.files import PathLike, open_bytes
 
-_TOTALS = {"total", "totals", "total:", "sum", "grand total", "average", "mean"}
-#: How to read a column: as numbers, as words, as numbers only if no word is among them, or as its cells suggest.
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
+
+#: How to read a column: as numbers; as text that is compared exactly; as numbers only if no word is among them, and
+#: otherwise as words in any letter case; or as its cells suggest.
 NUMBERS, WORDS, SYMBOLS, EITHER = "numbers", "words", "symbols", "either"
+_NESTED_TYPES = ("STRUCT", "MAP", "UNION", "VARIANT", "BLOB", "GEOMETRY")
+_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
 class Table:
     """A table's cells, held by DuckDB in the table `cells`, whose k-th column is `c<k>`. See `read_table`."""
 
-    def __init__(self, folder: Path, options: ReadOptions) -> None:
-        self.folder, self.options, self.database = folder, options, connect(folder)
-        self.dialect: Dialect | None = None
+    def __init__(self, folder: Path, database: "DuckDBPyConnection", options: ReadOptions) -> None:
+        self.folder, self.database, self.options = folder, database, options
+        self.text: TextTable | None = None  # None for Parquet
         self.names: list[str] = []
         #: For each of `names`, its column's name in the database.
         self.fields: list[str] = []
+        #: The columns that came from folders' names, with their values.
+        self.partitions: dict[str, str] = {}
+        #: The columns that the file declares to be categorical.
+        self.categorical: set[str] = set()
+        #: For writing them out again: the columns that were read as ids, and as numbers in other than the plain form.
+        self.ids: set[str] = set()
+        self.typeset: set[str] = set()
         self._columns: dict[str, AnyArray] = {}
 
     @cached_property
@@ -50,11 +64,18 @@ class Table:
         return dict(zip(cells.columns, map(str, cells.types)))
 
     @property
+    def dialect(self) -> Dialect | None:
+        return self.text.dialect if self.text else None
+
+    @property
     def decimal(self) -> str | None:
         return self.dialect.decimal if self.dialect else self.options.decimal or ""
 
     def ask(self, *expressions: str, where: str = "true") -> tuple[Any, ...]:
         return self.database.sql(f"SELECT {', '.join(expressions)} FROM cells WHERE {where} LIMIT 1").fetchall()[0]
+
+    def has_row(self, where: str) -> bool:
+        return bool(self.database.sql(f"SELECT 1 FROM cells WHERE {where} LIMIT 1").fetchall())
 
     def name(self, name: str) -> str:
         """The table's own spelling of a column's name."""
@@ -63,25 +84,25 @@ class Table:
     def field(self, name: str) -> str:
         return self.fields[index_of(name, self.names)]
 
+    def is_nested(self, name: str) -> bool:
+        kind = self.types[self.field(name)]
+        return kind.startswith(_NESTED_TYPES) or kind.endswith("]")
+
     def row_number(self, row: int) -> int:
         """The line of the file on which `row` of the table ends; for Parquet, its place counted from 1."""
-        if self.dialect is None:
-            return row + 1
-        with open(self.folder / "table", encoding="utf-8", newline="") as stream:
-            reader = csv.reader(stream, delimiter=self.dialect.separator, skipinitialspace=True)
-            filled = (
-                reader.line_num
-                for cells in reader
-                if "".join(cells).strip() or (cells == [""] and len(self.names) == 1)
-            )
-            return self.dialect.first_line + next(itertools.islice(filled, row, None), row + 1)
+        return self.text.line_number(row) if self.text else row + 1
 
     def locate(self, row: int, name: str) -> str:
         return f"Row {self.row_number(row)}, column {self.name(name)!r}"
 
+    def cell(self, row: int, name: str) -> str:
+        """One cell, as the file spells it."""
+        query = f"SELECT coalesce({self.field(name)}::VARCHAR, '') FROM cells LIMIT 1 OFFSET {row}"
+        return self.database.sql(query).fetchall()[0][0].strip()
+
     def _fetch(self, expression: str) -> AnyArray:
         if expression not in self._columns:
-            column = self.database.sql(f"SELECT {expression} AS cell FROM cells").fetchnumpy()["cell"]
+            column: Any = self.database.sql(f"SELECT {expression} AS cell FROM cells").fetchnumpy()["cell"]
             if np.ma.is_masked(column):
                 kind = column.dtype.kind
                 blank = np.nan if kind in "fiub" else np.datetime64("NaT") if kind == "M" else None
@@ -89,46 +110,76 @@ class Table:
             self._columns[expression] = np.asarray(column)
         return self._columns[expression]
 
+    def _flat_field(self, name: str) -> str:
+        if self.is_nested(name):
+            raise DataError(f"The column {name!r} is nested, so it cannot be used. Save its parts as columns.")
+        return self.field(name)
+
+    def _cells(self, name: str) -> str:
+        """The expression for a column's cells, with NULL for those that the options call missing."""
+        field = self._flat_field(name)
+        if not self.options.missing:
+            return field
+        return f"(CASE WHEN NOT {_among(f'{field}::VARCHAR', self.options.missing)} THEN {field} END)"
+
     def raw(self, name: str) -> AnyArray:
         """A column's cells: text, unless the file has types of its own."""
-        field = self.field(name)
-        if not self.options.missing:
-            return self._fetch(field)
-        return self._fetch(f"CASE WHEN NOT {_among(f'{field}::VARCHAR', self.options.missing)} THEN {field} END")
+        return self._fetch(self._cells(name))
 
     def _plain_numbers(self, name: str) -> AnyArray | None:
         """The column, if every cell is blank or a number as programs write them: the common case, done in bulk."""
-        field = self.field(name)
-        if self.types[field] != "VARCHAR" or self.options.missing or self.decimal is None:
+        cells = self._cells(name)
+        if self.types[self.field(name)] != "VARCHAR" or self.decimal is None:
             return None
-        text = f"translate({field}, ',.', '.!')" if self.decimal == "," else field
+        text = f"translate({cells}, ',.', '.!')" if self.decimal == "," else cells
         number = f"try_cast(replace({text}, '_', '!') AS DOUBLE)"
-        odd = f"{number} IS NULL AND NOT {_among(field, MISSING_NUMBERS)}"
-        return None if self.ask("count(*)", where=odd)[0] else self._fetch(number)
+        odd = f"CASE WHEN {number} IS NULL THEN NOT {_among(cells, MISSING_NUMBERS)} END"
+        if number not in self._columns and self.has_row(odd):
+            return None
+        return self._fetch(number)
 
     def column(self, name: str, reading: str = EITHER) -> AnyArray:
         """A column as numbers with NaN where missing, or as words with None."""
-        numbers = None if reading == WORDS else self._plain_numbers(name)
-        if numbers is not None:
-            return numbers
-        cells = self.raw(name)
-        if cells.dtype.kind != "O":
-            return cells
-        if reading in (NUMBERS, EITHER):
-            numbers = read_numbers(cells, lambda row: self.locate(row, name), self.decimal, reading == NUMBERS)
-        return read_words(cells, frozenset([""]) if reading == WORDS else MISSING_WORDS) if numbers is None else numbers
+        if reading == WORDS:
+            return self._exact(name)
+        values = self._plain_numbers(name)
+        if values is None:
+            values = self.raw(name)
+        if values.dtype.kind == "O" and reading in (NUMBERS, EITHER):
+            numbers = read_numbers(
+                values, partial(self.locate, name=name), self.decimal, reading == NUMBERS, from_file=True
+            )
+            if numbers is not None:
+                values = numbers
+                self.typeset.add(self.name(name))
+        return read_words(values) if values.dtype.kind == "O" else self._without_missing_numbers(values)
+
+    def _exact(self, name: str) -> AnyArray:
+        field = self._flat_field(name)
+        # A long decimal would lose digits as a float.
+        cells = self._fetch(f"{field}::VARCHAR" if self.types[field].startswith("DECIMAL") else field)
+        return read_ids(cells) if cells.dtype.kind == "O" else cells
+
+    def _without_missing_numbers(self, values: AnyArray) -> AnyArray:
+        if not self.options.missing_numbers or values.dtype.kind not in "fiu":
+            return values
+        with np.errstate(over="ignore"):
+            markers = np.array(self.options.missing_numbers, values.dtype if values.dtype.kind == "f" else float)
+        missing = np.isin(values, markers)
+        return np.where(missing, np.nan, values) if missing.any() else values
 
     def holds_dates(self, name: str) -> bool:
         text = f"{self.field(name)}::VARCHAR"
-        cell = self.ask(f"first({text})", where=f"trim({text}) <> ''")[0]
-        return cell is not None and looks_like_time(cell)
+        first = self.database.sql(f"SELECT {text} FROM cells WHERE trim({text}) <> '' LIMIT 1").fetchall()
+        return bool(first) and looks_like_time(first[0][0])
 
-    def times(self, name: str) -> AnyArray:
-        """A column of dates, times or numbers, as values that sort in time order."""
+    def times(self, name: str, elapsed: bool = False) -> AnyArray:
+        """A column of dates, times or numbers, as `as_times` gives it."""
         if not (self.options.date_format or self.holds_dates(name)):
             return self.column(name, NUMBERS)
-        cells = self.raw(name)
-        return as_times(cells, lambda row: self.locate(row, name), self.options.date_format)
+        return as_times(
+            self.raw(name), partial(self.locate, name=name), self.options.date_format, elapsed, from_file=True
+        )
 
     def batch(self, readings: Mapping[str, str], by: str | None = None, time: str | None = None) -> Batch:
         """The named columns, each read as `readings` says, split by the column `by` and sorted by `time`."""
@@ -138,106 +189,104 @@ class Table:
         columns = {name: self.column(name, reading) for name, reading in readings.items()}
         if by is not None:
             columns[by] = self.column(by, WORDS)
+            self.ids.add(self.name(by))
         if time is not None:
             columns[time] = self.times(time)
         whole = Batch.of(columns)
-        whole.row_numbers = self.row_number
+        whole.categorical = frozenset(k for k, name in enumerate(columns) if self.name(name) in self.categorical)
+        whole.row_numbers, whole.time_cells = self.row_number, lambda row: self.cell(row, time or "")
         return Batch.from_frame(whole, by, time)
 
 
-def _among(field: str, words: Any) -> str:
+def reading_for_symbols(symbols: Collection[object] | None) -> str:
+    """SYMBOLS, unless that would change or merge some of these, such as "NA", "007", or "Rain" beside "rain"."""
+    words = [symbol for symbol in symbols or () if isinstance(symbol, str)]
+    numbers = ((word, to_number(word, ".")) for word in words)
+    respelled = any(number is not None and repr(number).removesuffix(".0") != word for word, number in numbers)
+    return WORDS if respelled or read_words(np.array(words, object)).tolist() != words else SYMBOLS
+
+
+def partitions_of(path: PathLike) -> dict[str, str]:
+    """The columns and values that the folders above `path` spell as key=value."""
+    pairs = (part.partition("=") for part in Path(path).parent.parts)
+    return {unquote(key): "" if value == _HIVE_NULL else unquote(value) for key, sign, value in pairs if key and sign}
+
+
+def _among(field: str, words: Iterable[str]) -> str:
     return f"(lower(trim({field})) IN ({', '.join(sql_text(word.strip().lower()) for word in sorted(words))}))"
 
 
 @contextmanager
 def read_table(path: PathLike, options: ReadOptions | None = None) -> Iterator[Table]:
-    """Open a CSV, TSV or Parquet file, which may be gzipped; `-` is standard input."""
-    with tempfile.TemporaryDirectory(prefix="hidmark-") as folder:
-        table = Table(Path(folder), options or ReadOptions())
-        try:
-            _load(table, path)
-            yield table
-        finally:
-            table.database.close()
+    """Open a CSV, TSV or Parquet file or a workbook, which may be gzipped; `-` is standard input.
 
-
-def _load(table: Table, path: PathLike) -> None:
+    Lines that are left out are reported by a `ReadWarning`.
+    """
     import duckdb
 
-    # A private copy spares DuckDB pipes, mixed line ends, and names that it would take for patterns or addresses.
-    copy = table.folder / "copy"
-    with open_bytes(path) as source, open(copy, "wb") as target:
-        magic = source.read(4)
-        target.write(magic)
-        shutil.copyfileobj(source, target)
-    try:
-        if magic in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
-            raise FormatError("This is a workbook or an archive. Save the table as CSV.")
-        names = _load_parquet(table, copy) if magic == b"PAR1" else _load_text(table, copy)
-        _name_columns(table, names)
-        if not table.n_rows:
-            raise FormatError("The table has no rows of data.")
-    except (duckdb.Error, csv.Error, HMMError) as error:
-        raise FormatError(f"{path}: {str(error).splitlines()[0].replace(str(copy), 'The file')}") from None
+    with scratch_folder() as folder, connect(folder) as database:
+        table = Table(folder, database, options or ReadOptions())
+        # A private copy spares DuckDB pipes, and names that it would take for patterns or addresses.
+        copy = folder / "copy"
+        with using_scratch_space(database), open_bytes(path) as source, open(copy, "wb") as target:
+            target.write(magic := source.read(4))
+            shutil.copyfileobj(source, target)
+        try:
+            with using_scratch_space(database):
+                _load(table, copy, magic)
+                _add_partitions(table, path)
+        except (duckdb.Error, HMMError) as error:
+            raise FormatError(f"{path}: {str(error).splitlines()[0].replace(str(copy), 'The file')}") from None
+        yield table
 
 
-def _load_parquet(table: Table, copy: Path) -> list[str]:
-    source = f"read_parquet({sql_text(str(copy))})"
-    names = table.database.sql(f"FROM {source}").columns
-    fields = ", ".join(f"c{index}" for index in range(len(names)))
-    table.database.execute(f"CREATE TABLE cells AS FROM {source} AS source({fields})")
-    return names
+def _load(table: Table, copy: Path, magic: bytes) -> None:
+    options = table.options
+    if magic == PARQUET_MAGIC:
+        _refuse_options(options, "a Parquet file", "sheet", "encoding", "separator", "quotes", "skip", "header")
+        names = column_names(table.database, copy)
+        fields = ", ".join(f"c{index}" for index in range(len(names)))
+        source = f"read_parquet({sql_text(str(copy))}, hive_partitioning=false)"
+        table.database.execute(f"CREATE TABLE cells AS FROM {source} AS source({fields})")
+        table.categorical = declared_categories(table.database, copy)
+    else:
+        if magic in WORKBOOK_MAGIC:
+            _refuse_options(options, "a workbook", "encoding", "separator", "quotes")
+            sheet_to_csv(copy, options.sheet, copy, options.decimal or ".")
+            options = replace(options, separator=",", quotes=True, decimal=options.decimal or ".")
+        else:
+            _refuse_options(options, "a text file", "sheet")
+        table.text = TextTable(table.database, copy, options)
+        names = table.text.dialect.names
+    _name_columns(table, names)
+    if table.text:
+        drop_totals(table)
+    if not table.n_rows:
+        raise FormatError("The table has no rows of data.")
 
 
-def _load_text(table: Table, copy: Path) -> list[str]:
-    body = table.folder / "table"
-    with open_text(copy) as source, open(body, "w", encoding="utf-8", newline="") as target:
-        lines = list(itertools.islice(source, SAMPLE_LINES + (table.options.skip or 0)))
-        table.dialect = dialect = find_dialect(lines, table.options)
-        target.writelines(lines[dialect.first_line :])
-        shutil.copyfileobj(source, target)
-    width = len(dialect.names)
-    # Empty cells are read as "", so that NULL shows a short row, and a spare column shows a long one.
-    fields = [f"c{index}" for index in range(width + 1)]
-    reader = (
-        f"read_csv({sql_text(str(body))}, columns={dict.fromkeys(fields, 'VARCHAR')}, auto_detect=false, "
-        f"delim={sql_text(dialect.separator)}, header=false, quote='\"', escape='\"', nullstr=chr(1), "
-        "null_padding=true, strict_mode=false, parallel=false)"
-    )
-    kept = f"trim(concat({', '.join(fields)})) <> ''" + (" OR c0 = ''" if width == 1 else "")
-    table.database.execute(f"CREATE TABLE cells AS FROM {reader} WHERE {kept}")
-    table.names = dialect.names
-    _drop_totals(table, fields[:-1])
-    named = max((index for index, name in enumerate(dialect.names) if name), default=width - 1)
-    for fault, size in ((f"c{named} IS NULL", "fewer"), (f"trim(c{width}) <> ''", "more")):
-        row = table.ask("min(rowid)", where=fault)[0]
-        if row is not None:
-            raise FormatError(
-                f"Row {table.row_number(row)} has {size} cells than the {width} of the header. "
-                "Correct it, or name the separator (--separator) or the lines above the header (--skip)."
-            )
-    return dialect.names
-
-
-def _drop_totals(table: Table, fields: list[str]) -> None:
-    last = "rowid = (SELECT max(rowid) FROM cells)"
-    for field, cell in zip(fields, table.ask(*(f"first({field})" for field in fields), where=last)):
-        if (
-            cell
-            and cell.strip().lower() in _TOTALS
-            and table.ask("count(*)", where=_among(field, [cell]))[0] == 1 < len(fields)
-        ):
-            table.database.execute(f"DELETE FROM cells WHERE {last}")
-            progress.notice(f"The last row, {cell!r}, sums up the others, and is left out.")
-            return
+def _refuse_options(options: ReadOptions, kind: str, *names: str) -> None:
+    for name in names:
+        if (value := getattr(options, name)) is not None:
+            raise FormatError(f"{file_argument(name, value)} does not apply to {kind}.")
 
 
 def _name_columns(table: Table, names: list[str]) -> None:
     """Name the columns that have no name, or drop them if they are empty too."""
-    table.names = []
+    seen = set()
     for index, name in enumerate(names):
-        if name in table.names:
+        if name and name in seen:
             raise FormatError(f"Two columns are named {name!r}. Rename one.")
-        if name or table.ask("count(*)", where=f"trim(c{index}::VARCHAR) <> ''")[0]:
-            table.names.append(name or unused_name(f"column{index + 1}", names))
+        seen.add(name)
+        if name or table.has_row(f"trim(c{index}::VARCHAR) <> ''"):
+            table.names.append(name or unused_name(f"column{index + 1}", filter(None, names)))
             table.fields.append(f"c{index}")
+
+
+def _add_partitions(table: Table, path: PathLike) -> None:
+    for index, (name, value) in enumerate(partitions_of(path).items()):
+        if name in table.options.partitions and name not in table.names:
+            table.database.execute(f"ALTER TABLE cells ADD COLUMN p{index} VARCHAR DEFAULT {sql_text(value)}")
+            table.names.append(name)
+            table.fields.append(f"p{index}")
+            table.partitions[name] = value

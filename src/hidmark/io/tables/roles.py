@@ -9,7 +9,7 @@ import numpy as np
 from hidmark.arrays import AnyArray
 from hidmark.data.cells import fold, is_missing
 from hidmark.data.names import find_name
-from hidmark.errors import DataError
+from hidmark.errors import DataError, argument, file_argument
 from hidmark.io.tables.reading import EITHER, NUMBERS, SYMBOLS, WORDS, Table
 
 _ID_NAME = re.compile(r"(.*[ _.-])?(id|uuid)|subject|participant|patient|user|session|sequence|seq|track|individual")
@@ -47,9 +47,11 @@ def assign_roles(
         raise DataError(f"A column is named twice among: {', '.join(observed)}.")
     by, time = by and table.name(by), time and table.name(time)
     others = [name for name in table.names if name not in {*observed, by, time, *map(table.name, reserved)}]
-    clocks = [name for name in others if _is_time(table, name)]
+    flat = [name for name in others if not table.is_nested(name)]
+    # A folder's name gives all of a file's rows one value, which cannot order them.
+    clocks = [name for name in flat if name not in table.partitions and _is_time(table, name)]
     if by is None:
-        by = _find_id(table, [name for name in others if name not in clocks], [time] if time else clocks)
+        by = _find_id(table, [name for name in flat if name not in clocks], [time] if time else clocks)
     if time is None:
         time = _find_time(table, clocks, by or None)
     roles = Roles(observed, by or None, time or None)
@@ -60,7 +62,10 @@ def assign_roles(
             roles.observed += [] if reason else [name]
     if not roles.observed:
         reasons = "; ".join(f"{name!r} is {reason}" for name, reason in roles.left_out.items())
-        raise DataError(f"No column looks like an observation ({reasons or 'none is left'}). Name some with --columns.")
+        raise DataError(
+            f"No column looks like an observation ({reasons or 'none is left'}). "
+            f"Name some with {file_argument('columns')}."
+        )
     return roles
 
 
@@ -107,7 +112,9 @@ def _find_id(table: Table, candidates: list[str], clocks: list[str]) -> str | No
         found = [name for name, size in zip(found, sizes) if size == min(sizes) and _is_balanced(table, name, clocks)]
     # Columns that group the rows alike, such as a shop's name and its size, are as good as each other.
     if len(found) > 1 and any((_codes(table, name) != _codes(table, found[0])).any() for name in found[1:]):
-        raise DataError(f"Any of {', '.join(map(repr, found))} could tell the sequences apart. Choose with --by.")
+        raise DataError(
+            f"Any of {', '.join(map(repr, found))} could tell the sequences apart. Choose with {file_argument('by')}."
+        )
     return found[0] if found else None
 
 
@@ -129,7 +136,7 @@ def _find_time(table: Table, clocks: list[str], by: str | None) -> str | None:
     ordering = [name for name in complete if _tells_rows_apart(table, name, by)]
     dated = [name for name in ordering if table.holds_dates(name)]
     # A clock time alone starts again at midnight, and a month or a weekday comes round.
-    dated = [name for name in dated if not re.match(r"\s*\d\d?:", str(table.raw(name)[0]))]
+    dated = [name for name in dated if not re.match(r"\s*\d\d?:", table.cell(0, name))]
     counted = [name for name in ordering if not table.holds_dates(name) and len(clocks) == 1]
     counted = [name for name in counted if fold(name) in ("year", "timestamp") or _runs_evenly(table.times(name))]
     return next(iter(dated + counted), None)
@@ -141,10 +148,12 @@ def _runs_evenly(values: AnyArray) -> bool:
 
 
 def _reason_to_leave_out(table: Table, name: str, by: str | None, reading: str) -> str | None:
+    if table.is_nested(name):
+        return "nested"
     if _ID_NAME.fullmatch(fold(name)):
         return "an id"
     if _ANSWER_NAME.fullmatch(fold(name)) or (name.startswith("p_") and present(table, "state")):
-        return "a label (see --labels)"
+        return f"a label (see {argument('labels')})"
     values = table.column(name, EITHER if reading == NUMBERS else reading)
     if values.dtype.kind == "O" and reading == NUMBERS:
         return "text"

@@ -1,98 +1,177 @@
 """Writing tables: CSV with commas and decimal points, or by the file's ending TSV or Parquet."""
 
-import re
+import csv
+import io
 import shutil
 import sys
-import tempfile
-from collections.abc import Mapping
-from contextlib import ExitStack, closing
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
 
 from hidmark.arrays import AnyArray
 from hidmark.data.cells import NUMBER
-from hidmark.io.tables.reading import Table
+from hidmark.io.tables.formulas import as_text, as_text_in_sql
+from hidmark.io.tables.parquet import rename_columns
+from hidmark.io.tables.reading import Table, partitions_of
 from hidmark.results import unused_name
-from hidmark.runtime.database import connect, sql_text
-from hidmark.runtime.files import PathLike, replacing
+from hidmark.runtime.database import builtin_errors, connect, scratch_folder, sql_text, using_scratch_space
+from hidmark.runtime.files import PathLike, check_ending, is_parquet_name, replacing, write_text
 
-# Text that a spreadsheet would run as a formula gets an apostrophe in front. Signed numbers and bare signs do not.
-_FORMULA = r"(?s)\s*[-=+@].*[\w(].*"
-_SIGNED_NUMBER = r"(?i)\s*[-+]([\d.,' ]+(e[-+]?\d+)?%?|inf(inity)?)\s*"
-
-
-def as_text(cell: str) -> str:
-    """One cell, guarded as `write_table` guards it."""
-    return f"'{cell}" if re.fullmatch(_FORMULA, cell) and not re.fullmatch(_SIGNED_NUMBER, cell) else cell
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
 
 
 def write_table(columns: Mapping[str, Any], path: PathLike | None = None, beside: Table | None = None) -> None:
     """Write `columns`, after the columns of `beside` if that is given. None and `-` are standard output."""
+    check_ending(path, parquet=True)
     with ExitStack() as stack:
-        folder = beside.folder if beside else Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="hidmark-")))
-        database = beside.database if beside else stack.enter_context(closing(connect(folder)))
-        parquet = str(path).lower().endswith(".parquet")
-        query = _query(database, columns, beside, guard=not parquet)
+        folder = beside.folder if beside else stack.enter_context(scratch_folder())
+        database = beside.database if beside else stack.enter_context(connect(folder))
+        selected, source = _select(database, columns, beside, guard=not is_parquet_name(path))
         if path is None or str(path) == "-":
-            _copy(database, query, folder / "output", "FORMAT csv")
+            with using_scratch_space(database):
+                _write_csv(database, selected, source, folder / "output", "")
             with open(folder / "output", "rb") as written:
                 sys.stdout.flush()
                 shutil.copyfileobj(written, sys.stdout.buffer)
                 sys.stdout.buffer.flush()
-        else:
-            with replacing(path) as draft:
-                _copy(
-                    database, query, draft.absolute(), "FORMAT parquet" if parquet else _csv_format(str(path).lower())
-                )
+            return
+        with replacing(path) as draft, builtin_errors(database):
+            if is_parquet_name(path):
+                # Other readers of a partitioned folder refuse a column that the folder's name holds too.
+                held = beside.partitions.items() & partitions_of(path).items() if beside else ()
+                _write_parquet(database, {k: v for k, v in selected.items() if k not in dict(held)}, source, draft)
+            else:
+                _write_csv(database, selected, source, draft, str(path))
 
 
-def _csv_format(name: str) -> str:
-    separator = "\t" if name.removesuffix(".gz").endswith(".tsv") else ","
-    return f"FORMAT csv, DELIMITER '{separator}', COMPRESSION {'gzip' if name.endswith('.gz') else 'none'}"
+@contextmanager
+def write_rows(
+    names: Sequence[str], path: PathLike | None = None, live: bool = False
+) -> Iterator[Callable[[Iterable[object]], None]]:
+    """Yield a function that writes one row of CSV or TSV. A name that promises another format is refused at once.
+
+    `live` rows are in the file as soon as they are written, and stay there whatever ends the work. Otherwise the file
+    is replaced whole, or not at all. Either way it is untouched until there is a row, or the work has ended well.
+    """
+    check_ending(path)
+    with ExitStack() as stack:
+        streams: list[IO[str]] = []
+
+        def begin() -> None:
+            streams.append(stack.enter_context(write_text(path, live)))
+            streams[0].write(_line(names, _separator(path)))
+
+        def write(cells: Iterable[object]) -> None:
+            if not streams:
+                begin()
+            streams[0].write(_line(cells, _separator(path)))
+            if live:
+                streams[0].flush()
+
+        yield write
+        if not streams:
+            begin()
 
 
-def _copy(database: Any, query: str, target: Path, options: str) -> None:
-    import duckdb
-
-    try:
-        database.execute(f"COPY ({query}) TO {sql_text(str(target))} ({options}, USE_TMP_FILE false)")
-    except duckdb.IOException as error:
-        raise OSError(f"The output could not be written: {str(error).rpartition(': ')[2]}") from None
+def _separator(path: PathLike | None) -> str:
+    return "\t" if str(path).lower().removesuffix(".gz").endswith(".tsv") else ","
 
 
-def _query(database: Any, columns: Mapping[str, Any], beside: Table | None, guard: bool) -> str:
-    selected: dict[str, str] = {}
-    for name, field in zip(beside.names, beside.fields) if beside else ():
-        assert beside is not None
-        selected[name] = _input_column(beside, field, guard)
+def _line(cells: Iterable[object], separator: str) -> str:
+    line = io.StringIO()
+    guarded = (as_text(cell) if isinstance(cell, str) else "" if cell != cell else cell for cell in cells)
+    # With this line ending, the writer quotes both kinds of line break.
+    csv.writer(line, delimiter=separator, lineterminator="\r\n").writerow(guarded)
+    return line.getvalue()[:-2] + "\n"
+
+
+def _write_csv(database: "DuckDBPyConnection", selected: dict[str, str], source: str, file: Path, name: str) -> None:
+    # DuckDB's own header would rename `T` beside `t`.
+    titles = _line(selected, _separator(name))
+    prefix = titles if database.sql("FROM added LIMIT 1").fetchall() else titles.removesuffix("\n")
+    header = f"HEADER false, PREFIX {sql_text(prefix)}, SUFFIX '\n'"
+    compression = "gzip" if name.lower().endswith(".gz") else "none"
+    items = [f"{expression} AS o{index}" for index, expression in enumerate(selected.values())]
+    if len(items) == 1:  # an empty line would be no row
+        items = [f"coalesce(({next(iter(selected.values()))})::VARCHAR, '')"]
+    _copy(
+        database,
+        items,
+        source,
+        file,
+        f"FORMAT csv, DELIMITER '{_separator(name)}', COMPRESSION {compression}, {header}",
+    )
+
+
+def _write_parquet(database: "DuckDBPyConnection", selected: dict[str, str], source: str, file: Path) -> None:
+    items, stand_ins, taken = [], dict[str, str](), set()
+    for name, expression in selected.items():
+        title = f"c{uuid.uuid4().hex}" if name.lower() in taken else name
+        stand_ins |= {title: name} if title != name else {}
+        taken.add(name.lower())
+        items.append(f'{expression} AS "{title.replace(chr(34), chr(34) * 2).replace(chr(0), "")}"')
+    _copy(database, items, source, file, "FORMAT parquet")
+    if stand_ins:
+        rename_columns(file, stand_ins)
+
+
+def _copy(database: "DuckDBPyConnection", items: list[str], source: str, file: Path, options: str) -> None:
+    query = f"SELECT {', '.join(items)} FROM {source}"
+    database.execute(f"COPY ({query}) TO {sql_text(str(file.absolute()))} ({options}, USE_TMP_FILE false)")
+
+
+def _select(
+    database: "DuckDBPyConnection", columns: Mapping[str, Any], beside: Table | None, guard: bool
+) -> tuple[dict[str, str], str]:
+    """The expression for each column of the output, by its name; and the tables that they read."""
+    selected = {name: _input_column(beside, name, guard) for name in beside.names} if beside else {}
     arrays = {}
     for index, (name, values) in enumerate(columns.items()):
-        arrays[f"a{index}"], selected[unused_name(name, selected)] = _added_column(
-            f"a{index}", np.asarray(values), guard
-        )
+        name = unused_name(name, selected) if beside else name
+        arrays[f"a{index}"], selected[name] = _added_column(f"a{index}", np.asarray(values), guard)
     database.register("added", arrays)
-    titles = database.sql(f"SELECT {', '.join(_as_text(sql_text(name), guard) for name in selected)}").fetchall()[0]
-    items = (
-        f'{expression} AS "{title.replace(chr(34), chr(34) * 2)}"'
-        for expression, title in zip(selected.values(), titles)
-    )
-    return f"SELECT {', '.join(items)} FROM {'cells POSITIONAL JOIN added' if beside else 'added'}"
+    return selected, "cells POSITIONAL JOIN added" if beside else "added"
 
 
-def _input_column(table: Table, field: str, guard: bool) -> str:
+def _input_column(table: Table, name: str, guard: bool) -> str:
+    field = table.field(name)
     if table.types[field] != "VARCHAR":
         return field
     text = f"nullif(trim({field}), '')"
-    if table.decimal == ",":
-        is_number = f"regexp_full_match({text}, {sql_text(NUMBER[','].pattern)})"
-        text = f"CASE WHEN {is_number} THEN translate({text}, ',. ''', '.') ELSE {text} END"
-    if not guard and not table.ask("count(*)", where=f"try_cast({text} AS DOUBLE) IS NULL AND {text} IS NOT NULL")[0]:
-        whole = table.ask(f"bool_and(try_cast({text} AS BIGINT)::VARCHAR IS NOT DISTINCT FROM {text})")[0]
-        padded = table.ask(f"bool_or(regexp_full_match({text}, '0\\d+|\\d{{16,}}'))")[0]
-        return f"({text})::BIGINT" if whole else text if padded else f"({text})::DOUBLE"
-    return _as_text(text, guard)
+    if name not in table.ids and _has_decimal_commas(table, name):
+        text = f"CASE WHEN {_is_number(text, ',')} THEN translate({text}, ',. ''', '.') ELSE {text} END"
+    return as_text_in_sql(text) if guard else _typed(table, text, is_id=name in table.ids)
+
+
+def _is_number(text: str, decimal: str) -> str:
+    return f"regexp_full_match({text}, {sql_text(NUMBER[decimal].pattern)})"
+
+
+def _has_decimal_commas(table: Table, name: str) -> bool:
+    """Where the table's columns disagree, one that was read as numbers speaks for itself."""
+    if table.decimal == "," or name not in table.typeset:
+        return table.decimal == ","
+    text = f"trim({table.field(name)})"
+    return table.has_row(f"{_is_number(text, ',')} AND NOT {_is_number(text, '.')}")
+
+
+def _typed(table: Table, text: str, is_id: bool) -> str:
+    """A column of text as numbers, where that loses nothing. Ids and codes stay as they are spelled."""
+    number = f"try_cast({text} AS DOUBLE)"
+    if table.has_row(f"{number} IS NULL AND {text} IS NOT NULL"):
+        return text
+    if table.ask(f"bool_and(try_cast({text} AS BIGINT)::VARCHAR IS NOT DISTINCT FROM {text})")[0]:
+        return f"({text})::BIGINT"
+    if is_id or table.ask(f"bool_or(regexp_full_match({text}, '0\\d+|\\d{{16,}}|.*_.*'))")[0]:
+        return text
+    # Measurements may well have both 0 and -0.0, or 2 and 2.0; but 1.1 beside 1.10 marks codes.
+    spelled = f"regexp_replace({text}, '^-?(0)\\.?0*$|\\.0$', '\\1')"
+    return number if table.ask(f"count(DISTINCT {spelled}) <= count(DISTINCT {number})")[0] else text
 
 
 def _added_column(field: str, values: AnyArray, guard: bool) -> tuple[AnyArray, str]:
@@ -103,15 +182,6 @@ def _added_column(field: str, values: AnyArray, guard: bool) -> tuple[AnyArray, 
         return np.ascontiguousarray(values), f"nullif({field}, 'NaN'::DOUBLE)" if values.dtype.kind == "f" else field
     cells = values.tolist()
     places = {cell: place for place, cell in enumerate(dict.fromkeys(cells), start=1)}
-    words = ", ".join("NULL" if cell is None else sql_text(str(cell)) for cell in places)
-    codes = np.fromiter(map(places.__getitem__, cells), np.int64, len(cells))
-    return codes, _as_text(f"([{words}]::VARCHAR[])[{field}]", guard)
-
-
-def _as_text(text: str, guard: bool) -> str:
-    if not guard:
-        return text
-    formula = (
-        f"regexp_full_match({text}, {sql_text(_FORMULA)}) AND NOT regexp_full_match({text}, {sql_text(_SIGNED_NUMBER)})"
-    )
-    return f"CASE WHEN try_cast({text} AS DOUBLE) IS NULL AND {formula} THEN '''' || {text} ELSE {text} END"
+    spell = as_text if guard else str
+    words = ", ".join("NULL" if cell is None else sql_text(spell(str(cell))) for cell in places)
+    return np.fromiter(map(places.__getitem__, cells), np.int64, len(cells)), f"([{words}]::VARCHAR[])[{field}]"
