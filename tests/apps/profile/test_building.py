@@ -1,10 +1,14 @@
 """Building profiles, and aligning to them."""
 
+import dataclasses
+import io
+import re
+
 import numpy as np
 import pytest
 
 from hidmark.apps import profile
-from hidmark.errors import DataError, FormatError
+from hidmark.errors import DataError, FormatError, HMMError
 
 pyhmmer = pytest.importorskip("pyhmmer")
 FAMILIES = ["tutorial/globins4", "tutorial/fn3", "tutorial/Pkinase", "pfam/RRM_1", "pfam/Caudal_act", "pfam/LuxC"]
@@ -19,10 +23,13 @@ def peer_build(path):
 
 def assert_same_profile(ours, theirs):
     assert len(ours) == theirs.M
-    assert ours.match == pytest.approx(np.array(theirs.match_emissions)[1:], abs=0.003)
-    assert ours.transitions == pytest.approx(np.array(theirs.transition_probabilities), abs=0.003)
+    assert ours.match == pytest.approx(np.array(theirs.match_emissions)[1:], abs=1e-4)
+    assert ours.transitions == pytest.approx(np.array(theirs.transition_probabilities), abs=1e-4)
     fitted = np.ravel(list(ours.statistics.values()))
-    assert fitted == pytest.approx(np.array(theirs.evalue_parameters.as_vector()), abs=0.6)
+    assert fitted == pytest.approx(np.array(theirs.evalue_parameters.as_vector()), abs=0.02)
+    assert dict(ours.notes)["CKSUM"] == str(theirs.checksum)
+    theirs.write(text := io.BytesIO())
+    assert re.findall(rb"MAXL +(\d+)", text.getvalue()) == [b"%d" % n for n in [ours.max_length] if n]
 
 
 @pytest.mark.parametrize("name", FAMILIES)
@@ -103,7 +110,7 @@ def test_the_best_of_several_strong_repeats_is_aligned(make):
     assert [row.residues.replace(".", "").replace("-", "").upper() for row in rows] == list(texts.values())
 
 
-@pytest.mark.parametrize("format", ["stockholm", "a2m", "afa"])
+@pytest.mark.parametrize("format", ["stockholm", "pfam", "a2m", "afa"])
 def test_written_alignments_read_back(toy, targets, tmp_path, format):
     aligned = profile.align(toy, {name: targets[name] for name in ("relative0", "relative3", "relative6")})
     aligned.write(tmp_path / "a", format)
@@ -111,3 +118,56 @@ def test_written_alignments_read_back(toy, targets, tmp_path, format):
     (back,) = profile.read_alignments(tmp_path / "a")
     nodes = [[[c for c in row.residues if c.isupper()] for row in one.rows] for one in (aligned, back)]
     assert nodes[0] == nodes[1] and len(back.rows[0].residues) == len(aligned.reference)
+
+
+def test_psiblast_is_read_by_hmmer(toy, targets, tmp_path):
+    aligned = profile.align(toy, {name: targets[name] for name in ("relative0", "relative3", "relative6")})
+    aligned.write(tmp_path / "a", "PSIBLAST")
+    theirs = pyhmmer.easel.MSAFile(tmp_path / "a", format="psiblast").read()
+    assert list(theirs.alignment) == [row.residues.replace(".", "-") for row in aligned.rows]
+
+
+ROWS = {"a": "CPECGKSFSQSSNLQKHQRTH", "b": "CDVCGKAFSRSDHLTRHQRIH", "c": "CNECGKGFSQ-SSLIRHQRVH"}
+
+
+@pytest.mark.parametrize(
+    ("opening", "template"),
+    [
+        ("CLUSTAL W (1.83) multiple sequence alignment\n\n", "{:<8}{}\n"),
+        ("MUSCLE (3.8) multiple sequence alignment\n\n\n", "{:<8}{}\n"),
+        (" 3 21\n", "{:<10}{}\n"),
+        ("3 21\n", "{} {}\n"),
+    ],
+)
+def test_clustal_and_phylip(tmp_path, opening, template):
+    text = opening + "".join(template.format(*row) for row in ROWS.items())
+    (path := tmp_path / "a").write_text(text)
+    assert {row.name: row.residues for row in next(profile.read_alignments(path)).rows} == ROWS
+    path.write_text(text[:-5])
+    with pytest.raises(HMMError):
+        next(profile.read_alignments(path))
+
+
+@pytest.mark.parametrize("name", ["a.a2m", "a.fasta"])
+def test_a2m_rows_of_one_length_are_not_taken_as_aligned(tmp_path, name):
+    (tmp_path / name).write_text(">a\nCPaaECGK\n>b\nCDVCkkGK\n")
+    assert [row.residues for row in next(profile.read_alignments(tmp_path / name)).rows] == ["CPaaEC..GK", "CD..VCkkGK"]
+    assert len(next(profile.read_alignments(tmp_path / name, "afa")).rows[0].residues) == 8
+
+
+def test_masked_columns_and_chosen_nodes(tmp_path):
+    marks = {"mask": "." * 7 + "m" * 7 + "." * 7, "reference": ".." + "x" * 19}
+    dataclasses.replace(profile.Alignment.of(ROWS), **marks).write(path := tmp_path / "a.sto")
+    ours = profile.build(*profile.read_alignments(path))
+    assert ours.match == pytest.approx(np.array(peer_build(path).match_emissions)[1:], abs=1e-4)
+    assert ours.match[7] == pytest.approx(ours.residues.background) and ours.columns["MM"][7] == "m"
+    assert profile.build(*profile.read_alignments(path), hand=True).columns["MAP"][0] == "3"
+    with pytest.raises(DataError, match="RF line"):
+        profile.build(ROWS, hand=True)
+
+
+def test_dna_is_not_built_as_protein(make):
+    assert profile.build({"a": make("ACGTRYKM", np.array([10] * 4 + [1] * 4), 100).ancestor}).alphabet == "DNA"
+    with pytest.raises(DataError, match="nucleotides or amino acids"):
+        profile.build({"a": "AGGAGAAG" * 5})
+    assert profile.build({"a": "AGGAGAAG" * 5}, alphabet="DNA").max_length > 40

@@ -160,3 +160,52 @@ def test_bad_commands_say_why_and_lose_nothing(run, files, words, message):
     outcome = run("profile", *words.split())
     assert outcome.status == 2 and message in outcome.err
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+def test_what_hmmer_tolerates_is_read(files, toy):
+    text = files[0].read_text()
+    files[0].write_text(
+        "# a library\n" + text.replace("NAME  toy", "NAME  toy family") + "# the next\n" + text + "# end"
+    )
+    assert [one.name for one in profile.read_profiles(files[0])] == ["toy", "toy"]
+    files[1].write_bytes(b">a 5\xb4 end\nMKV\n")
+    assert list(read_sequences(files[1])) == [("a", "MKV", "5\\xb4 end", "")]
+
+
+@given(
+    st.lists(st.tuples(st.text("ab>|", min_size=1), st.text("ACGT*", max_size=30), st.text("x >")), min_size=1),
+    st.integers(1, 40),
+    st.sampled_from(["\n", "\r\n", "\n\n"]),
+)
+def test_fasta_reads_back_wherever_its_chunks_end(tmp_path_factory, rows, chunk, ending):
+    lines = [[f">{name} {about}", *re.findall(".{1,7}", residues)] for name, residues, about in rows]
+    (path := tmp_path_factory.getbasetemp() / "any.fa").write_bytes(ending.join(map(ending.join, lines)).encode())
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(records, "_CHUNK", chunk)
+        assert list(read_sequences(path)) == [(name, residues, about.strip(), "") for name, residues, about in rows]
+
+
+@pytest.mark.parametrize("command", ["search", "scan", "nhmmer", "phmmer", "jackhmmer", "build", "align", "press"])
+def test_pipelines_find_a_version_in_the_help(run, command):
+    outcome = run("profile", command, "-h")
+    assert outcome.status == 0 and outcome.out.splitlines()[1].split()[:3] == ["#", "HMMER", "3.4"]
+    assert f"Usage: hidmark profile {command}" in outcome.out
+
+
+def test_the_flags_that_pipelines_pass(run, files):
+    flags = ["--noali", "--notextw", "--acc", "-E", "1e-9", "--cpu", "1", "-o", "o"]
+    assert run("profile", "scan", *flags, *files).status == 0
+    assert {hit.id for query in SearchIO.parse("o", "hmmer3-text") for hit in query} == {"T1.1"}
+    whole = run("profile", "search", "--notextw", "-A", "a.sto", "--pfamtblout", "p", *files).out
+    assert (
+        whole.count(" PP\n")
+        == whole.count("== domain")
+        < run("profile", "search", "--textw", "50", *files).out.count(" PP\n")
+    )
+    hits = next(profile.search(*files))
+    included = [f"{hit.name}/{d.ali_from}-{d.ali_to}" for hit in hits for d in hit.domains if d.included]
+    assert [row.name for row in next(profile.read_alignments("a.sto")).rows] == included
+    rows = [line.split() for line in Path("p").read_text().splitlines() if line and line[0] != "#"]
+    assert [row[:2] for row in rows[: len(hits)]] == [[hit.name, f"{hit.score:.1f}"] for hit in hits]
+    assert len(rows) == len(hits) + sum(len(hit.reported_domains) for hit in hits)
+    assert "#=GC RF" in run("profile", "align", "--allcol", "--outformat", "Pfam", *files).out

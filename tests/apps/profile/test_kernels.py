@@ -9,12 +9,12 @@ import pytest
 
 from hidmark.apps.profile import Profile
 from hidmark.apps.profile.alphabets import AMINO
-from hidmark.apps.profile.engine import Engine
+from hidmark.apps.profile.engine import Engine, Targets
 from hidmark.apps.profile.kernels.layout import BYTE_SCALE, DD, DM, II, IM, MD, MI, MM, WORD_SCALE
 from hidmark.kernels.simd.linking import Linked
 from hidmark.runtime.workspace import Workspace
 
-EVERY_SCORE = np.array([-np.inf, np.inf, -np.inf])
+EVERY_SCORE = np.array([-np.inf, np.inf, -np.inf, 0])
 
 
 def random_profile(rng, nodes):
@@ -126,11 +126,11 @@ def test_vector_kernels_agree_with_the_plain_recursion(nodes):
     edges = np.cumsum([0, *map(len, sequences)])
     residues, bounds = np.concatenate(sequences).astype(np.uint8), np.column_stack([edges[:-1], edges[1:]])
     engine = Engine(profile.scoring, Workspace())
-    passed, scores = engine.screen(residues, bounds, EVERY_SCORE, bias=False)
-    assert passed == [0, 1, 2, 3]
+    passed, scores = engine.screen(Targets.of(residues, bounds), EVERY_SCORE, bias=False)
+    assert passed.tolist() == [0, 1, 2, 3]
     straight = np.where(np.arange(7) == MM, 0, -np.inf) + np.zeros((nodes, 1))
     ungapped = match, straight, np.full(nodes, math.log(2 / (nodes * (nodes + 1))))
-    for (start, stop), (msv, viterbi, *_) in zip(bounds, scores):
+    for (start, stop), (msv, viterbi, _), forward in zip(bounds, scores, engine.forward_scores(residues, bounds)):
         codes, multihit = residues[start:stop], flanks(stop - start, True)
         for found, parts, scale in ((msv, ungapped, BYTE_SCALE), (viterbi, model, WORD_SCALE)):
             rounded = [np.rint(np.multiply(part, scale)) for part in (*parts, multihit[1:])]
@@ -138,7 +138,7 @@ def test_vector_kernels_agree_with_the_plain_recursion(nodes):
             if parts is ungapped:  # a run that only loses counts as an empty one
                 expected = max(expected, (rounded[2][0] + 2 * rounded[3][0] + rounded[3][2]) / scale - 3)
             assert found == pytest.approx(expected) or (found == np.inf and expected > 3)
-        assert engine.survey(codes)[0] == pytest.approx(plain(*model, codes, *multihit, np.logaddexp), abs=1e-4)
+        assert forward == pytest.approx(plain(*model, codes, *multihit, np.logaddexp), abs=1e-4)
         single = engine.rescore(codes, 100)
         assert single.is_exact
         assert single.score == pytest.approx(plain(*model, codes, *flanks(100, False), np.logaddexp), abs=1e-4)
@@ -158,12 +158,14 @@ def test_the_ungapped_filter_sees_every_diagonal(nodes):
         best = np.maximum(best, runs.max(axis=1))
     move, *others = np.rint(BYTE_SCALE * np.log([3 / (length + 3), 2 / (nodes * (nodes + 1)), 0.5]))
     bounds = length * (np.arange(len(codes))[:, None] + np.arange(2))
-    _, found = Engine(profile.scoring, Workspace()).screen(codes.ravel(), bounds, np.full(3, -np.inf), bias=False)
+    _, found = Engine(profile.scoring, Workspace()).screen(
+        Targets.of(codes.ravel(), bounds), np.full(4, -np.inf), bias=False
+    )
     assert found[: len(codes), 0] == pytest.approx((best + 2 * move + sum(others)) / BYTE_SCALE - 3)
 
 
 def test_subnormals_work_again_after_a_kernel(toy):
-    Engine(toy.scoring, Workspace()).survey(np.zeros(5, np.uint8), -math.inf)
+    Engine(toy.scoring, Workspace()).rescore(np.zeros(5, np.uint8), 5)
     assert np.float32(1e-30) * np.float32(1e-10) > 0
 
 

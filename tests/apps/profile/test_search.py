@@ -1,6 +1,5 @@
 """Searches give pyhmmer's hits, scores, envelopes and alignments."""
 
-import numpy as np
 import pytest
 
 from hidmark.apps import profile
@@ -144,22 +143,31 @@ def test_refusals(toy, make, monkeypatch):
         next(profile.search(toy, {"a": make().ancestor}))
 
 
-def test_dna_loci_are_found_once_on_either_strand_wherever_the_windows_fall(make):
-    maker = make("ACGT", np.ones(4), 70)
-    model, genome, expected = profile.build(maker.family(change=0.1)), "", []
-    for k in range(60):
-        genome += maker.random(400 + 13 * k) * (k > 0)
-        expected.append((len(genome) + 1, len(genome) + 70)[:: -1 if k % 2 else 1])
-        genome += maker.ancestor[::-1].translate(str.maketrans("ACGT", "TGCA")) if k % 2 else maker.ancestor
-    for verb in (profile.search, profile.scan):
-        (hit,) = list(verb(model, {"other": maker.random(99), "genome": genome}, E=1e-3))[-1]
-        assert sorted((d.ali_from, d.ali_to) for d in hit.domains if d.reported) == expected
-    with pytest.raises(DataError, match="protein has 'L' at position 3"):
-        next(profile.search(model, {"protein": "MKLE"}))
+def test_packed_profiles_find_what_each_finds_alone(toy, make, targets):
+    """Enough profiles to fill a pack, several to a lane, and one too long for it."""
+    profiles = [slice_of(toy, k % 31, 60 - k % 23).replace(name=f"p{k}") for k in range(150)]
+    profiles.append(profile.build(make(length=700).family(3), "long"))
+    queries = {**dict(list(targets.items())[35:]), "empty": ""}
+    assert next(iter(library.batches_of(profiles, profile.Options()))).is_packed.sum() == 150
+    alone = [summary(profile.search(one, queries))[0] for one in profiles]
+    assert summary(profile.search(profiles, queries)) == alone and sum(map(len, alone)) > 500
+    kept = profile.Library(profiles)
+    for name in ("decoy39", "relative9", "relative15", "empty"):
+        (hits,) = profile.scan(kept, {name: queries[name]}, T=-100)
+        expected = {one.name: score for one, found in zip(profiles, alone) for key, score, *_ in found if key == name}
+        assert {hit.name: hit.score for hit in hits} == expected
 
 
-def test_made1_is_found_where_nhmmer_finds_it(folder):
-    (hit,) = next(profile.search(folder / "tutorial/MADE1.hmm", folder / "tutorial/dna_target.fa"))
-    loci = [(domain.ali_from, domain.ali_to) for domain in hit.domains if domain.included]
-    assert loci == [(302390, 302466), (174456, 174498), (302466, 302390), (174493, 174456)]
-    assert hit.score == pytest.approx(38.85, abs=0.1)
+def slice_of(model, first, last):
+    parts = {"match": model.match[first:last], "columns": {}}
+    return model.replace(
+        **parts, insert=model.insert[first : last + 1], transitions=model.transitions[first : last + 1]
+    )
+
+
+def test_a_bit_score_threshold_only_hides_hits(files):
+    everything = next(profile.search(*files, T=-100))
+    for least in [hit.score - 0.01 for hit in everything]:
+        assert [hit.name for hit in next(profile.search(*files, T=least))] == [
+            hit.name for hit in everything if hit.score >= least
+        ]

@@ -1,6 +1,6 @@
 """Profile HMMs: search sequence databases for a family's members, with HMMER's files and numbers."""
 
-from hidmark.apps.profile.aligning import align
+from hidmark.apps.profile.aligning import align, align_hits
 from hidmark.apps.profile.alignments import Alignment, read_alignments
 from hidmark.apps.profile.building import build
 from hidmark.apps.profile.hits import Domain, Hit, Hits
@@ -8,6 +8,8 @@ from hidmark.apps.profile.hmmfile import read_profiles, write_profiles
 from hidmark.apps.profile.library import Library
 from hidmark.apps.profile.model import Profile
 from hidmark.apps.profile.options import Options
+from hidmark.apps.profile.pressing import press
+from hidmark.apps.profile.queries import Round, jackhmmer, nhmmer, phmmer
 from hidmark.apps.profile.searching import scan, search
 from hidmark.apps.profile.sequences import Database, Record
 
@@ -21,8 +23,14 @@ __all__ = [
     "Options",
     "Profile",
     "Record",
+    "Round",
     "align",
+    "align_hits",
     "build",
+    "jackhmmer",
+    "nhmmer",
+    "phmmer",
+    "press",
     "read_alignments",
     "read_profiles",
     "scan",

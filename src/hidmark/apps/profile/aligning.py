@@ -1,13 +1,14 @@
-"""Aligning whole sequences to a profile."""
+"""Aligning whole sequences, or the hits of a search, to a profile."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
 from hidmark.apps.profile.alignments import Alignment
 from hidmark.apps.profile.clusters import envelopes_of
 from hidmark.apps.profile.engine import Engine
-from hidmark.apps.profile.hits import confidence_marks
+from hidmark.apps.profile.hits import Hits, confidence_marks
 from hidmark.apps.profile.model import Profile
 from hidmark.apps.profile.sequences import Database, Record, Source
 from hidmark.arrays import AnyArray, IntArray
@@ -38,7 +39,28 @@ def align(profile: Profile, sequences: Source | Database, *, trim: bool = False)
     if not records:
         raise DataError("There are no sequences to align.")
     paths = [path for part in parallel_map(run, range(0, len(records), _PER_TASK), thread_count()) for path in part]
-    return _lay_out(profile, records, paths, trim)
+    return _lay_out(profile.name, len(profile), records, paths, trim)
+
+
+def align_hits(hits: Hits, query: Record | None = None) -> Alignment | None:
+    """The significant domains of a profile's search, named `target/from-to`; None if there are none.
+
+    `query` is the sequence that the profile's nodes stand for, which then comes first.
+    """
+    nodes, records, paths = hits.query.length, [], []
+    if query:
+        records, paths = [query], [np.column_stack([np.arange(1, nodes + 1), np.ones(nodes)])]
+    for hit in hits:
+        for domain in (domain for domain in hit.domains if domain.included):
+            residues = np.frombuffer(domain.consensus.residues.encode(), np.uint8)[domain.codes].tobytes().decode()
+            source = f"[subseq from] {hit.target.description or hit.name}"
+            records.append(Record(f"{hit.name}/{domain.ali_from}-{domain.ali_to}", residues, source))
+            paths.append(domain.path)
+    if not records:
+        return None
+    aligned = _lay_out(hits.query.name, nodes, records, paths, trim=False)
+    confidence = ("", *aligned.confidence[1:]) if query else aligned.confidence
+    return replace(aligned, accession=hits.query.accession, description=hits.query.description, confidence=confidence)
 
 
 def _path(engine: Engine, codes: AnyArray) -> AnyArray:
@@ -48,7 +70,8 @@ def _path(engine: Engine, codes: AnyArray) -> AnyArray:
         return whole.path
     # Strong repeats put the single-domain paths too far apart for float32. Find the domains, and align the best.
     path, best = np.tile(np.array([0, 1], np.float32), (len(codes), 1)), -math.inf
-    for first, last, several in engine.survey(codes, -math.inf)[2] if whole else ():
+    surveys = list(engine.surveys(codes, np.array([[0, len(codes)]]), np.array([-np.inf]))) if whole else []
+    for first, last, several in surveys[0][1].regions if surveys else ():
         region, part = codes[first - 1 : last], path[first - 1 : last]
         for start, end in envelopes_of(engine.sample(region, len(codes), _SEED)[0]) if several else [(1, len(region))]:
             domain = engine.rescore(region[start - 1 : end], len(codes))
@@ -65,10 +88,10 @@ def _slots(path: AnyArray, nodes: int) -> IntArray:
     return np.where((steps == 0) & np.logical_or.accumulate(steps != 0), 2 * nodes, slots)
 
 
-def _lay_out(profile: Profile, records: list[Record], paths: list[AnyArray], trim: bool) -> Alignment:
+def _lay_out(name: str, nodes: int, records: list[Record], paths: list[AnyArray], trim: bool) -> Alignment:
     kept = [path[:, 0] != 0 if trim else slice(None) for path in paths]
-    slots = [_slots(path, len(profile))[keep] for path, keep in zip(paths, kept)]
-    widths = np.arange(2 * len(profile) + 1) % 2
+    slots = [_slots(path, nodes)[keep] for path, keep in zip(paths, kept)]
+    widths = np.arange(2 * nodes + 1) % 2
     for own in slots:
         widths = np.maximum(widths, np.bincount(own, minlength=len(widths)))
     starts, is_node = widths.cumsum() - widths, np.repeat(np.arange(len(widths)) % 2 == 1, widths)
@@ -84,4 +107,4 @@ def _lay_out(profile: Profile, records: list[Record], paths: list[AnyArray], tri
         rows.append(record._replace(residues=lines[0].tobytes().decode()))
         confidence.append(lines[1].tobytes().decode())
     reference = "".join(np.where(is_node, "x", "."))
-    return Alignment(tuple(rows), profile.name, reference=reference, confidence=tuple(confidence))
+    return Alignment(tuple(rows), name, reference=reference, confidence=tuple(confidence))

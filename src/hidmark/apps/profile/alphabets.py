@@ -9,6 +9,8 @@ from hidmark.arrays import AnyArray
 from hidmark.errors import ModelError
 
 INVALID = 255
+#: A peptide shorter than this may well use only letters that are nucleotide codes too.
+_ENOUGH_FOR_CODES = 30
 
 
 class Alphabet:
@@ -21,10 +23,17 @@ class Alphabet:
         self.letters = plain + "".join(ambiguous) + "*"
         self.stop = len(self.letters) - 1
         self.background = np.array(background)
+        #: A consensus residue at least this likely is written as a capital.
+        self.conserved = 0.5 if name == "amino" else 0.9
         #: (N_CODES, size): which plain residues each code may stand for.
         self.members = np.zeros((N_CODES, self.size))
         for code, meaning in enumerate([*plain, *ambiguous.values()]):
             self.members[code, [plain.index(letter) for letter in meaning]] = 1
+        #: (N_CODES, size): how each code divides among the plain residues: evenly, and as the background does.
+        self.even_shares, self.likely_shares = _shares(self.members), _shares(self.members * self.background)
+        #: Each code's number in HMMER's files. Those also have a gap after the plain residues, and a last for `~`.
+        self.file_codes = np.arange(self.stop + 1) + (np.arange(self.stop + 1) >= self.size)
+        self.n_file_codes = self.stop + 3
         table = bytearray([INVALID] * 256)
         for letter in [*self.letters, *synonyms]:
             table[ord(letter)] = table[ord(letter.lower())] = self.letters.index(synonyms.get(letter, letter))
@@ -34,10 +43,9 @@ class Alphabet:
         """The code of each character, in either case; INVALID where it has none."""
         return np.frombuffer(text.encode("ascii", "replace").translate(self._table), np.uint8)
 
-    def shares(self, weights: AnyArray | float = 1.0) -> AnyArray:
-        """(N_CODES, size): how each code divides among the plain residues, in proportion to `weights`."""
-        weighted = self.members * weights
-        return weighted / np.maximum(weighted.sum(axis=1, keepdims=True), 1e-300)
+
+def _shares(weights: AnyArray) -> AnyArray:
+    return weights / np.maximum(weights.sum(axis=1, keepdims=True), 1e-300)
 
 
 def _nucleic(name: str, fourth: str) -> Alphabet:
@@ -55,9 +63,12 @@ _AMINO_CODES = {"B": "ND", "J": "IL", "Z": "QE", "O": "K", "U": "C", "X": _AMINO
 
 AMINO = Alphabet("amino", _AMINO_ACIDS, _AMINO_CODES, {}, list(map(float, _PROTEIN_BACKGROUND.split())))
 DNA, RNA = _nucleic("DNA", "T"), _nucleic("RNA", "U")
-#: The complement of each nucleotide code.
-COMPLEMENT = DNA.encode("TGCAYRKMSWDVBHN*")
-_NUCLEOTIDES = AMINO.encode("ACGTUN")
+_COMPLEMENTS = DNA.encode("TGCAYRKMSWDVBHN*").tobytes().ljust(256)
+_BASES, _NUCLEOTIDES = AMINO.encode("ACGTUN"), AMINO.encode("ACGTUNRYMKSWHBVDX")
+
+
+def reverse_complement(codes: AnyArray) -> AnyArray:
+    return np.frombuffer(codes.tobytes().translate(_COMPLEMENTS), np.uint8)[::-1]
 
 
 def alphabet_named(name: str) -> Alphabet:
@@ -69,5 +80,18 @@ def alphabet_named(name: str) -> Alphabet:
 
 def looks_nucleic(amino_codes: AnyArray) -> bool:
     """Nucleotides are valid amino acids too, so only their frequency gives them away."""
-    counts = np.bincount(amino_codes[:10_000], minlength=N_CODES)[_NUCLEOTIDES]
+    counts = np.bincount(amino_codes[:10_000], minlength=N_CODES)[_BASES]
     return bool(counts.sum() >= 0.95 * min(len(amino_codes), 10_000) and np.count_nonzero(counts[:5]) >= 3)
+
+
+def judge_alphabet(text: str) -> Alphabet | None:
+    """None where it could be either: mostly bases, but too few kinds of them, or with many ambiguity codes."""
+    codes = AMINO.encode(text)
+    codes = codes[codes < AMINO.stop]
+    counts = np.bincount(codes, minlength=N_CODES)
+    bases, kinds = counts[_BASES].sum() / max(len(codes), 1), np.count_nonzero(counts[_BASES[:5]])
+    # E, F, I, L, P and Q are a third of a typical protein, and no nucleotide is written so.
+    is_spelt_as_dna = counts[_NUCLEOTIDES].sum() == len(codes) >= _ENOUGH_FOR_CODES
+    if looks_nucleic(codes) or (is_spelt_as_dna and bases >= 0.75 and kinds >= 4):
+        return RNA if counts[_BASES[4]] > counts[_BASES[3]] else DNA
+    return None if bases >= 0.95 or (is_spelt_as_dna and bases >= 0.5) else AMINO

@@ -7,14 +7,14 @@ import numpy as np
 
 from hidmark.apps.profile import priors
 from hidmark.apps.profile.alignments import Alignment
-from hidmark.apps.profile.alphabets import AMINO, DNA, INVALID, RNA, Alphabet, alphabet_named, looks_nucleic
+from hidmark.apps.profile.alphabets import AMINO, Alphabet, alphabet_named, judge_alphabet
 from hidmark.apps.profile.calibration import calibrate
 from hidmark.apps.profile.counting import count
 from hidmark.apps.profile.kernels.layout import DM, IM, MD, MI
 from hidmark.apps.profile.model import MAX_NODES, Profile
-from hidmark.apps.profile.scoring import occupancy
+from hidmark.apps.profile.scoring import longest_hit, occupancy
 from hidmark.arrays import FloatArray, whole_number
-from hidmark.errors import DataError, ModelError
+from hidmark.errors import DataError, ModelError, argument
 
 #: However short a profile is, a perfect match should gain about this many bits over the cost of starting.
 _LEAST_BITS = 45.0
@@ -27,6 +27,7 @@ def build(
     alphabet: str | None = None,
     symfrac: float = 0.5,
     fragthresh: float = 0.5,
+    hand: bool = False,
     seed: int = 42,
 ) -> Profile:
     """Estimate and calibrate a profile, with hmmbuild's defaults.
@@ -36,6 +37,7 @@ def build(
     alphabet : "amino", "DNA" or "RNA"; by default, judged from the residues
     symfrac : a column is a node if this weighted share of the sequences has a residue there
     fragthresh : a sequence with residues in at most this share of the columns is a fragment: its end gaps are ignored
+    hand : the nodes are the columns that the alignment's reference line marks
     """
     alignment = alignment if isinstance(alignment, Alignment) else Alignment.of(alignment)
     for option, share in {"symfrac": symfrac, "fragthresh": fragthresh}.items():
@@ -43,56 +45,68 @@ def build(
             raise ModelError(f"{option} is {share}, but it must be from 0 to 1.")
     residues = alphabet_named(alphabet) if alphabet else _judge_alphabet(alignment)
     prior = priors.PROTEIN if residues is AMINO else priors.NUCLEOTIDE
-    counts = count(alignment, residues, symfrac, fragthresh)
+    counts = count(alignment, residues, symfrac, fragthresh, hand)
     if len(counts.match) > MAX_NODES:
         raise DataError(f"{alignment.name} would give {len(counts.match):,} nodes, but the limit is {MAX_NODES:,}.")
-    scale = _entropy_scale(counts.match, prior, residues)
+    n_sequences = len(alignment.rows)
+    effective = _effective_sequences(counts.match, n_sequences, prior, residues)
+    scale = effective / n_sequences
     match, insert = prior.match.posterior_mean(counts.match * scale), prior.insert.posterior_mean(counts.insert * scale)
-    moves = _estimate_moves(counts.moves * scale, prior)
-    profile = Profile(
-        name or alignment.name,
+    columns = {"MAP": tuple(map(str, (counts.columns + 1).tolist()))}
+    if alignment.mask:
+        columns["MM"] = tuple(alignment.mask[column].replace(".", "-") for column in counts.columns)
+        match[[mark == "m" for mark in columns["MM"]]] = residues.background
+    bare = Profile(
+        "_".join((name or alignment.name).split()),
         residues.name,
         match,
         insert,
-        moves,
-        composition=_mean_emission(match, insert, moves),
+        _estimate_moves(counts.moves * scale, prior),
         accession=alignment.accession,
         description=alignment.description,
         cutoffs=alignment.cutoffs,
-        columns={"MAP": tuple(map(str, counts.columns + 1))},
-        notes=(("NSEQ", str(len(alignment.rows))), ("EFFN", f"{scale * len(alignment.rows):f}")),
+        columns=columns,
+        notes=(("NSEQ", str(n_sequences)), ("EFFN", f"{effective:f}"), ("CKSUM", str(counts.checksum))),
     )
-    total_bits = _bits_per_node(profile.match, residues) * len(profile)
-    return profile.replace(statistics=calibrate(profile.scoring, total_bits, whole_number("seed", seed, 0)))
+    return completed(bare, seed)
+
+
+def completed(profile: Profile, seed: int) -> Profile:
+    """With what follows from its parameters: its composition, its statistics and, for DNA, its longest likely hit."""
+    composition = _mean_emission(profile.match, profile.insert, profile.transitions)
+    longest = None if profile.residues is AMINO else longest_hit(profile.transitions)
+    total_bits = _bits_per_node(profile.match, profile.residues) * len(profile)
+    statistics = calibrate(profile.scoring, total_bits, whole_number("seed", seed, 0, 2**32 - 1))
+    return profile.replace(composition=composition, max_length=longest, statistics=statistics)
 
 
 def _judge_alphabet(alignment: Alignment) -> Alphabet:
-    text = "".join(row.residues for row in alignment.rows[:1000]).upper()
-    codes = AMINO.encode(text)
-    if not looks_nucleic(codes[codes != INVALID]):
-        return AMINO
-    return RNA if text.count("U") > text.count("T") else DNA
+    alphabet = judge_alphabet("".join(row.residues for row in alignment.rows[:1000]))
+    if alphabet is None:
+        choices = " or ".join(argument("alphabet", name) for name in ("DNA", "amino"))
+        raise DataError(f"The letters of {alignment.name} could be nucleotides or amino acids. Give {choices}.")
+    return alphabet
 
 
 def _bits_per_node(match: FloatArray, alphabet: Alphabet) -> float:
-    return float((match * np.log2(match / alphabet.background)).sum(axis=1).mean())
+    return float((match * np.log2(np.maximum(match, 1e-300) / alphabet.background)).sum() / len(match))
 
 
-def _entropy_scale(counts: FloatArray, prior: priors.Prior, alphabet: Alphabet) -> float:
-    """The factor on the counts that leaves a profile vague enough to find distant relatives."""
+def _effective_sequences(counts: FloatArray, n_sequences: int, prior: priors.Prior, alphabet: Alphabet) -> float:
+    """How many the sequences may count as, to leave a profile vague enough to find distant relatives."""
     nodes = len(counts)
     target = max(prior.bits_per_node, (_LEAST_BITS + math.log2(nodes * (nodes + 1) / 2)) / nodes)
 
-    def is_too_sharp(log_scale: float) -> bool:
-        return _bits_per_node(prior.match.posterior_mean(counts * math.exp(log_scale)), alphabet) > target
+    def is_too_sharp(effective: float) -> bool:
+        return _bits_per_node(prior.match.posterior_mean(counts * (effective / n_sequences)), alphabet) > target
 
-    low, high = -16.0, 0.0
+    low, high = 0.0, float(n_sequences)
     if not is_too_sharp(high):
-        return 1.0
-    while high - low > 1e-3:
+        return high
+    while high - low >= 0.01:
         middle = (low + high) / 2
         low, high = (low, middle) if is_too_sharp(middle) else (middle, high)
-    return math.exp((low + high) / 2)
+    return (low + high) / 2
 
 
 def _mean_emission(match: FloatArray, insert: FloatArray, moves: FloatArray) -> FloatArray:

@@ -1,17 +1,19 @@
 """The distribution of a profile's scores on random sequences, from which E-values come."""
 
 import math
+from functools import lru_cache
 
 import numpy as np
 
-from hidmark.apps.profile.engine import Engine
-from hidmark.apps.profile.pipeline import LN2, null_score
+from hidmark.apps.profile.alphabets import Alphabet
+from hidmark.apps.profile.engine import Engine, Targets, first_state
+from hidmark.apps.profile.pipeline import LN2
 from hidmark.apps.profile.scoring import Scoring
 from hidmark.arrays import FloatArray
 from hidmark.runtime.workspace import Workspace
 
 #: Random sequences, and their lengths for the filters and for Forward.
-_N_RANDOM, _FILTER_LENGTH, _FORWARD_LENGTH = 500, 200, 100
+_N_RANDOM, _FILTER_LENGTH, _FORWARD_LENGTH = 200, 200, 100
 #: Forward scores fall off exponentially in this top share.
 _TAIL = 0.04
 
@@ -20,22 +22,37 @@ def calibrate(scoring: Scoring, total_bits: float, seed: int) -> dict[str, tuple
     """A Profile's `statistics`. `total_bits` is the relative entropy of its match states, summed."""
     # Eddy (2008): the slope is ln 2 in theory, and a little more for a short or vague profile.
     slope = LN2 + 1.44 / max(total_bits, 1e-3)
-    alphabet = scoring.alphabet
-    chances = alphabet.background / alphabet.background.sum()
-    codes = np.random.default_rng(seed).choice(alphabet.size, (_N_RANDOM, _FILTER_LENGTH), p=chances).astype(np.uint8)
-    bounds = _FILTER_LENGTH * (np.arange(_N_RANDOM)[:, None] + np.arange(2))
+    for_msv, for_viterbi, for_forward = _random_sequences(scoring.alphabet, seed)
     with Workspace.borrow() as space:
         engine = Engine(scoring, space)
-        scores = engine.screen(codes.ravel(), bounds, np.array([-np.inf, np.inf, np.inf]), bias=False)[1][:_N_RANDOM]
-        msv, viterbi = (scores[:, :2] - scores[:, 2:3]).T / LN2
-        forward = np.array([engine.survey(row[:_FORWARD_LENGTH])[0] for row in codes])
-    location, spread = _fit_gumbel((forward - null_score(_FORWARD_LENGTH)) / LN2)
+        msv, viterbi = _filter_bits(engine, for_msv, 0), _filter_bits(engine, for_viterbi, 1)
+        forward = engine.forward_scores(for_forward.codes, for_forward.bounds)
+    location, spread = _fit_gumbel((forward - for_forward.baselines[:, 0]) / LN2)
     tail_start = location - math.log(-math.log(1 - _TAIL)) / spread
     return {
         "MSV": (_gumbel_location(msv, slope), slope),
         "VITERBI": (_gumbel_location(viterbi, slope), slope),
         "FORWARD": (tail_start + math.log(_TAIL) / slope, slope),
     }
+
+
+@lru_cache(maxsize=8)
+def _random_sequences(alphabet: Alphabet, seed: int) -> list[Targets]:
+    """Those that HMMER draws for this seed, so that a profile gets HMMER's E-values and not merely ones as good."""
+    lengths = np.repeat([_FILTER_LENGTH, _FILTER_LENGTH, _FORWARD_LENGTH], _N_RANDOM)
+    # n steps of the generator x -> 69069 x + 1, modulo 2**32, all at once.
+    powers = np.cumprod(np.append(1, np.full(lengths.sum(), 69069)).astype(np.uint32), dtype=np.uint32)
+    states = powers[1:] * np.uint32(first_state(seed)) + np.cumsum(powers[:-1], dtype=np.uint32)
+    shares = alphabet.background.astype(np.float32).cumsum(dtype=float)
+    codes = np.searchsorted(shares / shares[-1] * 2.0**32, states, "right").astype(np.uint8)
+    bounds = np.column_stack([lengths.cumsum() - lengths, lengths.cumsum()])
+    return [Targets.of(codes, part) for part in np.split(bounds, 3)]
+
+
+def _filter_bits(engine: Engine, targets: Targets, column: int) -> FloatArray:
+    """MSV (column 0) or Viterbi (column 1) scores, over the null model's."""
+    scores = engine.screen(targets, np.array([-np.inf, np.inf, np.inf, 0]), bias=False)[1]
+    return (scores[:_N_RANDOM, column] - targets.baselines[:, 0]) / LN2
 
 
 def _gumbel_location(scores: FloatArray, slope: float) -> float:

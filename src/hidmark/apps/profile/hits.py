@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -104,6 +104,10 @@ class Hit:
     def best_domain(self) -> Domain:
         return max(self.domains, key=lambda domain: domain.score)
 
+    @property
+    def reported_domains(self) -> list[Domain]:
+        return [domain for domain in self.domains if domain.reported]
+
     def is_reportable(self, options: Options, size: float) -> bool:
         least = self.cutoffs[0] if self.cutoffs else options.T
         return _passes(self.score, math.exp(self.log_p) * size, least, options.E)
@@ -134,6 +138,15 @@ class Hits:
             _judge_domains(hit, size, domain_size, options, loci)
         return cls(query, hits, n_targets, size, domain_size)
 
+    def by_locus(self) -> "Hits":
+        """For a nucleotide search: each reported locus as a hit of its own, as nhmmer lists them."""
+        loci = [
+            Hit(hit.target, d.score, d.bias, d.log_p, [d], 1.0, 1, 0, 0, hit.cutoffs, d.i_evalue, d.included)
+            for hit in self
+            for d in hit.reported_domains
+        ]
+        return replace(self, hits=sorted(loci, key=lambda locus: (locus.log_p, locus.name)))
+
     def __len__(self) -> int:
         return len(self.hits)
 
@@ -150,7 +163,7 @@ class Hits:
         """A data frame with a row for each reported domain."""
         from hidmark.results import make_frame  # here, to keep it out of the commands' start-up
 
-        pairs = [(hit, domain) for hit in self for domain in hit.domains if domain.reported]
+        pairs = [(hit, domain) for hit in self for domain in hit.reported_domains]
         columns = {
             "query": np.array([self.query.name] * len(pairs), object),
             "target": np.array([hit.name for hit, _ in pairs], object),

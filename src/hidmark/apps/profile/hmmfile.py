@@ -1,38 +1,55 @@
 """HMMER3's text format for profiles: versions 3/b to 3/f are read, and 3/f is written."""
 
+import io
+import os
 import re
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
 import hidmark
 from hidmark.apps.profile.alphabets import alphabet_named
-from hidmark.apps.profile.model import STATISTICS, Profile
-from hidmark.apps.profile.records import first_line, split_records
+from hidmark.apps.profile.binary import Stored, is_binary, map_file, read_stored
+from hidmark.apps.profile.model import CUTOFFS, STATISTICS, Profile
+from hidmark.apps.profile.records import decoded, first_line, split_records
 from hidmark.arrays import FloatArray, safe_log
 from hidmark.errors import FormatError, ModelError
-from hidmark.runtime.files import PathLike, open_text, write_text
+from hidmark.runtime.files import PathLike, open_bytes, write_text
 
 #: The labels that follow a node's match emissions, in each version.
 _LABELS: dict[str, tuple[str, ...]] = dict.fromkeys("bcd", ("MAP", "RF", "CS"))
 _LABELS |= {"e": ("MAP", "CONS", "RF", "CS"), "f": ("MAP", "CONS", "RF", "MM", "CS")}
 _TEXTS = {"NAME": "name", "ACC": "accession", "DESC": "description", "ALPH": "alphabet"}
-_CUTOFFS = ("GA", "TC", "NC")
 _VERSION = re.compile(r"\s*HMMER3/([b-f])\b")
 
 
 def read_profiles(path: PathLike) -> Iterator[Profile]:
-    """The profiles in a file, read one at a time."""
-    with open_text(path) as stream:
-        opening, seen = first_line(stream)
-        if not _VERSION.match(opening):
-            raise FormatError(f"{path} is not a profile in HMMER3's text format, which begins HMMER3/b to HMMER3/f.")
-        for first, lines in split_records(seen, stream, path):
-            try:
-                yield _Record(path, first, lines).profile()
-            except ModelError as error:
-                raise FormatError(f"{path}, in the profile from line {first}: {error}") from None
+    """The profiles in a text or binary file, read one at a time."""
+    return (item if isinstance(item, Profile) else item.profile() for item in read_records(path))
+
+
+def read_records(path: PathLike) -> Iterator[Profile | Stored]:
+    with open_bytes(path) as stream:
+        if is_binary(stream):
+            is_mappable = isinstance(stream, io.BufferedReader) and str(path) != "-" and os.path.isfile(path)
+            yield from read_stored(map_file(path) if is_mappable else stream.read(), path)
+        else:
+            with decoded(stream) as text:
+                yield from _parse_text(text, path)
+
+
+def _parse_text(stream: IO[str], path: PathLike) -> Iterator[Profile]:
+    opening, seen = first_line(stream)
+    if not _VERSION.match(opening):
+        raise FormatError(
+            f"{path} is not a profile in HMMER3's text format, which begins HMMER3/b to HMMER3/f, or its binary one."
+        )
+    for first, lines in split_records(seen, stream, path):
+        try:
+            yield _Record(path, first, lines).profile()
+        except ModelError as error:
+            raise FormatError(f"{path}, in the profile from line {first}: {error}") from None
 
 
 class _Record:
@@ -122,12 +139,12 @@ def _probabilities(lines: list[str], count: int, first_node: int | None) -> Floa
 
 def _read_field(fields: dict[str, Any], tag: str, text: str) -> None:
     if tag in _TEXTS:
-        fields[_TEXTS[tag]] = text
+        fields[_TEXTS[tag]] = text if tag == "DESC" else "".join(text.split()[:1])  # HMMER reads one word
     elif tag in ("LENG", "MAXL"):
         if int(text) < 1:
             raise ValueError
         fields["nodes" if tag == "LENG" else "max_length"] = int(text)
-    elif tag in _CUTOFFS:
+    elif tag in CUTOFFS:
         fields["cutoffs"][tag] = read_cutoff(text)
     elif tag == "STATS":
         _, name, location, slope = text.split()
@@ -146,7 +163,11 @@ def write_profiles(profiles: Profile | Iterable[Profile], path: PathLike | None 
     """Write a file that HMMER reads; to standard output if there is no `path`."""
     with write_text(path) as stream:
         for profile in [profiles] if isinstance(profiles, Profile) else profiles:
-            stream.write("\n".join([*_header_lines(profile), *_node_lines(profile), "//\n"]))
+            stream.write("\n".join(profile_lines(profile)) + "\n")
+
+
+def profile_lines(profile: Profile) -> list[str]:
+    return [*_header_lines(profile), *_node_lines(profile), "//"]
 
 
 def _header_lines(profile: Profile) -> Iterator[str]:

@@ -1,74 +1,154 @@
-"""Profiles in batches that are ready to search."""
+"""Profiles in batches that are ready to search. A profile is prepared only once a target passes its first filter."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from typing import TypeAlias
+from typing import Protocol, TypeAlias
 
 import numpy as np
 
 from hidmark.apps.profile.alphabets import AMINO
-from hidmark.apps.profile.hmmfile import read_profiles
+from hidmark.apps.profile.binary import UNSET, Stored
+from hidmark.apps.profile.engine import Targets
+from hidmark.apps.profile.hmmfile import read_records
+from hidmark.apps.profile.kernels.layout import BYTE_SCALE, LOOP_NATS
 from hidmark.apps.profile.model import Profile
 from hidmark.apps.profile.options import Options
-from hidmark.apps.profile.pipeline import Pipeline
+from hidmark.apps.profile.packing import ByteCosts, Pack, worth_packing
+from hidmark.apps.profile.pipeline import Pipeline, gumbel_cut
+from hidmark.apps.profile.pressed import Pressed, pressed_source
 from hidmark.apps.profile.records import batches
+from hidmark.apps.profile.scoring import byte_scores, match_scores, toll
 from hidmark.apps.profile.sequences import Block
 from hidmark.apps.profile.strands import StrandPipeline
-from hidmark.arrays import AnyArray, FloatArray, IntArray
-from hidmark.kernels.simd.linking import Linked
+from hidmark.arrays import AnyArray, BoolArray, FloatArray, IntArray
 from hidmark.runtime.files import PathLike
 
 Profiles: TypeAlias = Profile | Iterable[Profile] | PathLike
 
 #: Nodes in a batch of profiles. Each takes about 1.5 kB with all its tables.
-_BATCH_NODES = 100_000
-#: Against this few sequences, most profiles fail the first filter outright.
-_FEW = 8
+_BATCH_NODES = 130_000
+#: A profile costs about as much as if it were this much longer.
+OVERHEAD_NODES = 64
+#: Against more sequences than this, nearly every profile has one that passes its first filter.
+_FEW = 200
 
-_shortlist = Linked("hidmark.apps.profile.kernels.filters", "shortlist")
+
+class Shelf(Protocol):
+    """Profiles whose first filter can be had without the rest. `msv` has each one's location and slope."""
+
+    nodes: IntArray
+    msv: FloatArray
+    is_protein: bool
+
+    def profile(self, index: int) -> Profile: ...
+
+    def byte_costs(self, part: slice) -> ByteCosts: ...
+
+
+class _Listed:
+    """A shelf of profiles in memory, or of a binary file's records."""
+
+    def __init__(self, items: Sequence[Profile | Stored]) -> None:
+        self._items, self.nodes = items, np.array([len(item) for item in items])
+        self.msv = np.array([item.statistics.get("MSV", (UNSET, UNSET)) for item in items])
+        self.is_protein = all(item.residues is AMINO for item in items)
+
+    def profile(self, index: int) -> Profile:
+        item = self._items[index]
+        return item if isinstance(item, Profile) else item.profile()
+
+    def byte_costs(self, part: slice) -> ByteCosts:
+        nodes, rows = self.nodes[part], np.arange(AMINO.stop)
+        scores = [self._bytes(index)[: len(rows)] for index in range(len(self.nodes))[part]]
+        costs = np.uint8(127) - np.concatenate(scores, axis=None).view(np.uint8)
+        starts, ones = len(rows) * (nodes.cumsum() - nodes), np.ones_like(nodes)
+        return ByteCosts(costs, np.column_stack([starts, nodes, ones, nodes, 127 * ones]), rows)
+
+    def _bytes(self, index: int) -> AnyArray:
+        match = self._items[index].match
+        if not (match.min() >= 0 and abs(match.sum() - len(match)) < 0.5):
+            match = self.profile(index).match  # which names the fault in a damaged record
+        return byte_scores(match_scores(match, AMINO))
 
 
 class Batch:
-    def __init__(self, profiles: list[Profile], options: Options) -> None:
-        self.pipelines = [(Pipeline if one.alphabet == "amino" else StrandPipeline)(one, options) for one in profiles]
-        self._is_protein = not any(pipeline.finds_loci for pipeline in self.pipelines)
+    """The profiles `part` of a shelf."""
 
-    def contenders(self, block: Block) -> list[int]:
-        """The pipelines that may have hits in the block. One kernel call rules out the rest, where that pays."""
-        if not self._is_protein or not len(block.records) <= _FEW < len(self.pipelines):
-            return list(range(len(self.pipelines)))
-        chosen = np.empty(len(self.pipelines), np.int64)
-        return chosen[: int(_shortlist(*self._packed, block.codes(AMINO), block.bounds, chosen))].tolist()
+    def __init__(self, shelf: Shelf, part: slice, options: Options) -> None:
+        self._shelf, self._part, self._options = shelf, part, options
+        self.nodes = shelf.nodes[part]
+        self._pipelines: dict[int, Pipeline] = {}
+        is_filtered = shelf.is_protein and options.filters and options.F1 < 1 and not options.strand
+        # A profile with no statistics stays out, so that its pipeline can say so.
+        self.is_packed: BoolArray = worth_packing(self.nodes) & (shelf.msv[part, 1] > 0) & is_filtered
+
+    def __len__(self) -> int:
+        return len(self.nodes)
+
+    def pipeline(self, index: int) -> Pipeline:
+        if index not in self._pipelines:
+            profile = self._shelf.profile(self._part.start + index)
+            self._pipelines[index] = (Pipeline if profile.residues is AMINO else StrandPipeline)(profile, self._options)
+        return self._pipelines[index]
 
     @cached_property
-    def _packed(self) -> tuple[AnyArray, IntArray, FloatArray]:
-        rings = [pipeline.scoring.ring for pipeline in self.pipelines]
-        cuts = np.array([pipeline.cuts[0] for pipeline in self.pipelines])
-        return np.concatenate(rings, axis=None), np.array([ring.shape[1] for ring in rings]), cuts
+    def _pack(self) -> Pack:
+        return Pack(self._shelf.byte_costs(self._part), self.is_packed)
+
+    def first_filter(self, block: Block, threads: int) -> dict[int, AnyArray | None]:
+        """The profiles that may have hits in the block, longest first; and their best runs, if they are packed."""
+        order = np.argsort(-self.nodes, kind="stable")
+        if not self.is_packed.any():
+            return dict.fromkeys(order.tolist())
+        runs = self._pack.best_runs(block.proteins, threads)
+        if len(block.records) <= _FEW:
+            order = order[(self._may_pass(runs, block.proteins) | ~self.is_packed)[order]]
+        return {index: runs[index] if self.is_packed[index] else None for index in order.tolist()}
+
+    def _may_pass(self, runs: AnyArray, targets: Targets) -> BoolArray:
+        """As `screen` judges a run, with a margin for rounding."""
+        (nulls, moves), tolls = targets.baselines.T, toll(self.nodes)
+        best = ((runs + 2 * moves) / BYTE_SCALE - nulls).max(axis=1) + tolls / BYTE_SCALE - LOOP_NATS
+        needed = gumbel_cut(self._options.F1, *self._shelf.msv[self._part].T)
+        return (best >= needed - 1e-6) | ((runs + moves).max(axis=1) + tolls > 0)
 
 
 class Library:
-    """Profiles kept in memory and prepared once, for scanning one sequence after another."""
+    """Profiles that stay ready between searches, for scanning one sequence after another."""
 
     def __init__(self, profiles: Profiles) -> None:
-        self.profiles = tuple(_each(profiles))
+        self._shelves = list(_shelves(profiles))
         self._latest: tuple[Options, list[Batch]] | None = None
+
+    @property
+    def profiles(self) -> tuple[Profile, ...]:
+        return tuple(shelf.profile(index) for shelf, part in self._shelves for index in range(part.start, part.stop))
 
     def batches(self, options: Options) -> list[Batch]:
         latest = self._latest
         if latest is None or latest[0] != options:
-            self._latest = latest = options, list(batches_of(self.profiles, options))
+            self._latest = latest = options, [Batch(*run, options) for run in self._shelves]
         return latest[1]
 
 
 def batches_of(profiles: Profiles | Library, options: Options) -> Iterable[Batch]:
     if isinstance(profiles, Library):
         return profiles.batches(options)
-    return (Batch(run, options) for run in batches(_each(profiles), len, _BATCH_NODES))
+    return (Batch(*run, options) for run in _shelves(profiles))
 
 
-def _each(profiles: Profiles) -> Iterator[Profile]:
-    if isinstance(profiles, str | os.PathLike):
-        return read_profiles(profiles)
-    return iter([profiles] if isinstance(profiles, Profile) else profiles)
+def _shelves(profiles: Profiles) -> Iterator[tuple[Shelf, slice]]:
+    source = pressed_source(profiles) if isinstance(profiles, str | os.PathLike) else profiles
+    if isinstance(source, Pressed):
+        sizes = (source.nodes + OVERHEAD_NODES).tolist()
+        for indices in batches(range(len(sizes)), sizes.__getitem__, _BATCH_NODES):
+            yield source, slice(indices[0], indices[-1] + 1)
+        return
+    items: Iterable[Profile | Stored]
+    if isinstance(source, str | os.PathLike):
+        items = read_records(source)
+    else:
+        items = [source] if isinstance(source, Profile) else source
+    for run in batches(items, lambda item: len(item) + OVERHEAD_NODES, _BATCH_NODES):
+        yield _Listed(run), slice(0, len(run))

@@ -4,11 +4,12 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
-from hidmark.apps.profile.alphabets import AMINO, Alphabet, alphabet_named
+from hidmark.apps.profile.alphabets import Alphabet, alphabet_named
 from hidmark.apps.profile.kernels.layout import DM, IM, MM
 from hidmark.apps.profile.scoring import Scoring
 from hidmark.arrays import FloatArray, check_shape, non_negative
@@ -16,7 +17,7 @@ from hidmark.errors import ModelError
 from hidmark.values import Value
 
 MAX_NODES = 100_000
-STATISTICS = ("MSV", "VITERBI", "FORWARD")
+STATISTICS, CUTOFFS = ("MSV", "VITERBI", "FORWARD"), ("GA", "TC", "NC")
 #: Files round their logarithms to five decimals, and some programs to fewer.
 _SUM_TOLERANCE = 1e-2
 
@@ -29,6 +30,7 @@ class Profile(Value):
     ----------
     alphabet : "amino", "DNA" or "RNA"
     match : (M, K) array
+        A row of zeros is a node that matches nothing, as for the `*` that ends a query.
     insert : (M + 1, K) array
         Row 0 is the insert state before the first node.
     transitions : (M + 1, 7) array
@@ -65,7 +67,8 @@ class Profile(Value):
             raise ModelError(f"{self.name} has {nodes:,} nodes, but the limit is {MAX_NODES:,}.")
         for name, shape in {"match": (nodes, size), "insert": (nodes + 1, size), "transitions": (nodes + 1, 7)}.items():
             check_shape(name, arrays[name], shape, f"{nodes} nodes and the {self.alphabet} alphabet")
-        _check_sums("match emissions", self.match.sum(axis=1), 1)
+        emitted = self.match.sum(axis=1)
+        _check_sums("match emissions", emitted + (emitted == 0), 1)
         _check_sums("insert emissions", self.insert.sum(axis=1), 0)
         _check_sums("transitions", np.add.reduceat(self.transitions, [MM, IM, DM], axis=1), 0)
         if any(len(labels) != nodes for labels in self.columns.values()):
@@ -95,9 +98,9 @@ class Profile(Value):
     def consensus(self) -> str:
         """Each node's likeliest residue, in capitals where it is well conserved."""
         if "CONS" in self.columns:
-            return "".join(label[0] for label in self.columns["CONS"])
+            return "".join(map(itemgetter(0), self.columns["CONS"]))
         letters = np.array(list(self.residues.plain))[self.match.argmax(axis=1)]
-        conserved = self.match.max(axis=1) >= (0.5 if self.residues is AMINO else 0.9)
+        conserved = self.match.max(axis=1) >= self.residues.conserved
         return "".join(np.where(conserved, letters, np.char.lower(letters)))
 
     @cached_property

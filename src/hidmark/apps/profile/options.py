@@ -19,9 +19,11 @@ class Options:
     Z, domZ : the number of targets for E-values, and for conditional E-values
     filters : False is HMMER's --max
     bias_filter, null2 : False is --nobias; and --nonull2
-    F1, F2, F3 : P-values needed to pass the MSV, Viterbi and Forward filters
+    F1, F2, F3 : P-values needed to pass the MSV, Viterbi and Forward filters. The last two are 1e-3 and 1e-5 for
+        proteins, and 3e-3 and 3e-5 for DNA
     seed : for the paths sampled where domains lie close together
     threads : by default HIDMARK_THREADS, or every processor
+    strand : "watson" or "crick", to search only the given or only the reverse strand of DNA
     """
 
     E: float = 10.0
@@ -39,10 +41,11 @@ class Options:
     bias_filter: bool = True
     null2: bool = True
     F1: float = 0.02
-    F2: float = 1e-3
-    F3: float = 1e-5
+    F2: float | None = None
+    F3: float | None = None
     seed: int = 42
     threads: int | None = None
+    strand: str | None = None
 
     def __post_init__(self) -> None:
         for name in ("E", "domE", "incE", "incdomE", "Z", "domZ", "F1", "F2", "F3"):
@@ -55,6 +58,8 @@ class Options:
             raise ModelError(f"cutoffs is {self.cutoffs!r}, but it must be GA, TC or NC.")
         if self.cutoffs and (self.T, self.domT, self.incT, self.incdomT) != (None,) * 4:
             raise ModelError("Give either bit-score thresholds or a profile's own cutoffs, not both.")
+        if self.strand not in (None, "watson", "crick"):
+            raise ModelError(f"strand is {self.strand!r}, but it must be watson or crick.")
         whole_number("seed", self.seed, 0, 2**32 - 1)
         if self.threads is not None:
             whole_number("threads", self.threads)

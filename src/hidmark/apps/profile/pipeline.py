@@ -3,13 +3,13 @@
 import math
 import warnings
 from collections.abc import Iterator
-from functools import lru_cache
-from typing import NamedTuple, TypeAlias
+from itertools import pairwise
+from typing import NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
 from hidmark.apps.profile.clusters import envelopes_of
-from hidmark.apps.profile.engine import Engine, Envelope
+from hidmark.apps.profile.engine import Engine, Envelope, Survey, Targets, null_score
 from hidmark.apps.profile.hits import Domain, Entry, Hit
 from hidmark.apps.profile.model import STATISTICS, Profile
 from hidmark.apps.profile.options import Options
@@ -21,27 +21,24 @@ from hidmark.runtime.workspace import Workspace
 LN2 = math.log(2)
 #: The prior odds that a domain is explained by its composition alone.
 _LOG_OMEGA = math.log(1 / 256)
+#: Envelopes that do not overlap score at most this many nats more, pooled, than their sequence's Forward score.
+_POOLING_GAIN = 1.5
 
-
-#: The location and slope of the scores of random sequences.
-Fitted: TypeAlias = tuple[float, float]
+Scores = TypeVar("Scores", float, FloatArray)
 #: A domain, its envelope's score and its composition's log-odds, in nats.
 Scored: TypeAlias = tuple[Domain, float, float]
 
 
 class Parse(NamedTuple):
-    """What is found in one sequence, before it is scored as a whole."""
+    """What is found in one sequence, before it is scored as a whole. It begins at `start` in its block."""
 
+    start: int
     forward: float
     composition: float
     domains: list[Scored]
     expected: float
     regions: int
     clustered: int
-
-
-def null_score(length: int) -> float:
-    return length * math.log(length / (length + 1)) - math.log(length + 1)
 
 
 def entry_of(record: Record) -> Entry:
@@ -52,6 +49,8 @@ class Pipeline:
     """For proteins: each sequence is one target."""
 
     finds_loci = False
+    #: Those that pass the Viterbi and Forward filters.
+    default_p_values = 1e-3, 1e-5
 
     def __init__(self, profile: Profile, options: Options) -> None:
         if len(profile.statistics) < len(STATISTICS):
@@ -60,16 +59,21 @@ class Pipeline:
             )
         if options.cutoffs and options.cutoffs not in profile.cutoffs:
             raise ModelError(f"The profile {profile.name} has no {options.cutoffs} cutoffs.")
+        if options.strand and not self.finds_loci:
+            raise ModelError(f"Only DNA and RNA have strands, but {profile.name} is a protein profile.")
         self.options, self.scoring = options, profile.scoring
         self.entry = Entry(profile.name, profile.accession, profile.description, len(profile))
         self.cutoffs = profile.cutoffs[options.cutoffs] if options.cutoffs else None
-        self._tail = profile.statistics["FORWARD"]
-        p_values = (options.F1, options.F2, options.F3) if options.filters else (1, 1, 1)
-        self.cuts, self._forward_cut = _cuts(*p_values, *map(profile.statistics.get, STATISTICS))
+        self._has_bias_filter = options.filters and options.bias_filter
+        msv, viterbi, self._tail = (profile.statistics[name] for name in STATISTICS)
+        given = options.F1, options.F2 or self.default_p_values[0], options.F3 or self.default_p_values[1]
+        first, second, third = given if options.filters else (1, 1, 1)
+        #: The scores in nats that pass the integer filters, as `screen` takes them; and the Forward filter.
+        self.cuts = np.array([gumbel_cut(first, *msv), gumbel_cut(second, *msv), gumbel_cut(second, *viterbi), np.inf])
+        self.forward_cut = (self._tail[0] - math.log(third) / self._tail[1]) * LN2 if third < 1 else -math.inf
 
-    def targets(self, block: Block) -> tuple[AnyArray, IntArray]:
-        """Residue codes, and the (start, stop) of each stretch to be searched."""
-        return block.codes(self.scoring.alphabet), block.bounds
+    def targets(self, block: Block) -> Targets:
+        return block.proteins
 
     def size(self, n_sequences: int, n_residues: int) -> float:
         """How many chances a database gives for a false hit."""
@@ -80,37 +84,54 @@ class Pipeline:
         for index, parse in parses:
             yield index, self._hit(entry_of(block.records[index]), parse)
 
-    def run(self, codes: AnyArray, bounds: IntArray, part: slice) -> list[tuple[int, Parse]]:
-        """Parse those of `bounds[part]` that pass the filters. Any thread may call this."""
-        parses = []
+    def run(self, targets: Targets, part: slice, runs: AnyArray | None = None) -> list[tuple[int, Parse]]:
+        """Parse those of a part of `targets` that pass the filters, given their best runs if those are known.
+
+        Any thread may call this.
+        """
         with Workspace.borrow() as space:
             engine = Engine(self.scoring, space)
-            bias = self.options.filters and self.options.bias_filter
-            passed, scores = engine.screen(codes, bounds[part], self.cuts, bias)
-            for index in passed:
-                start, stop = bounds[part.start + index].tolist()
-                parse = self._parse(engine, codes[start:stop], float(scores[index, 2]) + self._forward_cut)
-                if parse is not None:
-                    parses.append((part.start + index, parse))
+            owners, bounds, needed = self._candidates(engine, targets.part(part), None if runs is None else runs[part])
+            parses = []
+            for index, survey in engine.surveys(targets.codes, bounds, needed):
+                start, stop = bounds[index].tolist()
+                if parse := self._parse(engine, targets.codes[start:stop], start, survey):
+                    parses.append((part.start + int(owners[index]), parse))
         return parses
 
-    def _parse(self, engine: Engine, codes: AnyArray, needed: float) -> Parse | None:
-        forward, expected, regions = engine.survey(codes, needed)
-        domains, composition = [], 0.0
-        for first, last, several in regions:
+    def _candidates(
+        self, engine: Engine, targets: Targets, runs: AnyArray | None
+    ) -> tuple[IntArray, IntArray, FloatArray]:
+        """What passes the integer filters: each one's target, its bounds, and the Forward score that it needs."""
+        passed, scores = engine.screen(targets, self.cuts, self._has_bias_filter, runs)
+        return passed, targets.bounds[passed], self.forward_cut + targets.baselines[passed, 0] + scores[passed, 2]
+
+    def _parse(self, engine: Engine, codes: AnyArray, start: int, survey: Survey) -> Parse | None:
+        envelopes: list[tuple[int, int, float | None]] = []
+        composition = 0.0
+        for first, last, several in survey.regions:
             if not several:
-                found = self._domain(engine, codes, first, last)
-                domains += found
-                composition += sum(odds for _, _, odds in found)
+                envelopes.append((first, last, None))
                 continue
             segments, odds = engine.sample(codes[first - 1 : last], len(codes), self.options.seed)
             composition += float(odds.sum())
-            for start, end in envelopes_of(segments):
-                sampled = float(odds[start - 1 : end].sum())
-                domains += self._domain(engine, codes, first - 1 + start, first - 1 + end, sampled)
-        if not domains:
+            envelopes += [
+                (first - 1 + i, first - 1 + j, float(odds[i - 1 : j].sum())) for i, j in envelopes_of(segments)
+            ]
+        if self._is_hopeless(survey.forward, len(codes)) and all(a[1] < b[0] for a, b in pairwise(envelopes)):
             return None
-        return Parse(forward, composition, domains, expected, len(regions), sum(region[2] for region in regions))
+        domains = []
+        for first, last, sampled in envelopes:
+            found = self._domain(engine, codes, first, last, sampled)
+            domains += found
+            composition += sum(odds for _, _, odds in found if sampled is None)
+        counts = len(survey.regions), sum(region[2] for region in survey.regions)
+        return Parse(start, survey.forward, composition, domains, survey.expected, *counts) if domains else None
+
+    def _is_hopeless(self, forward: float, length: int) -> bool:
+        """Whether a sequence is sure to miss its bit-score threshold, unless overlapping envelopes count twice."""
+        least = self.cutoffs[0] if self.cutoffs else self.options.T
+        return least is not None and forward + _POOLING_GAIN - null_score(length) < least * LN2
 
     def _domain(
         self, engine: Engine, codes: AnyArray, first: int, last: int, sampled: float | None = None
@@ -167,15 +188,6 @@ class Pipeline:
         return max(excess, 0) + math.log1p(math.exp(-abs(excess)))
 
 
-@lru_cache(maxsize=1 << 15)
-def _cuts(
-    first: float, second: float, third: float, msv: Fitted, viterbi: Fitted, forward: Fitted
-) -> tuple[FloatArray, float]:
-    """The scores in nats that pass the integer filters, as `screen` takes them, and the Forward filter."""
-    cuts = np.array([_gumbel_cut(first, *msv), _gumbel_cut(second, *msv), _gumbel_cut(second, *viterbi)])
-    return cuts, (forward[0] - math.log(third) / forward[1]) * LN2 if third < 1 else -math.inf
-
-
-def _gumbel_cut(p_value: float, location: float, slope: float) -> float:
+def gumbel_cut(p_value: float, location: Scores, slope: Scores) -> Scores:
     """The score, in nats, that has this P-value."""
-    return (location - math.log(-math.log1p(-p_value)) / slope) * LN2 if p_value < 1 else -math.inf
+    return (location - (math.log(-math.log1p(-p_value)) if p_value < 1 else math.inf) / slope) * LN2

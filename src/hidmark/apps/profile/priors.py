@@ -24,13 +24,19 @@ class Mixture(NamedTuple):
 
     def posterior_mean(self, counts: FloatArray) -> FloatArray:
         """A distribution for each row of counts."""
-        from scipy.special import gammaln, softmax
+        if len(self.weights) == 1:
+            return (counts + self.alphas) / (counts.sum(axis=1, keepdims=True) + self.alphas.sum())
+        from scipy.special import gammaln
 
-        updated = counts[:, None, :] + self.alphas
-        totals = updated.sum(axis=2)
-        evidence = (gammaln(updated) - gammaln(self.alphas)).sum(axis=2) - gammaln(totals)
-        shares = softmax(evidence + gammaln(self.alphas.sum(axis=1)) + np.log(self.weights), axis=1)
-        return np.einsum("nc,nck->nk", shares / totals, updated)
+        # Only the outcomes that were seen tell the components apart.
+        terms, seen = np.zeros((*counts.shape, len(self.weights))), counts.nonzero()
+        terms[seen] = gammaln(counts[seen][:, None] + self.alphas.T[seen[1]]) - gammaln(self.alphas.T)[seen[1]]
+        strengths = self.alphas.sum(axis=1)
+        totals = counts.sum(axis=1, keepdims=True) + strengths
+        evidence = terms.sum(axis=1) - gammaln(totals) + gammaln(strengths) + np.log(self.weights)
+        shares = np.exp(evidence - evidence.max(axis=1, keepdims=True))
+        shares /= shares.sum(axis=1, keepdims=True) * totals
+        return counts * shares.sum(axis=1, keepdims=True) + shares @ self.alphas
 
 
 class Prior(NamedTuple):

@@ -1,42 +1,72 @@
 """Reading files whose records end with a `//` line, and reading a source more than once."""
 
+import contextlib
+import io
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import IO, Generic, TypeVar
 
 from hidmark.errors import FormatError, HMMError
-from hidmark.runtime.files import PathLike
+from hidmark.runtime.files import PathLike, open_bytes
 
 T = TypeVar("T")
 _CHUNK = 1 << 18
 _END = re.compile(r"\n//.*")
 
 
+@contextlib.contextmanager
+def open_lines(path: PathLike) -> Iterator[IO[str]]:
+    with open_bytes(path) as stream, decoded(stream) as text:
+        yield text
+
+
+@contextlib.contextmanager
+def decoded(stream: IO[bytes]) -> Iterator[IO[str]]:
+    """UTF-8 text. Old databases have other bytes in their descriptions, which are kept as escapes such as \\xb4."""
+    text = io.TextIOWrapper(stream, encoding="utf-8-sig", errors="backslashreplace")
+    try:
+        yield text
+    finally:
+        text.detach()
+
+
+def read_chunks(stream: IO[str]) -> Iterator[str]:
+    """Runs of whole lines, with a line break before each line and none after the last."""
+    while chunk := stream.read(_CHUNK) + stream.readline():
+        yield "\n" + chunk.removesuffix("\n")
+
+
 def split_records(seen: list[str], stream: IO[str], path: PathLike) -> Iterator[tuple[int, list[str]]]:
     """Each record's first line number, and its lines without the `//`. `seen` has been read from `stream`."""
     lines, first = [line.rstrip("\n") for line in seen], 1
-    while chunk := stream.read(_CHUNK) + stream.readline():
-        *whole, rest = _END.split("\n" + chunk.removesuffix("\n"))
+    for chunk in read_chunks(stream):
+        *whole, rest = _END.split(chunk)
         for text in whole:
             lines += text.split("\n")[1:]
-            blank = next((k for k, line in enumerate(lines) if line.strip()), 0)
+            blank = next((k for k, line in enumerate(lines) if not _is_filler(line)), 0)
             yield first + blank, lines[blank:]
             lines, first = [], first + len(lines) + 1
         lines += rest.split("\n")[1:]
-    if any(map(str.strip, lines)):
+    if not all(map(_is_filler, lines)):
         last = first + len(lines) - 1
         raise FormatError(f"{path} is cut short at line {last}: the record from line {first} has no closing //.")
 
 
+def _is_filler(line: str) -> bool:
+    """A blank line or a comment, as may stand between records."""
+    text = line.strip()
+    return not text or (text.startswith("#") and not text.startswith("# STOCKHOLM"))
+
+
 def first_line(lines: Iterator[str]) -> tuple[str, list[str]]:
-    """The first line that is not blank, stripped; and all the lines that were read to find it."""
+    """The first line that is not blank or a comment, stripped; and all the lines that were read to find it."""
     seen = []
     for line in lines:
         seen.append(line)
-        if line.strip():
-            break
-    return "".join(seen).strip(), seen
+        if not _is_filler(line):
+            return line.strip(), seen
+    return "", seen
 
 
 def batches(items: Iterable[T], size_of: Callable[[T], int], limit: int) -> Iterator[list[T]]:
@@ -52,6 +82,10 @@ def batches(items: Iterable[T], size_of: Callable[[T], int], limit: int) -> Iter
         yield batch
 
 
+def _is_pipe(path: str) -> bool:
+    return path == "-" or (os.path.exists(path) and not os.path.isfile(path))
+
+
 class Replay(Generic[T]):
     """Iterates over `read()` any number of times. Up to `kept` items stay in memory; more are read afresh."""
 
@@ -65,9 +99,8 @@ class Replay(Generic[T]):
             yield from self._kept
             return
         source = self._source
-        is_stream = (
-            not os.path.isfile(source) if isinstance(source, str | os.PathLike) else isinstance(source, Iterator)
-        )
+        is_path = isinstance(source, str | os.PathLike)
+        is_stream = _is_pipe(str(source)) if is_path else isinstance(source, Iterator)
         if self._started and is_stream:
             raise HMMError("This many queries need several passes over the targets. Give those as a file, not a pipe.")
         self._started = True

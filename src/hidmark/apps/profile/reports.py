@@ -1,122 +1,159 @@
-"""Hits in the layouts of HMMER's tables and main output."""
+"""Hits in the layout of HMMER's main output."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
 
-import hidmark
-from hidmark.apps.profile.hits import Domain, Hit, Hits
+from hidmark.apps.profile.hits import Domain, Entry, Hit, Hits
+from hidmark.apps.profile.queries import Round
+from hidmark.apps.profile.tables import score_cells
 
-_TARGET_TITLES = "{:<20} {:<10} {:<20} {:<10} {:>9} {:>6} {:>5} {:>9} {:>6} {:>5} {:>5}" + " {:>3}" * 7 + " {}"
-_DOMAIN_TITLES = "{:<20} {:<10} {:>5} {:<20} {:<10} {:>5} {:>9} {:>6} {:>5} {:>3} {:>3} {:>9} {:>9} {:>6} {:>5}"
-_DOMAIN_TITLES += " {:>5}" * 6 + " {:>4} {}"
-_ALIGNMENT_WIDTH = 80
-
-
-def _table_header(banner: str, template: str, titles: str) -> str:
-    names = [title.replace("_", " ") for title in titles.split()]
-    rules = template.replace(":", ":-").format(*["-"] * (len(names) - 1), "-" * len(names[-1]))
-    return f"#{banner}\n{template.format(*names)}\n#{rules[1:]}\n"
+_NO_HITS = "\n   [No hits detected that satisfy reporting thresholds]"
+_NO_TARGETS = "\n   [No targets detected that satisfy reporting thresholds]"
+_NARROWEST_ALIGNMENT = 40
 
 
-TARGET_HEADER = _table_header(
-    " " * 63 + "--- full sequence ---- --- best 1 domain ---- --- domain number estimation ----",
-    _TARGET_TITLES,
-    "#_target_name accession query_name accession E-value score bias E-value score bias "
-    "exp reg clu ov env dom rep inc description_of_target",
-)
-DOMAIN_HEADER = _table_header(
-    " " * 76 + "--- full sequence --- -------------- this domain -------------   hmm coord   ali coord   env coord",
-    _DOMAIN_TITLES,
-    "#_target_name accession tlen query_name accession qlen E-value score bias # of c-Evalue i-Evalue score bias "
-    "from to from to from to acc description_of_target",
-)
+@dataclass(frozen=True)
+class Report:
+    """The main output of a `profile` command. `width` is that of an alignment's lines, or None for no limit."""
+
+    command: str
+    alignments: bool = True
+    accessions: bool = False
+    width: int | None = 120
+
+    def lines(self, hits: Hits) -> Iterator[str]:
+        """One query's part."""
+        yield from self._query_lines(hits.query)
+        yield from self._locus_lines(hits) if self.command == "nhmmer" else self._target_lines(hits)
+        yield "//"
+
+    def round_lines(self, rounds: list[Round]) -> Iterator[str]:
+        """One query's part of jackhmmer's output."""
+        yield from self._query_lines(rounds[0].hits.query)
+        size = 1
+        for one in rounds:
+            if one.number > 1:
+                yield "@@ Continuing to next round.\n\n@@"
+                yield f"@@ Round:                  {one.number}\n@@ Included in MSA:        {size} subsequences"
+                yield f"@@ Model size:             {len(one.profile)} positions\n@@\n"
+            yield from self._target_lines(one.hits, one.new)
+            yield f"\n@@ New targets included:   {len(one.new)}"
+            yield f"@@ New alignment includes: {len(one.alignment.rows)} subseqs (was {size}), including original query"
+            size = len(one.alignment.rows)
+        if rounds[-1].converged:
+            yield f"@@\n@@ CONVERGED (in {len(rounds)} rounds). \n@@\n"
+        yield "//"
+
+    def _shown(self, entry: Entry) -> str:
+        return entry.accession if self.accessions and entry.accession else entry.name
+
+    def _query_lines(self, query: Entry) -> Iterator[str]:
+        yield f"Query:       {query.name}  [{'M' if self.command in ('search', 'nhmmer') else 'L'}={query.length}]"
+        for title, text in (("Accession:", query.accession), ("Description:", query.description)):
+            if text:
+                yield f"{title:<12} {text}"
+
+    def _target_lines(self, hits: Hits, new: Collection[str] = ()) -> Iterator[str]:
+        is_scan = self.command == "scan"
+        kind = "model" if is_scan else "sequence"
+        yield from self._score_lines(hits, kind, new)
+        yield f"\n\nDomain annotation for each {kind}{' (and alignments)' if self.alignments else ''}:"
+        for hit in hits:
+            profile, sequence = (hit.target, hits.query) if is_scan else (hits.query, hit.target)
+            yield f">> {self._shown(hit.target)}  {hit.target.description}"
+            yield from _domain_lines(domains := hit.reported_domains, profile.length, sequence.length)
+            if self.alignments and domains:
+                yield "  Alignments for each domain:"
+                for number, domain in enumerate(domains, 1):
+                    evalue = f"conditional E-value: {domain.c_evalue:.2g}"
+                    yield f"  == domain {number}  score: {domain.score:.1f} bits;  {evalue}"
+                    yield from self._alignment_lines(domain, profile, sequence)
+        yield from _summary_lines(hits, kind)
+        yield f"Initial search space (Z):    {hits.Z:>15.0f}\nDomain search space  (domZ): {hits.domZ:>15.0f}"
+
+    def _score_lines(self, hits: Hits, kind: str, new: Collection[str]) -> Iterator[str]:
+        width = max([8, *(len(self._shown(hit.target)) for hit in hits)])
+        template = "{} {:>9} {:>6} {:>5}  {:>9} {:>6} {:>5}  {:>5} {:>2}  " + f"{{:<{width}}} {{}}"
+        yield f"Scores for complete sequence{'' if kind == 'model' else 's'} (score includes all domains):"
+        yield "   --- full sequence ---   --- best 1 domain ---    -#dom-"
+        yield template.format(" ", *["E-value", "score", "bias"] * 2, "exp", "N", kind.title(), "Description")
+        yield "    ------- ------ -----    ------- ------ -----   ---- --  " + f"{'-' * 8:<{width}} -----------"
+        rows = []
+        for hit in hits:
+            best, counts = hit.best_domain, (f"{hit.expected:.1f}", len(hit.reported_domains))
+            scores = *score_cells(hit.evalue, hit), *score_cells(best.i_evalue, best)
+            names = self._shown(hit.target), hit.target.description
+            rows.append(template.format("+" if hit.name in new else " ", *scores, *counts, *names))
+        yield from _with_threshold(hits, rows)
+
+    def _locus_lines(self, hits: Hits) -> Iterator[str]:
+        width = max([8, *(len(self._shown(hit.target)) for hit in hits)])
+        digits = max([6, *(len(str(hit.target.length)) for hit in hits)])
+        template = "  {:>9} {:>6} {:>5}  " + f"{{:<{width}}} {{:>{digits}}} {{:>{digits}}} {{}}"
+        yield "Scores for complete hits:"
+        yield template.format("E-value", "score", "bias", "Sequence", "start", "end", " Description")
+        yield template.format("-------", "------", "-----", "--------", "-----", "-----", " -----------")
+        rows = []
+        for hit in hits:
+            place = self._shown(hit.target), hit.domains[0].ali_from, hit.domains[0].ali_to
+            rows.append(template.format(*score_cells(hit.evalue, hit), *place, hit.target.description))
+        yield from _with_threshold(hits, rows)
+        yield f"\n\nAnnotation for each hit {' (and alignments)' if self.alignments else ''}:"
+        for hit in hits:
+            yield from self._locus_annotation(hit, hits.query)
+        yield from _summary_lines(hits, "sequence")
+        yield f"Total number of hits:        {len(hits):>15}"
+
+    def _locus_annotation(self, hit: Hit, query: Entry) -> Iterator[str]:
+        locus, length = hit.domains[0], hit.target.length
+        template = " {:1} {:>6} {:>5} {:>9} {:>9} {:>9} {:2} {:>9} {:>9} {:2} {:>9} {:>9} {:2} {:>9}    {:>4}"
+        titles = ["", "score", "bias", "Evalue", "hmmfrom", "hmm to", "", "alifrom", "ali to", "", "envfrom", "env to"]
+        titles += ["", "sq len", "acc"]
+        yield f">> {self._shown(hit.target)}  {hit.target.description}"
+        yield template.format(*titles)
+        yield template.format(*("-" * len(title) for title in titles))
+        evalue, score, bias = score_cells(hit.evalue, hit)
+        cells = score, bias, evalue, *_spans(locus, query.length, length), length, f"{locus.accuracy:.2f}"
+        yield template.format("!" if hit.included else "?", *cells) + "\n"
+        if self.alignments:
+            yield f"  Alignment:\n  score: {score} bits"
+            yield from self._alignment_lines(locus, query, hit.target)
+
+    def _alignment_lines(self, domain: Domain, profile: Entry, sequence: Entry) -> Iterator[str]:
+        display, names = domain.display(), (self._shown(profile), self._shown(sequence))
+        width, digits = max(map(len, names)), len(str(max(domain.hmm_to, domain.ali_from, domain.ali_to)))
+        node, residue, direction = domain.hmm_from, domain.ali_from, 1 if domain.ali_from <= domain.ali_to else -1
+        margin, columns = " " * (width + digits + 4), len(display.profile)
+        step = max(self.width - width - 2 * digits - 5, _NARROWEST_ALIGNMENT) if self.width else columns
+        for start in range(0, columns, step):
+            model, agreement, target, confidence = (line[start : start + step] for line in display)
+            nodes, residues = len(model) - model.count("."), direction * (len(target) - target.count("-"))
+            first, last = (residue, residue + residues - direction) if residues else ("-", "-")
+            yield f"  {names[0]:>{width}} {node:>{digits}} {model} {node + nodes - 1}\n{margin}{agreement}"
+            yield f"  {names[1]:>{width}} {first:>{digits}} {target} {last}\n{margin}{confidence} PP\n"
+            node, residue = node + nodes, residue + residues
 
 
-def _scores(evalue: float, scored: Hit | Domain) -> tuple[str, str, str]:
-    return f"{evalue:.2g}", f"{scored.score:.1f}", f"{scored.bias:.1f}"
+def _with_threshold(hits: Hits, rows: list[str]) -> list[str]:
+    """A row for each hit, and a line above the first that is not significant."""
+    above = next((index for index, hit in enumerate(hits) if not hit.included), None)
+    if above is None:
+        return rows or [_NO_HITS]
+    return [*rows[:above], "  ------ inclusion threshold ------", *rows[above:]]
 
 
-def _reported(hit: Hit) -> list[Domain]:
-    return [domain for domain in hit.domains if domain.reported]
-
-
-def target_rows(hits: Hits) -> Iterator[str]:
-    """The lines of --tblout."""
-    for hit in hits:
-        best, count = hit.best_domain, len(hit.domains)
-        names = hit.name, hit.target.accession or "-", hits.query.name, hits.query.accession or "-"
-        regions = f"{hit.expected:.1f}", hit.regions, hit.clustered, hit.overlaps, count, count
-        passed = len(_reported(hit)), sum(domain.included for domain in hit.domains)
-        scores = *_scores(hit.evalue, hit), *_scores(best.i_evalue, best)
-        yield _TARGET_TITLES.format(*names, *scores, *regions, *passed, hit.target.description or "-")
-
-
-def domain_rows(hits: Hits) -> Iterator[str]:
-    """The lines of --domtblout."""
-    for hit in hits:
-        names = [cell for one in (hit.target, hits.query) for cell in (one.name, one.accession or "-", one.length)]
-        domains = _reported(hit)
-        for number, domain in enumerate(domains, 1):
-            scores = number, len(domains), f"{domain.c_evalue:.2g}", *_scores(domain.i_evalue, domain)
-            places = domain.hmm_from, domain.hmm_to, domain.ali_from, domain.ali_to, domain.env_from, domain.env_to
-            last = f"{domain.accuracy:.2f}", hit.target.description or "-"
-            yield _DOMAIN_TITLES.format(*names, *_scores(hit.evalue, hit), *scores, *places, *last)
-
-
-def report_header(is_scan: bool) -> str:
-    """Parsers look for the name of the HMMER program whose layout follows."""
-    verb = "scan" if is_scan else "search"
-    return f"# hmm{verb} :: its layout, written by hidmark {hidmark.__version__} profile {verb}\n\n"
-
-
-def report_lines(hits: Hits, is_scan: bool, alignments: bool = True) -> Iterator[str]:
-    """One query's part of the main output."""
-    query, kind = hits.query, "model" if is_scan else "sequence"
-    yield f"Query:       {query.name}  [{'L' if is_scan else 'M'}={query.length}]"
-    for title, text in (("Accession:", query.accession), ("Description:", query.description)):
-        if text:
-            yield f"{title:<12} {text}"
-    yield from _score_lines(hits, kind)
-    yield f"\n\nDomain annotation for each {kind}{' (and alignments)' if alignments else ''}:"
-    for hit in hits:
-        profile, sequence = (hit.target, query) if is_scan else (query, hit.target)
-        yield f">> {hit.name}  {hit.target.description}"
-        yield from _domain_lines(_reported(hit), profile.length, sequence.length)
-        if alignments and _reported(hit):
-            yield "  Alignments for each domain:"
-            for number, domain in enumerate(_reported(hit), 1):
-                evalue = f"conditional E-value: {domain.c_evalue:.2g}"
-                yield f"  == domain {number}  score: {domain.score:.1f} bits;  {evalue}"
-                yield from _alignment_lines(domain, profile.name, sequence.name)
+def _summary_lines(hits: Hits, kind: str) -> Iterator[str]:
     if not hits:
-        yield "\n   [No targets detected that satisfy reporting thresholds]"
+        yield _NO_TARGETS
     yield "\n\nInternal pipeline statistics summary:\n" + "-" * 37
     yield f"{f'Target {kind}s:':<28} {hits.n_targets:>15}"
-    yield f"Initial search space (Z):    {hits.Z:>15.0f}\nDomain search space  (domZ): {hits.domZ:>15.0f}\n//"
 
 
-def _score_lines(hits: Hits, kind: str) -> Iterator[str]:
-    width = max([8, *(len(hit.name) for hit in hits)])
-    template = "  {:>9} {:>6} {:>5}  {:>9} {:>6} {:>5}  {:>5} {:>2}  " + f"{{:<{width}}} {{}}"
-    titles = [*["E-value", "score", "bias"] * 2, "exp", "N", kind.title(), "Description"]
-    yield f"Scores for complete sequence{'' if kind == 'model' else 's'} (score includes all domains):"
-    yield "   --- full sequence ---   --- best 1 domain ---    -#dom-"
-    yield template.format(*titles)
-    yield "    ------- ------ -----    ------- ------ -----   ---- --  " + f"{'-' * 8:<{width}} -----------"
-    above = True
-    for hit in hits:
-        if above and not hit.included:
-            above = False
-            yield "  ------ inclusion threshold ------"
-        best, counts = hit.best_domain, (f"{hit.expected:.1f}", len(_reported(hit)))
-        scores = *_scores(hit.evalue, hit), *_scores(best.i_evalue, best)
-        yield template.format(*scores, *counts, hit.name, hit.target.description)
-    if not hits:
-        yield "\n   [No hits detected that satisfy reporting thresholds]"
-
-
-def _span(first: int, last: int, length: int) -> str:
-    """Brackets show where a match reaches the end."""
-    return f"{first:>7} {last:>7} {'[' if first == 1 else '.'}{']' if last == length else '.'}"
+def _spans(domain: Domain, nodes: int, length: int) -> Iterator[int | str]:
+    """The ends of the profile's match, the alignment and the envelope. Brackets show which reach an end."""
+    ends = (domain.hmm_from, domain.hmm_to), (domain.ali_from, domain.ali_to), (domain.env_from, domain.env_to)
+    for (first, last), size in zip(ends, (nodes, length, length)):
+        yield from (first, last, ("[" if first == 1 else ".") + ("]" if last == size else "."))
 
 
 def _domain_lines(domains: list[Domain], nodes: int, length: int) -> Iterator[str]:
@@ -127,24 +164,6 @@ def _domain_lines(domains: list[Domain], nodes: int, length: int) -> Iterator[st
     yield " ---   ------ ----- --------- --------- ------- -------    ------- -------    ------- -------    ----"
     for number, d in enumerate(domains, 1):
         scores = f"{d.score:6.1f} {d.bias:5.1f} {d.c_evalue:9.2g} {d.i_evalue:9.2g}"
-        spans = (
-            _span(d.hmm_from, d.hmm_to, nodes),
-            _span(d.ali_from, d.ali_to, length),
-            _span(d.env_from, d.env_to, length),
-        )
-        yield f" {number:>3} {'!' if d.included else '?'} {scores} {' '.join(spans)} {d.accuracy:4.2f}"
+        spans = (" {:>7} {:>7} {}" * 3).format(*_spans(d, nodes, length))
+        yield f" {number:>3} {'!' if d.included else '?'} {scores}{spans} {d.accuracy:4.2f}"
     yield ""
-
-
-def _alignment_lines(domain: Domain, profile_name: str, sequence_name: str) -> Iterator[str]:
-    display, width = domain.display(), max(len(profile_name), len(sequence_name))
-    digits = len(str(max(domain.hmm_to, domain.ali_from, domain.ali_to)))
-    node, residue, direction = domain.hmm_from, domain.ali_from, 1 if domain.ali_from <= domain.ali_to else -1
-    margin = " " * (width + digits + 4)
-    for start in range(0, len(display.profile), _ALIGNMENT_WIDTH):
-        profile, agreement, sequence, confidence = (line[start : start + _ALIGNMENT_WIDTH] for line in display)
-        nodes, residues = len(profile) - profile.count("."), direction * (len(sequence) - sequence.count("-"))
-        first, last = (residue, residue + residues - direction) if residues else ("-", "-")
-        yield f"  {profile_name:>{width}} {node:>{digits}} {profile} {node + nodes - 1}\n{margin}{agreement}"
-        yield f"  {sequence_name:>{width}} {first:>{digits}} {sequence} {last}\n{margin}{confidence} PP\n"
-        node, residue = node + nodes, residue + residues

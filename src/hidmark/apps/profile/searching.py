@@ -1,28 +1,31 @@
 """`search` and `scan`: every profile against every sequence, a bounded number of each at a time."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
 from hidmark.apps.profile.hits import Hit, Hits
-from hidmark.apps.profile.library import Batch, Library, Profiles, batches_of
+from hidmark.apps.profile.library import OVERHEAD_NODES, Batch, Library, Profiles, batches_of
 from hidmark.apps.profile.options import Options
 from hidmark.apps.profile.pipeline import Parse, Pipeline, entry_of
 from hidmark.apps.profile.records import Replay
 from hidmark.apps.profile.sequences import Block, Database, Source
 from hidmark.apps.profile.strands import StrandPipeline
+from hidmark.arrays import IntArray
+from hidmark.errors import ModelError
 from hidmark.runtime import progress
 from hidmark.runtime.threads import parallel_map, thread_count
 
 #: A thread is given at least this many cells (nodes times residues), and about this many tasks.
-_LEAST_CELLS, _TASKS = 20_000_000, 2
-#: A residue costs about as much as if each profile were this much longer.
-_OVERHEAD_NODES = 64
+_LEAST_CELLS, _TASKS = 20_000_000, 4
+#: The most residues in one task.
+_TASK_RESIDUES = 4_000_000
 
 
 def search(profiles: Profiles | Library, sequences: Source | Database, **options: Any) -> Iterator[Hits]:
     """For each profile in turn, the sequences that match it. `options` are those of `Options`."""
-    return _search(profiles, Database.of(sequences), Options(**options))
+    return search_with(profiles, Database.of(sequences), Options(**options))
 
 
 def scan(profiles: Profiles | Library, sequences: Source | Database, **options: Any) -> Iterator[Hits]:
@@ -30,9 +33,16 @@ def scan(profiles: Profiles | Library, sequences: Source | Database, **options: 
     return _scan(profiles, Database.of(sequences), Options(**options))
 
 
-def _search(profiles: Profiles | Library, database: Database, options: Options) -> Iterator[Hits]:
+def search_with(
+    profiles: Profiles | Library, database: Database, options: Options, only_loci: bool = False
+) -> Iterator[Hits]:
     for batch in batches_of(profiles, options):
-        found: dict[Pipeline, list[Hit]] = {pipeline: [] for pipeline in batch.pipelines}
+        for pipeline in map(batch.pipeline, range(len(batch) if only_loci else 0)):
+            if not pipeline.finds_loci:
+                raise ModelError(
+                    f"{pipeline.entry.name} is a protein profile, but nhmmer takes DNA or RNA. Use search."
+                )
+        found: dict[Pipeline, list[Hit]] = defaultdict(list)
         n_sequences = n_residues = 0
         with progress.task("Searching sequences") as advance:
             for block in database.read_ahead(options.threads):
@@ -42,9 +52,9 @@ def _search(profiles: Profiles | Library, database: Database, options: Options) 
                     size = pipeline.size(n_sequences, n_residues)
                     found[pipeline] += [hit for _, hit in hits if hit.is_reportable(options, size)]
                 advance(len(block.records))
-        for pipeline, kept in found.items():
+        for pipeline in map(batch.pipeline, range(len(batch))):
             size = pipeline.size(n_sequences, n_residues)
-            yield Hits.of(pipeline.entry, kept, n_sequences, size, options, pipeline.finds_loci)
+            yield Hits.of(pipeline.entry, found[pipeline], n_sequences, size, options, pipeline.finds_loci)
 
 
 def _scan(profiles: Profiles | Library, database: Database, options: Options) -> Iterator[Hits]:
@@ -54,12 +64,13 @@ def _scan(profiles: Profiles | Library, database: Database, options: Options) ->
         n_profiles, loci = 0, False
         with progress.task("Scanning profiles") as advance:
             for batch in library:
-                n_profiles, loci = n_profiles + len(batch.pipelines), batch.pipelines[0].finds_loci
+                n_profiles += len(batch)
                 for pipeline, hits in _compare(batch, block, options):
+                    loci = pipeline.finds_loci
                     for index, hit in hits:
                         if _turned(hit, pipeline).is_reportable(options, options.Z or n_profiles):
                             found.setdefault(index, []).append(hit)
-                advance(len(batch.pipelines))
+                advance(len(batch))
         for index, record in enumerate(block.records):
             yield Hits.of(entry_of(record), found.get(index, []), n_profiles, options.Z or n_profiles, options, loci)
 
@@ -77,21 +88,27 @@ def _turned(hit: Hit, pipeline: Pipeline) -> Hit:
 
 def _compare(batch: Batch, block: Block, options: Options) -> Iterator[tuple[Pipeline, Iterator[tuple[int, Hit]]]]:
     """Each pipeline that finds something in the block; and its hits, with their sequences' indices."""
-    pipelines = [batch.pipelines[index] for index in batch.contenders(block)]
-    if not pipelines:
-        return
-    cells = block.n_residues * sum(pipeline.entry.length + _OVERHEAD_NODES for pipeline in pipelines)
-    threads = max(min(options.threads or thread_count(), cells // _LEAST_CELLS), 1)
-    parts = -(-threads * _TASKS // len(pipelines)) if threads > 1 else 1
-    pipelines[0].targets(block)  # encode once, before the threads need it
+    contenders = batch.first_filter(block, _threads(batch.nodes, block, options))
+    threads = _threads(batch.nodes[list(contenders)], block, options)
+    parts = -(-threads * _TASKS // len(contenders)) if threads > 1 else 1
+    parts = max(parts, -(-block.n_residues // _TASK_RESIDUES))
+    tasks: list[tuple[int, slice | None]] = [(index, None) for index in contenders]
+    if parts > 1:
+        tasks = [(index, part) for index in contenders for part in batch.pipeline(index).targets(block).split(parts)]
 
-    def run(task: int) -> list[tuple[int, Parse]]:
-        pipeline, part = pipelines[task // parts], task % parts
-        codes, bounds = pipeline.targets(block)
-        return pipeline.run(codes, bounds, slice(len(bounds) * part // parts, len(bounds) * (part + 1) // parts))
+    def run(task: tuple[int, slice | None]) -> list[tuple[int, Parse]]:
+        pipeline = batch.pipeline(task[0])
+        targets = pipeline.targets(block)
+        return pipeline.run(targets, task[1] or slice(0, None), contenders[task[0]])
 
-    parses = parallel_map(run, range(len(pipelines) * parts), threads)
-    for index, pipeline in enumerate(pipelines):
-        own = parses[index * parts : (index + 1) * parts]
-        if any(own):
-            yield pipeline, pipeline.hits(block, [parse for part in own for parse in part])
+    parses: dict[int, list[tuple[int, Parse]]] = defaultdict(list)
+    for (index, _), found in zip(tasks, parallel_map(run, tasks, threads)):
+        parses[index] += found
+    for index in sorted(parses):
+        if parses[index]:
+            yield batch.pipeline(index), batch.pipeline(index).hits(block, parses[index])
+
+
+def _threads(nodes: IntArray, block: Block, options: Options) -> int:
+    cells = block.n_residues * int((nodes + OVERHEAD_NODES).sum())
+    return max(min(options.threads or thread_count(), cells // _LEAST_CELLS), 1)

@@ -4,16 +4,16 @@ import io
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
-from itertools import chain
-from typing import Any, NamedTuple, TypeAlias
+from typing import IO, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from hidmark.apps.profile.alphabets import AMINO, COMPLEMENT, INVALID, Alphabet, looks_nucleic
-from hidmark.apps.profile.records import Replay, batches, first_line, split_records
-from hidmark.arrays import AnyArray
+from hidmark.apps.profile.alphabets import AMINO, INVALID, Alphabet, looks_nucleic, reverse_complement
+from hidmark.apps.profile.engine import Targets
+from hidmark.apps.profile.records import Replay, batches, first_line, open_lines, read_chunks, split_records
+from hidmark.arrays import AnyArray, IntArray
 from hidmark.errors import DataError, FormatError, extra
-from hidmark.runtime.files import PathLike, open_text
+from hidmark.runtime.files import PathLike
 from hidmark.runtime.threads import start, thread_count
 
 #: Residues in a block, and blocks that stay in memory between passes.
@@ -35,24 +35,39 @@ class Record(NamedTuple):
 Source: TypeAlias = PathLike | Mapping[str, str] | Iterable[Any]
 
 
-def read_fasta(lines: Iterable[str], path: PathLike) -> Iterator[Record]:
-    with extra("bio"):
-        from Bio.SeqIO.FastaIO import SimpleFastaParser
-
-    for number, (title, residues) in enumerate(SimpleFastaParser(lines), 1):
-        if not title:
-            raise FormatError(f"{path}: sequence {number} has no name after its >.")
+def read_fasta(opening: str, stream: IO[str], path: PathLike) -> Iterator[Record]:
+    """`opening` is the first line, which has been read from `stream`."""
+    for number, text in enumerate(_split_fasta(opening, stream), 1):
+        title, _, residues = text.partition("\n")
         words = title.split(None, 1)
-        yield Record(words[0], residues, words[1] if len(words) > 1 else "")
+        if not words:
+            raise FormatError(f"{path}: sequence {number} has no name after its >.")
+        yield Record(words[0], residues.replace("\n", ""), words[1].rstrip() if len(words) > 1 else "")
+
+
+def _split_fasta(opening: str, stream: IO[str]) -> Iterator[str]:
+    pieces = [opening[1:]]
+    for chunk in read_chunks(stream):
+        rest, *starts = chunk.split("\n>")
+        pieces.append(rest)
+        if starts:
+            yield "".join(pieces)
+            yield from starts[:-1]
+            pieces = starts[-1:]
+    yield "".join(pieces)
+
+
+def is_sequence_file(opening: str) -> bool:
+    return opening.startswith((">", "ID ", "LOCUS")) or "Genetic Sequence Data Bank" in opening
 
 
 def read_sequences(path: PathLike) -> Iterator[Record]:
     """The sequences of a FASTA, Swiss-Prot, EMBL or GenBank file."""
-    with open_text(path) as stream:
+    with open_lines(path) as stream:
         opening, seen = first_line(stream)
         if opening.startswith(">"):
-            yield from read_fasta(chain([opening], stream), path)
-        elif opening.startswith(("ID ", "LOCUS")) or "Genetic Sequence Data Bank" in opening:
+            yield from read_fasta(opening, stream, path)
+        elif is_sequence_file(opening):
             for first, lines in split_records(seen, stream, path):
                 yield _read_entry(lines, f"{path}, in the record from line {first}")
         else:
@@ -109,10 +124,19 @@ class Block:
         return self._codes[alphabet.name]
 
     @cached_property
+    def proteins(self) -> Targets:
+        return Targets.of(self.codes(AMINO), self.bounds)
+
+    @cached_property
+    def strands(self) -> IntArray:
+        """The bounds in `both_strands` of each sequence, and then of each one's reverse complement."""
+        return np.vstack([self.bounds, 2 * self.n_residues - self.bounds[:, ::-1]])
+
+    @cached_property
     def both_strands(self) -> AnyArray:
         """Nucleotide codes, followed by the reverse complement of them all."""
         codes = next(codes for name, codes in self._codes.items() if name != AMINO.name)
-        return np.concatenate([codes, COMPLEMENT[codes[::-1]]])
+        return np.concatenate([codes, reverse_complement(codes)])
 
     def _check(self, codes: AnyArray, alphabet: Alphabet) -> None:
         if codes.max(initial=0) == INVALID:

@@ -20,13 +20,18 @@ WORD_LANES = 32
 MM, MI, MD, IM, II, DM, DD, ENTER, EXIT, REACH = range(10)
 N_MOVES = 10
 
-#: The ungapped filter follows this many diagonals at once, at most.
+#: The ungapped filter follows this many diagonals of one profile at once, at most.
 BAND = 256
-#: Viterbi works on this many sequences in turn. Each has a row, and two more vectors.
-N_SLOTS = 3
-#: The integer filters' scores per nat, and the score at which their paths start.
-BYTE_SCALE, BYTE_BASE = 3 / math.log(2), 190
-WORD_SCALE, WORD_BASE = 500 / math.log(2), 12000
+#: The search for a genome's seeds follows this many.
+SEED_BAND = 128
+#: A *pack* holds many profiles side by side, each within one lane, in tiles of this many lanes and nodes.
+PACK_LANES, TILE_NODES = 64, 12
+#: The integer filters' scores per nat.
+BYTE_SCALE, WORD_SCALE = 3 / math.log(2), 500 / math.log(2)
+#: HMMER's paths start at these scores. One that overflows its byte or word passes the filter.
+BYTE_BASE, WORD_BASE = 190, 12000
+#: The integer filters let the flanking states loop for free, and charge this many nats for all the loops.
+LOOP_NATS = 3.0
 
 #: Columns of the flanking states' values, one row per residue. SCALE is the log of what the row was divided by.
 #: The Backward pass fills the rest: the chances that a domain starts or ends at the residue, and that the residue

@@ -166,22 +166,10 @@ def _holds_several(flank: Pointer, first: int, last: int) -> bool:
 
 
 @inline
-def survey(
-    table: AnyArray, residues: AnyArray, needed: float, row: AnyArray, flanks: FloatArray, regions: IntArray
-) -> float:
-    """The multi-hit Forward score. If it reaches `needed`, find the regions that hold domains.
-
-    Their number goes in `regions[0, 0]`, and the expected number of domains in `flanks[0, STARTS]`. Later rows of
-    `regions` get the first and last residue (from 1), and whether there may be several domains.
-    """
-    flank, found = scalars(flanks), scalars(regions)
-    total = forward(table, residues, len(residues), np.float64(0.5), row, flanks)
-    found[0, 0] = 0
-    if total < needed or total == -math.inf:
-        return total
-    backward(table, residues, len(residues), np.float64(0.5), total, row, flanks, row)
+def _find_regions(flank: Pointer, length: int, found: Pointer) -> None:
     first, is_open, expected = 0, False, 0.0
-    for i in range(1, len(residues) + 1):
+    found[0, 0] = 0
+    for i in range(1, length + 1):
         inside = 1 - flank[i, BEFORE] - flank[i, AFTER]
         expected += flank[i, STARTS]
         if not is_open:
@@ -194,4 +182,31 @@ def survey(
             region[0], region[1], region[2] = first, i, _holds_several(flank, first, i)
             first, is_open = 0, False
     flank[0, STARTS] = expected
-    return total
+
+
+@inline
+def survey(
+    table: AnyArray,
+    residues: AnyArray,
+    bounds: IntArray,
+    needed: FloatArray,
+    first: int,
+    row: AnyArray,
+    flanks: FloatArray,
+    regions: IntArray,
+    scores: FloatArray,
+) -> int:
+    """Fill in the multi-hit Forward `scores` of the sequences in `bounds`, from `first` on.
+
+    Stop at one that reaches its `needed` score, find the regions that hold its domains, and return its index. Their
+    number goes in `regions[0, 0]`, and the expected number of domains in `flanks[0, STARTS]`. Later rows of `regions`
+    get the first and last residue (from 1), and whether there may be several domains.
+    """
+    for n in range(first, len(bounds)):
+        sequence = residues[bounds[n, 0] : bounds[n, 1]]
+        scores[n] = total = forward(table, sequence, len(sequence), np.float64(0.5), row, flanks)
+        if total >= needed[n] and total > -math.inf:
+            backward(table, sequence, len(sequence), np.float64(0.5), total, row, flanks, row)
+            _find_regions(scalars(flanks), len(sequence), scalars(regions))
+            return n
+    return len(bounds)

@@ -22,7 +22,7 @@ from hidmark.apps.profile.kernels.layout import (
 from hidmark.arrays import AnyArray
 from hidmark.kernels.simd.jit import inline
 from hidmark.kernels.simd.pointer import Pointer, at
-from hidmark.kernels.simd.saturating import add_saturated, shift
+from hidmark.kernels.simd.saturating import shift
 from hidmark.kernels.simd.vector import Vector, fma, maximum, operation
 
 
@@ -61,7 +61,7 @@ def place_before(place: int, stripes: int) -> int:
 @inline
 def move_at(table: Pointer, place: int, move: int) -> float:
     """One move of the node at `place`, from a scalar pointer to a table of floats."""
-    return table[N_SPANS + place // FLOAT_LANES * N_MOVES + move, place % FLOAT_LANES]
+    return table[N_SPANS + place // FLOAT_LANES * N_MOVES + move, place & (FLOAT_LANES - 1)]
 
 
 def _recursion(times: Any, gather: Any) -> Any:
@@ -100,8 +100,6 @@ def _recursion(times: Any, gather: Any) -> Any:
         delete = gather(shift(delete, nothing, 2), table[1], delete)
         delete = gather(shift(delete, nothing, 4), table[2], delete)
         delete = gather(shift(delete, nothing, 8), table[3], delete)
-        if len(delete) > 16:
-            delete = gather(shift(delete, nothing, 16), table[4], delete)
         for q in range(stripes):
             after[deletes + q] = gather(delete, moves_of(table, q)[REACH], after[deletes + q])
         return end
@@ -110,15 +108,9 @@ def _recursion(times: Any, gather: Any) -> Any:
 
 
 @operation(3)
-def _best_word(builder: Any, dtype: Any, a: Any, b: Any, best: Any) -> Any:
-    return maximum(builder, dtype, add_saturated(builder, dtype, a, b), best)
-
-
-@operation(3)
 def _best_float(builder: Any, dtype: Any, a: Any, b: Any, best: Any) -> Any:
     return maximum(builder, dtype, builder.fadd(a, b), best)
 
 
 advance_forward = _recursion(operator.mul, fma)
-advance_viterbi = _recursion(add_saturated, _best_word)
 advance_accuracy = _recursion(operator.add, _best_float)

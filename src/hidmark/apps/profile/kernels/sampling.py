@@ -13,7 +13,6 @@ from hidmark.apps.profile.kernels.layout import (
     ENTER,
     FLANK_B,
     FLANK_C,
-    FLANK_E,
     FLANK_J,
     FLANK_N,
     FLOAT_LANES,
@@ -36,45 +35,69 @@ from hidmark.kernels.simd.vector import Vector, splat
 _MATCH, _INSERT, _DELETE, _BEGIN = range(4)
 #: Segments are linked if they overlap by this share of the shorter, and one pair of ends is on nearby diagonals.
 _OVERLAP, _DIAGONALS = 0.8, 4
+#: The generator's state times this is a roll between 0 and 1.
+_UNIT = 2.0**-32
 
 
 @inline
-def _roll(generator: Pointer) -> float:
-    generator[0] = (generator[0] * 69069 + 1) & 0xFFFFFFFF
-    return generator[0] * 2.0**-32
+def _next(generator: int) -> int:
+    return (generator * 69069 + 1) & 0xFFFFFFFF
 
 
 @inline
-def _leave_flank(flank: Pointer, column: int, i: int, loop: float, generator: Pointer) -> int:
-    """Walk back through a flanking state from residue i. Return the residue at which a domain ends."""
+def _leave_flank(flank: Pointer, column: int, i: int, loop: float, generator: int) -> tuple[int, int]:
+    """Walk back through a flanking state from residue i. Return the residue where a domain ends, and the generator."""
+    generator = _next(generator)
     while i > 1:
         stay = flank[i - 1, column] * loop
         if flank[i, SCALE] != flank[i - 1, SCALE]:
             stay *= math.exp(flank[i - 1, SCALE] - flank[i, SCALE])
-        if _roll(generator) * flank[i, column] >= stay:
-            return i
-        i -= 1
-    _roll(generator)
-    return i
+        if generator * _UNIT * flank[i, column] >= stay:
+            break
+        i, generator = i - 1, _next(generator)
+    return i, generator
 
 
 @inline
-def _choose_exit(row: Pointer, places: IntArray, width: int, remaining: float) -> tuple[int, int]:
-    """The node and state that a domain ends in. Nodes are tried four at a time, a quarter of the profile apart."""
-    nodes, place = len(places) - 1, scalars(places)
-    quarter = max(2, (nodes + 3) // 4)
-    best, chosen = 0.0, (1, 0)
-    for first in range(1, quarter + 1):
-        for choice in range(8):
-            node, state = first + choice % 4 * quarter, _DELETE * (choice // 4)
+def _exit_at(choice: int, quarter: int) -> tuple[int, int]:
+    """Exits are tried four nodes at a time, a quarter of the profile apart: their match states, then their deletes."""
+    return 1 + (choice >> 3) + (choice & 3) * quarter, _DELETE if choice & 4 else _MATCH
+
+
+@inline
+def _choose_exit(row: Pointer, places: IntArray, width: int, roll: float, totals: Pointer) -> tuple[int, int]:
+    """The node and state that a domain ends in. `totals` keeps the row's running sums; it starts as -1."""
+    nodes, quarter = len(places) - 1, max(2, (len(places) + 2) // 4)
+    if totals[0] < 0:
+        total = 0.0
+        for choice in range(8 * quarter):
+            node, state = _exit_at(choice, quarter)
             if node <= nodes:
-                weight = row[state * width + place[node]]
-                remaining -= weight
-                if remaining < 0:
-                    return node, state
-                if weight > best:
-                    best, chosen = weight, (node, state)
-    return chosen  # rounding left a sliver unclaimed
+                total += row[state * width + scalars(places)[node]]
+            totals[choice] = total
+    low, size = 0, 8 * quarter
+    target = roll * totals[size - 1]
+    while size > 1:
+        half = size >> 1
+        low, size = low + half * (totals[low + half - 1] <= target), size - half
+    node, state = _exit_at(low, quarter)
+    return min(node, nodes), state
+
+
+@inline
+def _weigh_sources(
+    moves: Pointer, row: Pointer, width: int, begin: float, node: int, place: int, known: Pointer
+) -> None:
+    """Note the rolls below which the match state at `place` was reached from the begin, match and insert states."""
+    begin *= move_at(moves, place, ENTER)
+    match = insert = total = begin
+    if node > 1:
+        place = place_before(place, width // FLOAT_LANES)
+        match = begin + row[place] * move_at(moves, place, MM)
+        insert = match + row[width + place] * move_at(moves, place, IM)
+        total = insert + row[2 * width + place] * move_at(moves, place, DM)
+    scale = 1 / (_UNIT * max(total, 1e-200))
+    known[0], known[1], known[2], known[3] = node, begin * scale, match * scale, insert * scale
 
 
 @inline
@@ -84,39 +107,45 @@ def _walk_domain(
     places: IntArray,
     cells: Pointer,
     flank: Pointer,
+    sources: Pointer,
     i: int,
-    generator: Pointer,
+    node: int,
+    state: int,
+    generator: int,
     segment: Pointer,
-) -> Vector:
-    """Sample back from a domain's end at residue i, and fill `segment`. Return the mean odds of the nodes used."""
-    stripes, moves, odds = count_stripes(table), scalars(table), vectors(node_odds, N_CODES)
-    width, last = stripes * FLOAT_LANES, i
-    node, state = _choose_exit(at(cells, i, 0), places, width, _roll(generator) * flank[i, FLANK_E])
-    place, total = scalars(places)[node], splat(np.float32(0), N_CODES)
-    segment[1], segment[3] = last, 0
+) -> tuple[Vector, int]:
+    """Sample back from a domain's end, and fill `segment`. Return the mean odds of the nodes used, and the generator.
+
+    Most paths share most of their cells, so `sources` remembers the choices at each residue's latest match state.
+    """
+    moves, odds, place_of = scalars(table), vectors(node_odds, N_CODES), scalars(places)
+    width, last, last_node, total = count_stripes(table) * FLOAT_LANES, i, 0, splat(np.float32(0), N_CODES)
     while state != _BEGIN and i > 0 and node > 0:
-        roll = _roll(generator)
         if state == _MATCH:
-            total += odds[node]
-            segment[3] = max(segment[3], node)
-            begin = flank[i - 1, FLANK_B] * move_at(moves, place, ENTER)
-            i, node, place = i - 1, node - 1, place_before(place, stripes)
-            if node:
-                match = begin + cells[i, place] * move_at(moves, place, MM)
-                insert = match + cells[i, width + place] * move_at(moves, place, IM)
-                roll *= insert + cells[i, 2 * width + place] * move_at(moves, place, DM)
-                state = _BEGIN if roll < begin else _MATCH if roll < match else _INSERT if roll < insert else _DELETE
+            last_node = max(last_node, node)
+            while True:
+                known, generator = at(sources, i, 0), _next(generator)
+                if known[0] != node:
+                    _weigh_sources(
+                        moves, at(cells, i - 1, 0), width, flank[i - 1, FLANK_B], node, place_of[node], known
+                    )
+                total += odds[node]
+                i, node = i - 1, node - 1
+                if not known[1] <= generator < known[2] or i == 0:
+                    break
+            state = _BEGIN if generator < known[2] else _INSERT if generator < known[3] else _DELETE
             continue
         if state == _INSERT:
             total += odds[node]
             i, opening, staying = i - 1, np.int64(MI), np.int64(II)
         else:
-            node, place, opening, staying = node - 1, place_before(place, stripes), np.int64(MD), np.int64(DD)
+            node, opening, staying = node - 1, np.int64(MD), np.int64(DD)
+        place, generator = place_of[max(node, 1)], _next(generator)
         opened = cells[i, place] * move_at(moves, place, opening)
-        if roll * (opened + cells[i, state * width + place] * move_at(moves, place, staying)) <= opened:
+        if generator * _UNIT * (opened + cells[i, state * width + place] * move_at(moves, place, staying)) <= opened:
             state = _MATCH
-    segment[0], segment[2] = i + 1, node + 1
-    return total * (1 / (last - i))
+    segment[0], segment[1], segment[2], segment[3] = i + 1, last, node + 1, last_node
+    return total * (1 / (last - i)), generator
 
 
 @inline
@@ -153,30 +182,45 @@ def sample_domains(
     places: IntArray,
     residues: AnyArray,
     full_length: int,
-    generator: IntArray,
+    generator: int,
     rows: AnyArray,
     flanks: FloatArray,
+    exits: AnyArray,
+    sources: AnyArray,
+    changes: AnyArray,
     segments: AnyArray,
     odds: FloatArray,
 ) -> int:
     """Sample paths through a region, and return how many matched segments they hold.
 
     A row of `segments` gets the first and last residue, the first and last node, the path and the cluster.
-    `odds`, ones on entry, gets each residue's mean odds under the composition of the domain that it fell in.
+    `odds` gets each residue's mean odds under the composition of the domain that it fell in. The working memory has
+    a row for each residue and one more: of `exits` as of `rows`, 4 integers of `sources`, N_CODES of `changes`.
     """
-    flank, found, state, mean = scalars(flanks), scalars(segments), scalars(generator), scalars(odds)
+    flank, found, cells, change = scalars(flanks), scalars(segments), scalars(rows), vectors(changes, N_CODES)
     forward(table, residues, full_length, np.float64(0.5), rows, flanks)
-    loop, count = flank_moves(full_length, np.float64(0.5))[0], 0
+    loop, count, width = flank_moves(full_length, np.float64(0.5))[0], 0, count_stripes(table) * FLOAT_LANES
+    for i in range(len(residues) + 1):
+        scalars(exits)[i, 0], scalars(sources)[i, 0], change[i] = -1, 0, np.float32(0)
     for sample in range(N_SAMPLES):
         i, column = len(residues), np.int64(FLANK_C)
         while i > 0:
-            i, segment = _leave_flank(flank, column, i, loop, state), at(found, count, 0)
-            composition = _walk_domain(table, node_odds, places, scalars(rows), flank, i, state, segment)
-            for inside in range(segment[0], i):
-                mean[inside] += (composition[scalars(residues)[inside]] - 1) * (1 / N_SAMPLES)
+            i, generator = _leave_flank(flank, column, i, loop, generator)
+            segment, generator = at(found, count, 0), _next(generator)
+            node, state = _choose_exit(at(cells, i, 0), places, width, generator * _UNIT, at(scalars(exits), i, 0))
+            composition, generator = _walk_domain(
+                table, node_odds, places, cells, flank, scalars(sources), i, node, state, generator, segment
+            )
+            first = min(segment[0], i)
+            if first < i:
+                change[first] += composition - 1
+                change[i] -= composition - 1
             segment[4], count = sample, count + 1
-            i, column = min(segment[0], i) - 1, np.int64(FLANK_J)
-            if _roll(state) * (flank[i, FLANK_N] + flank[i, FLANK_J]) < flank[i, FLANK_N]:
+            i, column, generator = first - 1, np.int64(FLANK_J), _next(generator)
+            if generator * _UNIT * (flank[i, FLANK_N] + flank[i, FLANK_J]) < flank[i, FLANK_N]:
                 break
+    for i in range(len(residues)):
+        odds[i] = 1 + scalars(changes)[i, residues[i]] / N_SAMPLES
+        change[i + 1] += change[i]
     _cluster(found, count)
     return count
