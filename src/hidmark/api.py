@@ -2,12 +2,13 @@
 
 from hidmark.data.batch import Batch
 from hidmark.errors import DataError, FitWarning, FormatError, HMMError, ImpossibleSequence, ModelError, ReadWarning
-from hidmark.inference.forecast import Forecast
 from hidmark.inference.stream import Stream
 from hidmark.io.model_file import load, save
 from hidmark.io.tables.folders import Files
 from hidmark.learning import Fit, OnlineEM, Prior, fit
-from hidmark.learning.autoregression import SwitchingAutoregression, fit_autoregression
+from hidmark.learning.autoregression import fit_autoregression
+from hidmark.models.autoregression import SwitchingAutoregression
+from hidmark.models.forecast import Forecast
 from hidmark.models.hmm import HMM
 from hidmark.models.semi_markov import SemiMarkov
 from hidmark.results import Path, Posterior, Sample, Segment

@@ -85,6 +85,11 @@ def whole_number(name: str, value: Any, lowest: int = 1, highest: float = np.inf
     return int(value)
 
 
+def check_level(level: float) -> None:
+    if not 0 < level < 1:
+        raise ModelError(f"level is {level}, but it must lie between 0 and 1.")
+
+
 def distinct_names(name: str, values: Iterable[Any], count: int) -> tuple[Any, ...]:
     """`count` different labels, as plain Python values."""
     labels = tuple(value.item() if isinstance(value, np.generic) else value for value in values)

@@ -4,7 +4,7 @@ import importlib.util
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -30,6 +30,36 @@ def label_array(names: tuple[Any, ...]) -> AnyArray:
     return np.array(names) if numeric else np.fromiter(names, object, len(names))
 
 
+class View(NamedTuple):
+    """One hidden variable of a model. `name` is empty if the model has no other."""
+
+    name: str
+    states: tuple[Any, ...]
+    #: Its state in each state of the model's chain; None if they are the same.
+    codes: IntArray | None = None
+
+    def probs(self, chain_probs: FloatArray) -> FloatArray:
+        return chain_probs if self.codes is None else chain_probs @ (self.codes[:, None] == np.arange(len(self.states)))
+
+    def path(self, chain_path: IntArray) -> IntArray:
+        return chain_path if self.codes is None else self.codes[chain_path]
+
+
+def probability_columns(states: tuple[Any, ...], probs: FloatArray) -> dict[str, AnyArray]:
+    each = {f"p_{name}": column for name, column in zip(states, probs.T)}
+    return {"state": label_array(states)[probs.argmax(axis=1)], **each}
+
+
+def variable_columns(tables: dict[str, dict[str, AnyArray]]) -> dict[str, AnyArray]:
+    """Each variable's `state` and `p_` columns, named after it."""
+    columns: dict[str, AnyArray] = {}
+    for name, table in tables.items():
+        for key, cells in table.items():
+            own = key if not name else name if key == "state" else f"p_{name}{key[1:]}"
+            columns[unused_name(own, columns) if name else own] = cells
+    return columns
+
+
 class Segment(NamedTuple):
     """A stay in one state, over the steps `start` to `stop - 1` of a sequence."""
 
@@ -47,9 +77,20 @@ class Result:
     batch: Batch
     state_names: tuple[Any, ...]
 
+    #: The fields that have an entry for each row, and those that have a number for each sequence.
+    by_row: ClassVar[tuple[str, ...]] = ()
+    by_sequence: ClassVar[tuple[str, ...]] = ()
+
+    @property
+    def variables(self) -> dict[str, Any]:
+        """The result for each hidden variable, by the name of its `View`."""
+        return {"": self}
+
     def _sequence(self, index: int, rows: slice) -> dict[str, Any]:
         """The fields of one sequence's result."""
-        raise TypeError(f"{type(self).__name__} cannot be split into sequences.")
+        return {name: getattr(self, name)[rows] for name in self.by_row} | {
+            name: float(np.atleast_1d(getattr(self, name))[index]) for name in self.by_sequence
+        }
 
     def _columns(self) -> dict[str, AnyArray]:
         return {}
@@ -92,6 +133,8 @@ class Labelled(Result):
 
     states: IntArray
 
+    by_row: ClassVar[tuple[str, ...]] = ("states",)
+
     @cached_property
     def labels(self) -> list[Any]:
         """The name of each row's state."""
@@ -120,8 +163,7 @@ class Path(Labelled):
 
     log_prob: Any
 
-    def _sequence(self, index: int, rows: slice) -> dict[str, Any]:
-        return {"states": self.states[rows], "log_prob": float(np.atleast_1d(self.log_prob)[index])}
+    by_sequence = ("log_prob",)
 
     def __repr__(self) -> str:
         return f"Path({self._preview()}; {self._size()}, log_prob={np.sum(self.log_prob):.4f})"
@@ -134,15 +176,14 @@ class Sample(Labelled):
     observations: AnyArray
     columns: tuple[str, ...] | None = None
 
+    by_row = ("states", "observations")
+
     @property
     def data(self) -> Batch:
         """The observations as a Batch, ready to score or fit."""
         batch = self.batch.with_values(self.observations.reshape(len(self.states), -1), self.columns)
         batch.flat = self.observations.ndim == 1 and self.columns is None
         return batch
-
-    def _sequence(self, index: int, rows: slice) -> dict[str, Any]:
-        return {"states": self.states[rows], "observations": self.observations[rows]}
 
     def _columns(self) -> dict[str, AnyArray]:
         table = self.observations.reshape(len(self.states), -1)
@@ -160,6 +201,8 @@ class Posterior(Result):
     probs: FloatArray
     log_likelihood: Any
 
+    by_row, by_sequence = ("probs",), ("log_likelihood",)
+
     @cached_property
     def states(self) -> IntArray:
         """Each row's most probable state. Together they need not form a possible path: for that, use `viterbi`."""
@@ -174,12 +217,8 @@ class Posterior(Result):
         """The sum over rows of the log probability of `states`."""
         return float(np.log(self.probs.max(axis=1)).sum())
 
-    def _sequence(self, index: int, rows: slice) -> dict[str, Any]:
-        return {"probs": self.probs[rows], "log_likelihood": float(np.atleast_1d(self.log_likelihood)[index])}
-
     def _columns(self) -> dict[str, AnyArray]:
-        probabilities = {f"p_{name}": column for name, column in zip(self.state_names, self.probs.T)}
-        return {"state": label_array(self.state_names)[self.states], **probabilities}
+        return probability_columns(self.state_names, self.probs)
 
     def __repr__(self) -> str:
         return (
@@ -192,3 +231,8 @@ def unused_name(name: str, taken: Any) -> str:
     folded = {other.casefold() for other in taken}
     options = (name if count == 1 else f"{name}_{count}" for count in range(1, len(folded) + 2))
     return next(option for option in options if option.casefold() not in folded)
+
+
+def per_sequence(scores: FloatArray, batch: Batch) -> Any:
+    """A float for a bare sequence, and the array for a Batch."""
+    return float(scores[0]) if batch.single else scores

@@ -13,9 +13,10 @@ from scipy import optimize, stats
 import hidmark as hm
 from hidmark.emissions.base import by_column
 from hidmark.emissions.choice import family_for, family_name
+from hidmark.emissions.fitting import m_step, settings_for
 from hidmark.emissions.statistics import LEAST_COUNT, ratio
 from hidmark.io.model_file import from_plain
-from hidmark.learning.autoregression import SwitchingAutoregression
+from hidmark.models.autoregression import SwitchingAutoregression
 
 EXAMPLES = {
     "bernoulli": hm.Bernoulli([[0.1, 0.2, 0.8], [0.85, 0.7, 0.3]]),
@@ -72,10 +73,10 @@ def objective(emission, x, weights):
 
 def settled(emission, x, weights, frozen=()):
     """Repeat the M-step, which must never lose."""
-    settings = emission.settings(x, None, LEAST_COUNT)
+    settings = settings_for(emission, x, None, LEAST_COUNT)
     for _ in range(200):
         before = objective(emission, x, weights)
-        emission = emission.update(emission.statistics(x, weights), frozen, **settings)
+        emission = m_step(emission, emission.statistics(x, weights), frozen, settings)
         gain = objective(emission, x, weights) - before
         assert gain > -1e-7
         if gain < 1e-8:
@@ -322,6 +323,7 @@ def test_checker_finds_faults(fault, message):
 def test_optional_methods_say_what_is_lacking():
     emission = Rayleigh(np.array([1.0, 3.0]))
     assert "cdf" not in hm.check_emission(emission)
-    for call in (lambda: emission.cdf(np.ones((1, 1))), emission.expected, emission.unconstrained):
+    model = hm.HMM([0.5, 0.5], np.eye(2), emission)
+    for call in (lambda: hm.residuals(model, [1.0]), emission.unconstrained):
         with pytest.raises(hm.ModelError, match="Rayleigh defines no"):
             call()

@@ -10,7 +10,7 @@ import pytest
 from scipy import optimize, stats
 
 import hidmark as hm
-from hidmark.learning.autoregression import SwitchingAutoregression, fit_autoregression
+from hidmark import SwitchingAutoregression, fit_autoregression
 
 MOVES = np.array([[0.95, 0.05], [0.1, 0.9]])
 TRUTH = hm.Regression([0, 1], [[1, -0.5, 0.5], [-1, -0.5, 0.1]], [0.5, 1.5], 1, "y", ["a", "b"])

@@ -100,7 +100,7 @@ def test_online_em_follows_a_drift():
 
 
 def test_a_fit_resumes_after_an_interrupt(batch, tmp_path, monkeypatch):
-    expected, step, steps = hm.fit(batch, init=TRUTH), em.Climb.step, []
+    expected, step, steps = hm.fit(batch, init=TRUTH), em.BaumWelch.step, []
 
     def interrupted(climb, last=False):
         steps.append(len(climb.history))
@@ -108,7 +108,7 @@ def test_a_fit_resumes_after_an_interrupt(batch, tmp_path, monkeypatch):
             raise KeyboardInterrupt
         step(climb, last)
 
-    monkeypatch.setattr(em.Climb, "step", interrupted)
+    monkeypatch.setattr(em.BaumWelch, "step", interrupted)
     with pytest.raises(KeyboardInterrupt):
         hm.fit(batch, init=TRUTH, checkpoint=tmp_path / "fit")
     kept = (tmp_path / "fit").read_bytes()
@@ -164,7 +164,7 @@ def test_a_cluster_gives_the_local_results(client, batch, folder, run):
 
 
 def test_a_worker_may_be_killed_midway(client, folder, monkeypatch):
-    options, step = {"init": TRUTH, "max_iter": 6, "tol": None}, em.Climb.step
+    options, step = {"init": TRUTH, "max_iter": 6, "tol": None}, em.BaumWelch.step
     local, killed = hm.fit(folder, **options), []
 
     def killing(climb, last=False):
@@ -174,7 +174,7 @@ def test_a_worker_may_be_killed_midway(client, folder, monkeypatch):
             os.kill(killed[0], signal.SIGKILL)
         step(climb, last)
 
-    monkeypatch.setattr(em.Climb, "step", killing)
+    monkeypatch.setattr(em.BaumWelch, "step", killing)
     assert_same(hm.fit(folder, client=client, **options), local)
     assert killed
 

@@ -6,7 +6,7 @@ from scipy.special import gammaln
 
 import hidmark as hm
 from hidmark.inference import expected_counts
-from hidmark.learning.variational import default_prior, refine
+from hidmark.learning.variational import default_prior
 
 STATES = np.arange(400) // 25 % 2
 X = np.random.default_rng(0).normal(size=(400, 2)) + 6 * STATES[:, None]
@@ -14,8 +14,7 @@ SYMBOLS = np.where(np.random.default_rng(1).random(400) < 0.5, 2 * STATES, 2 * S
 
 
 def variational(data, n_states, emission, **options):
-    model = hm.fit(data, n_states, emission, warn=False, **options).model
-    return refine(model, model.observations(data))
+    return hm.fit(data, n_states, emission, method="variational", warn=False, **options)
 
 
 def test_with_one_state_the_bound_is_the_evidence_of_symbols():
@@ -34,7 +33,7 @@ def test_with_one_state_the_bound_is_the_evidence_of_measurements():
         evidence += stats.multivariate_t(mean, scale * (weight + 1) / (weight * (dof - 1)), dof - 1).logpdf(row)
         scale = scale + weight / (weight + 1) * np.outer(row - mean, row - mean)
         mean, weight, dof = (weight * mean + row) / (weight + 1), weight + 1, dof + 1
-    assert refine(model, observed).history[-1] == pytest.approx(evidence, rel=1e-10)
+    assert model.fit(x, method="variational").history[-1] == pytest.approx(evidence, rel=1e-10)
 
 
 @pytest.mark.parametrize("covariance", ["full", "diag", "spherical", "tied", None])
@@ -71,7 +70,7 @@ def test_zeros_ends_and_names_are_kept():
 def test_weights_count_as_copies_and_missing_rows_as_nothing():
     model = hm.fit(X, 2, "gaussian").model
     batches = hm.Batch([X, X[:90]], weights=[1, 2]), hm.Batch([X, X[:90], X[:90]])
-    first, second = (refine(model, model.observations(batch), max_iter=3, tol=None) for batch in batches)
+    first, second = (model.fit(batch, method="variational", max_iter=3, tol=None) for batch in batches)
     assert_allclose(first.history, second.history, rtol=1e-10)
     gaps = np.vstack([X, np.full((9, 2), np.nan)])
     assert variational(gaps, 1, "gaussian").history[-1] == pytest.approx(variational(X, 1, "gaussian").history[-1])

@@ -117,6 +117,6 @@ KINDS = {
         linear,
         [0.8, 1, 0.5],
         [("dynamics", (0, 0)), ("dynamics_noise", (0, 0)), ("observation_noise", (0, 0))],
-        ["start_mean", "observation"],
+        ["start_mean", "start_covariance", "observation"],
     ),
 }

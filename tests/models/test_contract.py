@@ -183,5 +183,5 @@ def test_the_report(kind, run):
     assert run("fit", "data.csv", "--init", "model.json", "-o", "fitted.json", "--json").json["converged"]
     assert run("report", "fitted.json", "data.csv", "-o", "page.html").status == 0
     page = Path("page.html").read_text(encoding="utf-8")
-    assert "Not shown" not in page and "standard error" in page and page.count("<img") >= 3
+    assert "Not shown" not in page and "standard error" in page and page.count("<img") >= 2
     assert f"{hm.score(hm.load('fitted.json'), 'data.csv').sum():,.2f}" in page

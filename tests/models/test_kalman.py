@@ -11,7 +11,9 @@ from statsmodels.tsa.statespace.initialization import Initialization
 from statsmodels.tsa.statespace.kalman_smoother import KalmanSmoother
 
 import hidmark as hm
-from hidmark.models.state_space.surface import Surface, free_entries
+from hidmark.learning.expectation import InMemory
+from hidmark.learning.objective import Objective
+from hidmark.models.constraints import Constraints
 
 STRUCTURE = ["dynamics", "observation"]
 
@@ -212,9 +214,9 @@ def test_nile(data, level, error):
 def test_the_smoothers_gradient_equals_differences(start, frozen):
     model, y, u = problem(4, 2, 3, inputs=2, **start)
     batch = hm.Batch.from_lengths(y, [10, 20, 30], weights=[1, 2, 0.5])
-    surface = Surface(model, free_entries(model, frozen, 3), model.read(batch, u))
-    point, steps = np.linspace(-0.05, 0.05, surface.size), np.full(surface.size, 1e-5)
-    exact, differences = surface.slope(point, steps), surface.slope(point, steps, exact=False)
+    objective = Objective(model, InMemory(model.observations(batch, u)), Constraints(frozenset(frozen)))
+    point, steps = np.linspace(-0.05, 0.05, objective.size), np.full(objective.size, 1e-5)
+    exact, differences = objective.slope(point, steps), objective.slope(point, steps, by_differences=True)
     assert_allclose(exact, differences, rtol=1e-6, atol=1e-6)
     assert (exact != differences).any()
 

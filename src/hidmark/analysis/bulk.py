@@ -10,39 +10,38 @@ import numpy as np
 
 from hidmark.arrays import FloatArray
 from hidmark.data.batch import Batch
+from hidmark.data.names import find_name
 from hidmark.errors import DataError, FormatError, ModelError
 from hidmark.io.tables import write_table
 from hidmark.io.tables.folders import Files, Reader
 from hidmark.learning.workers import workers_for
-from hidmark.models.hmm import HMM
+from hidmark.models.base import Model
 from hidmark.runtime.files import PathLike, write_text
 
 METHODS = ("viterbi", "smooth", "filter")
 _PARTS = 32
 
 
-def score(model: HMM, data: Any, client: Any = None) -> FloatArray:
+def score(model: Model, data: Any, client: Any = None) -> FloatArray:
     """Each sequence's log-likelihood, for a Batch, a folder, a glob or `Files`."""
     if (files := Files.of(data)) is not None:
         return np.concatenate([part["log_likelihood"] for part in score_files(model, files, client)])
-    return np.concatenate(
-        list(workers_for(client).each("Scoring", model.log_likelihood, _parts(Batch.of(data), client)))
-    )
+    return np.concatenate(list(workers_for(client).each("Scoring", model.log_likelihood, _parts(model, data, client))))
 
 
-def score_files(model: HMM, files: Files, client: Any = None) -> Iterator[dict[str, Any]]:
+def score_files(model: Model, files: Files, client: Any = None) -> Iterator[dict[str, Any]]:
     """For each file: its sequences' `ids` (or None), `rows` and `log_likelihood`, and the name `by` of the ids."""
     workers = workers_for(client)
     read = next(workers.map(partial(Files.reader_for_model, model=model), [files]))
     return workers.each("Scoring", partial(_score_file, model, read), files.paths)
 
 
-def _score_file(model: HMM, read: Reader, path: str) -> dict[str, Any]:
+def _score_file(model: Model, read: Reader, path: str) -> dict[str, Any]:
     with read(path) as batch:
         return {"by": batch.by, "ids": batch.ids, "rows": batch.lengths, "log_likelihood": model.log_likelihood(batch)}
 
 
-def decode(model: HMM, data: Any, output: PathLike | None = None, method: str = "viterbi", client: Any = None) -> Any:
+def decode(model: Model, data: Any, output: PathLike | None = None, method: str = "viterbi", client: Any = None) -> Any:
     """Decode a Batch, a folder, a glob or `Files` by "viterbi", "smooth" or "filter".
 
     For a Batch, return a list with each sequence's result. For files, write their rows with the states added: to one
@@ -52,7 +51,7 @@ def decode(model: HMM, data: Any, output: PathLike | None = None, method: str = 
         raise ModelError(f"method is {method!r}, but must be one of: {', '.join(METHODS)}.")
     workers, files = workers_for(client), Files.of(data)
     if files is None:
-        parts = workers.each("Decoding", getattr(model, method), _parts(Batch.of(data), client))
+        parts = workers.each("Decoding", getattr(model, method), _parts(model, data, client))
         return [result for part in parts for result in part]
     work = partial(
         _decode_file, model, method, next(workers.map(partial(Files.reader_for_model, model=model), [files]))
@@ -65,7 +64,10 @@ def decode(model: HMM, data: Any, output: PathLike | None = None, method: str = 
     return None
 
 
-def _parts(batch: Batch, client: Any) -> list[Batch]:
+def _parts(model: Model, data: Any, client: Any) -> list[Batch]:
+    batch = Batch.of(data)
+    if batch.single and batch.names and model.by and find_name(model.by, batch.names) is not None:
+        batch = model.batch(batch)
     groups = np.array_split(np.arange(len(batch)), 1 if client is None else min(len(batch), _PARTS))
     return [batch.windows(batch.offsets[group], batch.lengths[group]) for group in groups]
 
@@ -84,7 +86,7 @@ def _targets(files: Files, output: PathLike | None) -> list[Any] | None:
     return targets if len(targets) == len(files.paths) else None
 
 
-def _decode_file(model: HMM, method: str, read: Reader, job: tuple[str, Any]) -> str:
+def _decode_file(model: Model, method: str, read: Reader, job: tuple[str, Any]) -> str:
     """Write to the job's target; or, for an Ellipsis, return the CSV."""
     path, target = job
     with read.table(path) as table:

@@ -14,7 +14,7 @@ from hidmark.models.hmm import HMM
 from hidmark.results import Result, label_array
 from hidmark.runtime import progress
 
-_SEARCH_ONLY = ("topology", "end")
+_SEARCH_ONLY = ("topology", "end", "restarts")
 
 
 @dataclass(frozen=True, eq=False, repr=False)

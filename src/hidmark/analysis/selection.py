@@ -13,8 +13,8 @@ from hidmark.emissions import Family
 from hidmark.errors import DataError, ModelError
 from hidmark.io.tables.folders import Files
 from hidmark.learning import Fit, fit
+from hidmark.learning.options import MOST_STATES
 from hidmark.learning.outcome import warn_about
-from hidmark.learning.request import MOST_STATES
 from hidmark.learning.workers import Workers, workers_for
 from hidmark.results import make_frame
 

@@ -1,28 +1,30 @@
 """Standard errors and intervals, from the curvature of the log-likelihood at its maximum."""
 
-from collections.abc import Callable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from statistics import NormalDist
 from typing import Any
 
 import numpy as np
 
-from hidmark.analysis.coordinates import Coordinates, named_parameters
-from hidmark.arrays import FloatArray, safe_log
-from hidmark.emissions.links import logistic
-from hidmark.errors import DataError, HMMError, ModelError
+from hidmark.arrays import FloatArray, check_level
+from hidmark.emissions.base import split_vector
+from hidmark.emissions.links import logistic, logit
+from hidmark.errors import DataError, ModelError
 from hidmark.learning import Fit
 from hidmark.learning.expectation import InMemory
-from hidmark.learning.maximization import Rules
+from hidmark.learning.objective import BEND, Objective
+from hidmark.models.base import Estimate, Model
+from hidmark.models.constraints import Constraints
 from hidmark.models.hmm import HMM
 from hidmark.results import make_frame
 from hidmark.runtime import progress
 
 MOST_PARAMETERS = 400
-#: Each parameter is stepped until the log-likelihood bends by about this much, so its units do not matter.
-_BEND = 4e-3
-#: Directions with less than this share of a single parameter's curvature are flat.
-_FLAT = 1e-5
+#: Derivatives are differences over this share of a probe's length.
+_SHARE = 1 / 8
+#: Directions with less than these shares of a single parameter's curvature are measured again, or are flat.
+_ILL_CONDITIONED, _FLAT = 1e-3, 1e-5
 #: A slope of this many standard errors means that the model is not the maximum for this data.
 _FAR_FROM_MAXIMUM = 0.5
 
@@ -46,7 +48,9 @@ class Uncertainty:
             f"{name}{list(index)}" for name, values in self.estimates.items() for index in np.ndindex(values.shape)
         ]
         parts = {"estimate": self.estimates, "error": self.errors, "lower": self.lower, "upper": self.upper}
-        return {"parameter": np.array(names, dtype=object)} | {title: _flat(part) for title, part in parts.items()}
+        return {"parameter": np.array(names, dtype=object)} | {
+            title: _flat(part.values()) for title, part in parts.items()
+        }
 
     def to_frame(self, backend: str | None = None) -> Any:
         return make_frame(self.to_dict(), backend)
@@ -60,114 +64,106 @@ class Uncertainty:
         return "\n".join([f"Estimates, standard errors and {self.level:.0%} intervals", *lines])
 
 
-def standard_errors(fitted: Fit | HMM, data: Any = None, level: float = 0.95) -> Uncertainty:
-    """For a Fit; or for a model and the data that it was fitted to.
-
-    This takes P * (P + 1) passes over the data for P free parameters.
-    """
-    if not 0 < level < 1:
-        raise ModelError(f"level is {level}, but it must lie between 0 and 1.")
+def standard_errors(fitted: Fit | Model, data: Any = None, level: float = 0.95, *, inputs: Any = None) -> Uncertainty:
+    """For a Fit; or for a model and the data that it was fitted to. This takes a few passes for each parameter."""
+    check_level(level)
     model = fitted.model if isinstance(fitted, Fit) else fitted
-    rules = (fitted.rules if isinstance(fitted, Fit) else None) or Rules(stationary=_starts_stationary(model))
-    evidence = getattr(fitted, "evidence", None) if data is None else InMemory(model.observations(data))
+    evidence = getattr(fitted, "evidence", None) if data is None else InMemory(model.observations(data, inputs))
     if evidence is None:
         raise DataError("Give the data that the model was fitted to.")
-    if rules.n_parameters(model) > MOST_PARAMETERS:
-        raise ModelError(
-            f"The model has {rules.n_parameters(model):,} free parameters; the limit is {MOST_PARAMETERS}."
-        )
-    space = Coordinates(model, rules)
-
-    def objective(vector: FloatArray) -> float:
-        try:
-            with np.errstate(all="ignore"):
-                moved = space.model_at(vector)
-                return evidence.score(moved) + rules.log_prior(moved)
-        except HMMError:
-            return -np.inf
-
-    top = evidence.score(model) + rules.log_prior(model)
-    axes = [_probe(objective, top, unit) for unit in np.eye(space.size)]
-    inside = [axis for axis in axes if axis is not None]
-    information = _information(objective, top, inside)
-    return _report(
-        space, [step for step, _ in inside], [k for k, axis in enumerate(axes) if axis is None], information, level
-    )
+    constraints = fitted.constraints if isinstance(fitted, Fit) else _likely_constraints(model, evidence.n_sequences)
+    if (count := model.n_parameters(constraints)) > MOST_PARAMETERS:
+        raise ModelError(f"The model has {count:,} free parameters; the limit is {MOST_PARAMETERS}.")
+    objective = Objective(model, evidence, constraints)
+    axes = np.eye(objective.size)
+    lengths = np.array([_step_length(objective, axis) for axis in axes])
+    steps, stuck = (lengths[:, None] * axes)[lengths > 0], axes[lengths == 0]
+    differences = np.where(lengths > 0, lengths, 0.01)
+    curvatures, directions = np.linalg.eigh(_information(objective, steps, differences))
+    if curvatures.min(initial=1.0) < _ILL_CONDITIONED * BEND:
+        # Parameters that nearly stand in for each other, like the slope and intercept of a far-off regressor,
+        # are measured again along the combinations that the data tells apart.
+        axes = directions.T @ steps
+        lengths = np.array([_step_length(objective, axis, 1.0) for axis in axes])
+        steps, stuck = (lengths[:, None] * axes)[lengths > 0], np.vstack([stuck, axes[lengths == 0] / np.sqrt(BEND)])
+        curvatures, directions = np.linalg.eigh(_information(objective, steps, differences))
+    return _with_intervals(model, _errors(objective, directions.T @ steps, curvatures, stuck), level)
 
 
-def _starts_stationary(model: HMM) -> bool:
-    plain = type(model) is HMM and isinstance(model.transitions, np.ndarray) and model.end is None
-    return plain and bool(np.allclose(model.start @ model.transitions, model.start, rtol=1e-10, atol=0))
+def _likely_constraints(model: Model, n_sequences: int) -> Constraints:
+    """Those of a model that comes without its Fit."""
+    plain = isinstance(model, HMM) and model.is_plain and model.n_states > 1 and model.matrix.diagonal().max() < 1
+    stationary = plain and np.allclose(model.start @ model.matrix, model.start, rtol=1e-10, atol=0)  # type: ignore[attr-defined]
+    return Constraints(model.unidentified(n_sequences), stationary=bool(stationary))
 
 
-def _probe(objective: Callable[[FloatArray], float], top: float, unit: FloatArray) -> tuple[FloatArray, float] | None:
-    """A step along `unit` and the bend over it, or None if the parameter is on a boundary or has no effect."""
-    size, small, large = 0.01, 0.0, np.inf
-    for _ in range(40):
-        ahead, behind = top - objective(size * unit), top - objective(-size * unit)
-        bend = ahead + behind
-        if _BEND / 3 < bend < 3 * _BEND:
-            # At a boundary one side is flat. Away from a maximum one side rises.
-            if min(ahead, behind) < -_FAR_FROM_MAXIMUM * np.sqrt(bend):
-                raise DataError(
-                    "The model is not the best fit to this data, so it has no standard errors. Fit it first."
-                )
-            return (size * unit, bend) if abs(min(ahead, behind)) > 0.02 * bend or size < 1 else None
-        small, large = (size, large) if bend < _BEND else (small, size)
-        guess = size * np.sqrt(_BEND / np.clip(np.nan_to_num(bend, nan=np.inf), _BEND * 1e-4, _BEND * 1e4))
-        size = guess if small * 1.1 < guess < large / 1.1 else np.sqrt(small * large)
-    return None
+def _step_length(objective: Objective, direction: FloatArray, guess: float = 0.01) -> float:
+    """How far along `direction` the objective bends by about BEND; 0 if it is flat, or the model is on a boundary."""
+    probe = objective.probe(direction, 3.0, guess)
+    if not BEND / 3 < probe.bend < 3 * BEND:
+        return 0.0
+    # Away from a maximum one side rises. At a boundary one side is flat.
+    smaller_fall = min(probe.ahead, probe.behind)
+    if smaller_fall < -_FAR_FROM_MAXIMUM * np.sqrt(probe.bend):
+        raise DataError("The model is not the best fit to this data, so it has no standard errors. Fit it first.")
+    if probe.length < 1:
+        return probe.length
+    # Along a curved ridge, a straight line falls off with its fourth power.
+    half = 2 * objective.at_origin - sum(objective.value(side * probe.length * direction) for side in (0.5, -0.5))
+    return probe.length if abs(smaller_fall) > 0.02 * probe.bend and half > probe.bend / 6 else 0.0
 
 
-def _information(
-    objective: Callable[[FloatArray], float], top: float, axes: list[tuple[FloatArray, float]]
-) -> FloatArray:
-    """The negative Hessian, in units of the steps."""
-    matrix = np.diag([bend for _, bend in axes])
-    with progress.task("Standard errors", len(axes) * (len(axes) - 1) // 2) as advance:
-        for i, (first, _) in enumerate(axes):
-            for j, (second, _) in enumerate(axes[:i]):
-                both = 2 * top - objective(first + second) - objective(-first - second)
-                matrix[i, j] = matrix[j, i] = (both - matrix[i, i] - matrix[j, j]) / 2
-            advance(i)
-    return matrix
+def _information(objective: Objective, steps: FloatArray, differences: FloatArray) -> FloatArray:
+    """The negative Hessian, in units of the steps: how the gradient changes over each."""
+    changes = np.empty_like(steps)
+    with progress.task("Standard errors", len(steps)) as advance:
+        for k, step in enumerate(_SHARE * steps):
+            changes[k] = (objective.slope(-step, differences) - objective.slope(step, differences)) / (2 * _SHARE)
+            advance(1)
+    matrix = np.nan_to_num(changes @ steps.T, posinf=0.0, neginf=0.0)
+    return (matrix + matrix.T) / 2
 
 
-def _flat(arrays: dict[str, Any]) -> FloatArray:
-    return np.concatenate([np.ravel(values) for values in arrays.values()])
+def _flat(arrays: Iterable[FloatArray]) -> FloatArray:
+    return np.concatenate([np.ravel(values) for values in arrays])
 
 
-def _report(
-    space: Coordinates, steps: list[FloatArray], stuck: list[int], information: FloatArray, level: float
-) -> Uncertainty:
-    def values_at(vector: FloatArray) -> FloatArray:
-        return _flat({name: values for name, (values, _) in named_parameters(space.model_at(vector)).items()})
+def _errors(objective: Objective, steps: FloatArray, curvatures: FloatArray, stuck: FloatArray) -> FloatArray:
+    """Of the estimates, by the delta method. Each of the independent `steps` has one of `curvatures`."""
 
-    named, estimates = named_parameters(space.model), values_at(np.zeros(space.size))
-    slopes = np.array([(values_at(step / 8) - values_at(-step / 8)) * 4 for step in steps]).reshape(-1, len(estimates))
-    curvatures, directions = np.linalg.eigh(np.nan_to_num(information, posinf=0.0))
-    along, flat = directions.T @ slopes, curvatures < _FLAT * _BEND
+    def estimates_at(point: FloatArray) -> FloatArray:
+        with np.errstate(all="ignore"):
+            values = _flat(estimate.values for estimate in objective.model_at(point).estimates().values())
+        return np.nan_to_num(values, posinf=0.0)  # a diffuse start
+
+    estimates, flat = estimates_at(np.zeros(objective.size)), curvatures < _FLAT * BEND
+    slopes = [(estimates_at(_SHARE * step) - estimates_at(-_SHARE * step)) / (2 * _SHARE) for step in steps]
+    along = np.reshape(slopes, (-1, len(estimates)))
     errors = np.sqrt((along[~flat] ** 2 / curvatures[~flat, None]).sum(axis=0))
     errors[np.linalg.norm(along[flat], axis=0) > 0.05 * np.linalg.norm(along, axis=0)] = np.nan
-    for index in stuck:
-        change = np.abs(values_at(np.eye(1, space.size, index)[0]) - estimates)
-        errors[(change > 0.01 * np.abs(estimates)) | ((change > 0) & (errors < 1e-12 * np.abs(estimates)))] = np.nan
-    reach, result = NormalDist().inv_cdf((1 + level) / 2), Uncertainty({}, {}, {}, {}, level)
-    for (name, (values, kind)), own in zip(
-        named.items(), np.split(errors, np.cumsum([v.size for v, _ in named.values()]))
-    ):
-        result.estimates[name], result.errors[name] = values, own.reshape(values.shape)
-        result.lower[name], result.upper[name] = (
-            _limit(values, side * result.errors[name], kind) for side in (-reach, reach)
-        )
+    for change in (np.abs(estimates_at(step) - estimates) for step in stuck):
+        errors[
+            (change > 0.01 * np.abs(estimates)) & ~(change < 0.1 * errors)
+            | (change > 0) & (errors < 1e-12 * np.abs(estimates))
+        ] = np.nan
+    return errors
+
+
+def _with_intervals(model: Model, errors: FloatArray, level: float) -> Uncertainty:
+    named, reach, result = model.estimates(), NormalDist().inv_cdf((1 + level) / 2), Uncertainty({}, {}, {}, {}, level)
+    for (name, estimate), own in zip(named.items(), split_vector(errors, (e.values.size for e in named.values()))):
+        result.estimates[name], result.errors[name] = estimate.values, own.reshape(estimate.values.shape)
+        result.lower[name], result.upper[name] = (_limit(estimate, z * result.errors[name]) for z in (-reach, reach))
     return result
 
 
-def _limit(values: FloatArray, shift: FloatArray, kind: str) -> FloatArray:
-    """`values + shift`, taken on the log or logit scale for a parameter with bounds."""
+def _limit(estimate: Estimate, shift: FloatArray) -> FloatArray:
+    """The estimate plus `shift`, taken on the log or logit scale for a parameter with bounds."""
+    values, kind = estimate
     with np.errstate(all="ignore"):
-        moved = {
-            "positive": values * np.exp(shift / values),
-            "probability": logistic(safe_log(values) - safe_log(1 - values) + shift / (values * (1 - values))),
-        }.get(kind, values + shift)
+        moved, scaled = values + shift, values * np.exp(shift / values)
+        if kind == "probability":
+            moved = logistic(logit(values) + shift / (values * (1 - values)))
+        elif kind != "real":
+            moved = np.where(np.eye(values.shape[-1]) if kind == "covariance" else True, scaled, moved)
     return np.where(shift == 0, values, moved)

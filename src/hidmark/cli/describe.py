@@ -7,12 +7,29 @@ import numpy as np
 from hidmark.cli.console import format_table
 from hidmark.emissions import Categorical, Emission, Mixed
 from hidmark.emissions.choice import family_name
+from hidmark.io import model_file
+from hidmark.models.base import Model
 from hidmark.models.hmm import HMM
 
 _MOST_SHOWN = 24
 
 
-def describe_model(model: HMM) -> str:
+def load_model(path: str) -> Any:
+    """A model that has the shared verbs."""
+    return model_file.load(path, Model)
+
+
+def describe_model(model: Model) -> str:
+    sections = _sections_of_hmm(model) if isinstance(model, HMM) else _sections_by_name(model)
+    return "\n\n".join(f"{title}\n{format_table(_abridged(rows), '  ')}" for title, rows in sections)
+
+
+def _sections_by_name(model: Model) -> list[tuple[str, list[list[Any]]]]:
+    tables = {name: np.reshape(values, (-1, values.shape[-1])) for name, (values, _) in model.estimates().items()}
+    return [(name, table.tolist()) for name, table in tables.items()]
+
+
+def _sections_of_hmm(model: HMM) -> list[tuple[str, list[list[Any]]]]:
     names = [str(name) for name in model.states]
     parts = model.emission.parts if isinstance(model.emission, Mixed) else {"": model.emission}
     sections = [("Transitions, from row to column", _transition_rows(model, names))]
@@ -28,7 +45,7 @@ def describe_model(model: HMM) -> str:
         sections.append(
             (f"Emission of {', '.join(columns)}: {family_name(part)}", _emission_rows(part, columns, names))
         )
-    return "\n\n".join(f"{title}\n{format_table(_abridged(rows), '  ')}" for title, rows in sections)
+    return sections
 
 
 def _abridged(rows: list[list[Any]]) -> list[list[Any]]:

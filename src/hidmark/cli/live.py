@@ -10,10 +10,9 @@ from hidmark.data.times import sort_key
 from hidmark.errors import DataError, naming
 from hidmark.io.tables.folders import Files
 from hidmark.io.tables.live import LiveTable, read_live
-from hidmark.io.tables.models import own_columns, readings_of
+from hidmark.io.tables.models import readings_of
 from hidmark.io.tables.reading import NUMBERS
 from hidmark.io.tables.writing import as_text
-from hidmark.models.hmm import HMM
 from hidmark.results import unused_name
 from hidmark.runtime.files import write_text
 
@@ -21,7 +20,7 @@ from hidmark.runtime.files import write_text
 class _Sequence:
     """One id's stream, and its rows that are waiting for an answer."""
 
-    def __init__(self, model: HMM, lag: int, emit: Callable[[list[str], Any], None]) -> None:
+    def __init__(self, model: Any, lag: int, emit: Callable[[list[str], Any], None]) -> None:
         self.stream, self.emit, self.waiting = model.stream(lag), emit, deque[list[str]]()
         self.latest: Any = None
 
@@ -31,22 +30,25 @@ class _Sequence:
             raise DataError(f'the time {time} is not after the one before. Sort the rows, or give --time "".')
         self.latest = key
 
-    def answer(self, probs: Any) -> None:
-        for row in probs:
+    def answer(self, answers: Any) -> None:
+        for row in zip(*(column.tolist() for column in self.stream.to_dict(answers).values())):
             self.emit(self.waiting.popleft(), row)
 
 
-def decode_live(model: HMM, files: Files, lag: int, output: str | None) -> None:
+def decode_live(model: Any, files: Files, lag: int, output: str | None) -> None:
     """Write each row as soon as `lag` more rows of its sequence have come."""
     with read_live(files.paths[0], files.options) as table, write_text(output) as stream:
         by, time = (_place(table, given, own) for given, own in ((files.by, model.by), (files.time, model.time)))
         sources = _sources(table, model, files.columns, {by, time})
         writer, sequences = csv.writer(stream, lineterminator="\n"), dict[str, _Sequence]()
-        added = [unused_name(name, table.names) for name in ("state", *(f"p_{state}" for state in model.states))]
+        idle = model.stream()
+        added = [unused_name(name, table.names) for name in idle.to_dict(idle.flush())]
         writer.writerow(map(as_text, table.names + added))
 
-        def emit(cells: list[str], probs: Any) -> None:
-            writer.writerow([*map(as_text, [*table.tidy(cells), str(model.states[probs.argmax()])]), *probs.tolist()])
+        def emit(cells: list[str], answer: Any) -> None:
+            writer.writerow(
+                [as_text(cell) if isinstance(cell, str) else cell for cell in (*table.tidy(cells), *answer)]
+            )
             stream.flush()
 
         for cells in table:
@@ -69,12 +71,12 @@ def _place(table: LiveTable, given: str | None, own: str | None) -> int | None:
     return None if own is None else find_name(own, table.names)
 
 
-def _sources(table: LiveTable, model: HMM, columns: Any, keys: set[int | None]) -> dict[str, tuple[str, str]]:
+def _sources(table: LiveTable, model: Any, columns: Any, keys: set[int | None]) -> dict[str, tuple[str, str]]:
     """For each column as the model calls it: its name in the table, and how to read it."""
-    own, readings = own_columns(model), readings_of(model.emission)
-    others = [name for k, name in enumerate(table.names) if k not in keys and name not in model.operator.covariates]
+    own, readings = model.emission_columns, readings_of(model.emission)
+    others = [name for k, name in enumerate(table.names) if k not in keys and name not in model.driving_columns]
     names = columns or own or others
     if len(names) != len(readings):
         raise DataError(f"The model reads {len(readings)} columns, not {', '.join(names)}. Name them with --columns.")
     sources = dict(zip(own or names, zip(names, readings)))
-    return sources | {name: (name, NUMBERS) for name in model.operator.covariates if name not in sources}
+    return sources | {name: (name, NUMBERS) for name in model.driving_columns if name not in sources}

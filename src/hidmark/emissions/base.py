@@ -1,18 +1,19 @@
 """What every emission family provides."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from hidmark.arrays import AnyArray, FloatArray, IntArray
+from hidmark.arrays import AnyArray, FloatArray
 from hidmark.data.batch import Batch
-from hidmark.emissions.links import LINKS
+from hidmark.emissions.links import LINKS, Link
+from hidmark.emissions.protocols import HasBlank, HasCDF, offering
 from hidmark.emissions.statistics import Statistics
-from hidmark.emissions.ties import Ties, leaders_of, pool
 from hidmark.errors import DataError, ModelError
 from hidmark.kernels.products import BLOCK_ROWS
 from hidmark.values import Value
@@ -29,6 +30,28 @@ class Support(NamedTuple):
     whole: bool = False
 
 
+class Response(NamedTuple):
+    """A column that an emission models."""
+
+    source: int  # its place among the data's columns
+    place: int  # its place among the encoded ones
+    emission: "Emission"  # the family that models it, with no composite around it
+    symbols: tuple[Any, ...] | None = None  # its alphabet, unless it holds numbers
+
+
+class Roles(NamedTuple):
+    """What an emission does with the data's columns."""
+
+    names: tuple[str | None, ...]  # of each column; None where the emission leaves that to the model
+    responses: tuple[Response, ...]
+    covariates: tuple[int, ...] = ()  # the places of the columns that it depends on
+    lags: int = 0  # how many earlier rows it depends on
+
+    @property
+    def are_conditional(self) -> bool:
+        return bool(self.covariates or self.lags)
+
+
 @dataclass(frozen=True)
 class Family:
     """A kind of emission and the options for fitting it: what `Gaussian.family(...)` returns."""
@@ -38,11 +61,19 @@ class Family:
 
     def blank(self, data: Batch, n_states: int) -> "Emission":
         structure = {name: value for name, value in self.options.items() if name in self.kind.structure_options}
+        if not issubclass(self.kind, HasBlank):
+            raise ModelError(f"{self.kind.__name__} defines no `blank`. Give fit an instance of it, or a whole model.")
         return self.kind.blank(data, n_states, **structure)
 
     @property
     def settings(self) -> dict[str, Any]:
         return {name: value for name, value in self.options.items() if name in self.kind.fitting_options}
+
+    @property
+    def covariates(self) -> list[str]:
+        """The columns that its options name as covariates."""
+        named = np.ravel(np.array(self.options.get("covariates") or (), object))
+        return [name for name in named if isinstance(name, str)]
 
 
 class Emission(Value, ABC):
@@ -50,7 +81,8 @@ class Emission(Value, ABC):
 
     A family is a frozen dataclass whose array fields have a row for each state. It defines four methods:
     `log_density`, `statistics`, `maximize` and `sample`. They see rows in no particular order, and never a row
-    that is wholly missing. The other methods have defaults.
+    that is wholly missing. The other members follow from its fields, `support` and `links`.
+    What is optional is in `protocols`.
     """
 
     #: Options of `family` that go to `blank`, and those that go to `maximize`.
@@ -59,8 +91,8 @@ class Emission(Value, ABC):
     #: The range of each fitted field, for `unconstrained`: "real", "positive", "probability", "distribution" (along
     #: the last axis) or "covariance".
     links: ClassVar[Mapping[str, str]] = {}
-    #: A field of the families that let states share parameters.
-    shared: Ties | None = None
+    #: Whether the responses are angles, which must be averaged as directions.
+    circular: ClassVar[bool] = False
 
     @abstractmethod
     def log_density(self, x: FloatArray) -> FloatArray:
@@ -95,86 +127,36 @@ class Emission(Value, ABC):
     def free_parameters(self) -> dict[str, int]:
         """How many numbers are estimated in each field, for AIC and BIC."""
         if self.links:
-            return {name: len(self.free_entries(name)) for name in self.links}
+            return {name: len(self.link(name).free(getattr(self, name))) for name in self.links}
         return {name: value.size for name, value in self.parameters.items()}
 
     def take(self, states: AnyArray) -> Self:
         """The emission of these states, in this order."""
-        ties = {"shared": self.ties_among(states)} if self.shared else {}
-        return self.replace(**{name: value[states] for name, value in self.parameters.items()}, **ties)
-
-    # Shared parameters
-
-    def leaders(self, name: str) -> IntArray | None:
-        """For each state, the first of those that share this parameter with it. None if it is not shared."""
-        return leaders_of(self.shared, name)
-
-    def pooled(self, name: str, sums: FloatArray) -> FloatArray:
-        """Each state's `sums`, added up over the states that share this parameter."""
-        return pool(sums, self.leaders(name))
-
-    def as_tied(self, name: str, values: FloatArray) -> FloatArray:
-        """`values`, with each leader's copied to its group, so that rounding cannot part them."""
-        leaders = self.leaders(name)
-        return values if leaders is None else values[leaders]
-
-    def ties_among(self, states: AnyArray) -> Any:
-        """`shared` for the emission that `take` builds."""
-        return self.shared and {name: np.array(groups)[states].tolist() for name, groups in self.shared.items()}
-
-    # For standard errors, residuals, forecasts and plots
-
-    def cdf(self, x: FloatArray) -> FloatArray:
-        """(rows, N, D): P(X <= x) for each cell of encoded rows, its column taken alone. NaN where it is missing."""
-        raise self._lacks("cdf")
+        return self.replace(**{name: value[states] for name, value in self.parameters.items()})
 
     def cdf_below(self, x: FloatArray) -> FloatArray:
         """P(X < x), which differs from `cdf` at the values that have a probability of their own."""
-        return self.cdf(np.where(self.discrete, np.ceil(x) - 1, x))
+        return offering(self, HasCDF).cdf(np.where(self.discrete, np.ceil(x) - 1, x))
 
     @property
     def discrete(self) -> tuple[bool, ...]:
-        """Whether each column holds whole numbers only."""
+        """Whether each response holds whole numbers only."""
         return tuple(bool(column.whole) for column in self.support)
 
-    @property
-    def circular(self) -> tuple[bool, ...]:
-        """Whether each column holds angles, which must be averaged as directions."""
-        return (False,) * len(self.discrete)
-
-    def expected(self) -> FloatArray:
-        """(N, D): the mean of each column in each state."""
-        raise self._lacks("expected")
+    def link(self, name: str) -> Link:
+        """The map between a field and its part of `unconstrained`."""
+        return LINKS[self.links.get(name, "real")]
 
     def unconstrained(self) -> FloatArray:
         """The free parameters as one flat array, on scales with no bounds. Zeros and ties are left out."""
-        return np.concatenate(self._all_free_entries())
+        if self.parameters and not self.links:
+            raise ModelError(f"{type(self).__name__} defines no `links` or `unconstrained`, which this needs.")
+        return np.concatenate([np.empty(0), *(self.link(name).free(getattr(self, name)) for name in self.links)])
 
-    def from_unconstrained(self, vector: Any) -> Self:
+    def from_unconstrained(self, vector: ArrayLike) -> Self:
         """The inverse of `unconstrained`: an emission with this one's zeros, ties and structure."""
-        parts = split_vector(vector, self._all_free_entries())
-        return self.replace(**{name: self.rebuilt(name, part) for name, part in zip(self.links, parts)})
-
-    def free_entries(self, name: str) -> FloatArray:
-        """One field's part of `unconstrained`."""
-        values, leaders = getattr(self, name), self.leaders(name)
-        return LINKS[self.links[name]].free(values if leaders is None else values[np.unique(leaders)])
-
-    def rebuilt(self, name: str, entries: FloatArray) -> FloatArray:
-        """The field whose `free_entries` these are."""
-        values, leaders, link = getattr(self, name), self.leaders(name), LINKS[self.links[name]]
-        if leaders is None:
-            return link.rebuilt(values, entries)
-        firsts, groups = np.unique(leaders, return_inverse=True)
-        return link.rebuilt(values[firsts], entries)[groups]
-
-    def _all_free_entries(self) -> list[FloatArray]:
-        if not self.links:
-            raise self._lacks("links` or `unconstrained")
-        return [self.free_entries(name) for name in self.links]
-
-    def _lacks(self, method: str) -> ModelError:
-        return ModelError(f"{type(self).__name__} defines no `{method}`, which this needs.")
+        parts = zip(self.links, split_vector(vector, self.free_parameters().values()))
+        return self.replace(**{name: self.link(name).rebuilt(getattr(self, name), part) for name, part in parts})
 
     # Reading data
 
@@ -184,20 +166,18 @@ class Emission(Value, ABC):
         return [Support()] * self.n_columns
 
     @cached_property
+    def roles(self) -> Roles:
+        return Roles((None,) * self.n_columns, tuple(Response(k, k, self) for k in range(self.n_columns)))
+
+    @cached_property
     def bounds(self) -> FloatArray:
         """`support` for the kernels."""
         return np.array([column[1:] for column in self.support], dtype=np.float64).T.copy()
 
     def encode(self, data: Batch) -> AnyArray:
         """The (T, D) numbers whose rows `log_density` is given."""
-        self.check_width(data)
+        check_width(self, data)
         return data.numbers()
-
-    def check_width(self, data: Batch) -> None:
-        if data.n_columns != self.n_columns:
-            named = f" ({', '.join(data.names)})" if data.names else ""
-            hint = " A list of lists is one sequence; for several, use hm.Batch." if data.single and not named else ""
-            raise DataError(f"The data has {data.n_columns} columns{named}, but the model has {self.n_columns}.{hint}")
 
     def check_support(self, values: AnyArray, data: Batch) -> None:
         """Raise a DataError that names the first of the encoded `values` that this family cannot emit."""
@@ -226,8 +206,6 @@ class Emission(Value, ABC):
         rows: Any = slice(None) if seen.all() else seen
         return self.statistics(block[:, rows].T, weights[:, rows].T)
 
-    # Fitting
-
     @classmethod
     def family(cls, **options: Any) -> Family:
         """This kind of emission, with options, to give to `fit`."""
@@ -236,40 +214,6 @@ class Emission(Value, ABC):
             if name not in known:
                 raise ModelError(f"{cls.__name__} has no option {name!r}. It has: {', '.join(known) or 'none'}.")
         return Family(cls, options)
-
-    @classmethod
-    def blank(cls, data: Batch, n_states: int) -> Self:
-        """Any valid parameters of the right shape for `data`. `fit` finds starting values from there."""
-        raise ModelError(f"{cls.__name__} defines no `blank`. Give fit an instance as emission=, or a model as init=.")
-
-    def default_settings(self, x: FloatArray) -> dict[str, Any]:
-        """Options for `maximize` that scale with the data, such as floors, from a sample `x` of its rows."""
-        return {}
-
-    def settings(self, x: FloatArray, family: Family | None, least_count: float) -> dict[str, Any]:
-        """All the options for `maximize`: the caller's, over those that suit the sample `x`."""
-        if family and family.options.get("shared") and not self.shared:
-            raise ModelError("emission asks for shared parameters, but those of init are not. Give init its shared=.")
-        floor = {"least_count": least_count} if "least_count" in self.fitting_options else {}
-        return {**floor, **self.default_settings(x), **(family.settings if family else {})}
-
-    def update(self, stats: Statistics, frozen: Collection[str], **settings: Any) -> Self:
-        """`maximize`, with the fields named in `frozen` left as they are."""
-        best = self.maximize(stats, **settings)
-        kept = {name: value for name, value in self.parameters.items() if name in frozen}
-        return best.replace(**kept) if kept else best
-
-    def log_prior(self, **settings: Any) -> float:
-        """The log-density, up to a constant, of the prior that `maximize` applies."""
-        return 0.0
-
-    def features(self, x: FloatArray) -> FloatArray:
-        """Columns in which nearness means a likely common state. Starting values come from clustering them."""
-        return x
-
-    def restart(self, block: FloatArray, weights: FloatArray, rng: np.random.Generator, **settings: Any) -> Self:
-        """Parameters for states that are newly defined by their (N, rows) `weights`."""
-        return self.maximize(self.block_statistics(block, weights), **settings)
 
 
 class CompiledEmission(Emission):
@@ -318,9 +262,15 @@ def cells_of(x: Any) -> FloatArray:
     return np.asarray(x, np.float64).reshape(len(x), 1, -1)
 
 
-def split_vector(vector: Any, like: Sequence[FloatArray]) -> list[FloatArray]:
-    """Cut a flat array into parts as long as those of `like`."""
-    vector, ends = np.asarray(vector, np.float64), np.cumsum([len(part) for part in like])
+def check_width(emission: Emission, data: Batch) -> None:
+    if data.n_columns != emission.n_columns:
+        named = f" ({', '.join(data.names)})" if data.names else ""
+        hint = " A list of lists is one sequence; for several, use hm.Batch." if data.single and not named else ""
+        raise DataError(f"The data has {data.n_columns} columns{named}, but the model has {emission.n_columns}.{hint}")
+
+
+def split_vector(vector: ArrayLike, sizes: Iterable[int]) -> list[FloatArray]:
+    vector, ends = np.asarray(vector, np.float64), np.cumsum([0, *sizes])
     if vector.shape != (ends[-1],):
         raise ModelError(f"The vector has shape {vector.shape}, but the emission has {ends[-1]} free parameters.")
-    return np.split(vector, ends[:-1])
+    return np.split(vector, ends[1:-1])

@@ -8,6 +8,8 @@ import numpy as np
 from hidmark.arrays import FloatArray
 from hidmark.data.batch import Batch
 from hidmark.emissions.base import Emission, as_block
+from hidmark.emissions.fitting import m_step, settings_for
+from hidmark.emissions.protocols import HasCDF, HasMean, offering
 from hidmark.emissions.statistics import LEAST_COUNT, Statistics, add, scale
 from hidmark.errors import ModelError
 
@@ -39,7 +41,7 @@ def check_emission(emission: Emission, seed: Any = 0) -> list[str]:
 
 
 def _defines(emission: Emission, method: str) -> bool:
-    inherited = getattr(type(emission), method) is getattr(Emission, method)
+    inherited = getattr(type(emission), method, None) is getattr(Emission, method, None)
     return not inherited or (method == "unconstrained" and bool(emission.links))
 
 
@@ -53,7 +55,7 @@ class _Trial:
         self.x = emission.encode(data).astype(np.float64)
         emission.check_support(self.x, data)
         self.weights = np.eye(self.n)[self.states]
-        self.settings = emission.settings(self.x, None, LEAST_COUNT)
+        self.settings = settings_for(emission, self.x, None, LEAST_COUNT)
 
     def require(self, holds: Any, rule: str) -> None:
         if not holds:
@@ -73,7 +75,7 @@ class _Trial:
 
     def best(self, emission: Emission, stats: Statistics) -> Emission:
         with np.errstate(all="ignore"):
-            return emission.update(stats, (), **self.settings)
+            return m_step(emission, stats, (), self.settings)
 
     def alike(self, first: FloatArray, second: FloatArray) -> bool:
         return np.allclose(first, second, rtol=1e-5, atol=1e-5)
@@ -135,7 +137,7 @@ class _Trial:
         self.require(np.isfinite(scores[self.states == 0, 0]).all(), rule)
 
     def distribution(self) -> None:
-        above, below = self.emission.cdf(self.x), self.emission.cdf_below(self.x)
+        above, below = offering(self.emission, HasCDF).cdf(self.x), self.emission.cdf_below(self.x)
         wanted = (len(self.x), self.n, len(self.emission.discrete))
         self.require(np.shape(above) == wanted, f"cdf gave shape {np.shape(above)}, not {wanted}")
         own = np.arange(len(self.x)), self.states
@@ -145,10 +147,10 @@ class _Trial:
         self.require(distance < _SIGMAS / 2 / _ROWS_PER_STATE**0.5, "cdf and sample disagree")
 
     def means(self) -> None:
-        means, wanted = self.emission.expected(), (self.n, len(self.emission.discrete))
+        means, wanted = offering(self.emission, HasMean).expected(), (self.n, len(self.emission.discrete))
         self.require(np.shape(means) == wanted, f"expected gave shape {np.shape(means)}, not {wanted}")
         errors = self.x[:, : wanted[1]] - means[self.states]
-        errors = np.where(self.emission.circular, np.sin(errors), errors)
+        errors = np.where([r.emission.circular for r in self.emission.roles.responses], np.sin(errors), errors)
         self.require(all(self.averages(part, 0.0) for part in np.split(errors, self.n)), "expected and sample disagree")
 
     def round_trip(self) -> None:

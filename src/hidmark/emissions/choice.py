@@ -78,6 +78,13 @@ def family_for(choice: Any, data: Batch) -> Family:
     return family
 
 
+def covariates_of(choice: Any) -> list[str]:
+    """The columns that the regressions in `fit`'s `emission=` name as their covariates."""
+    if isinstance(choice, Mapping):
+        return [name for part in choice.values() for name in covariates_of(part)]
+    return choice.covariates if isinstance(choice, Family) else []
+
+
 def canonical_name(name: str) -> str:
     dashed = fold(name).replace("_", "-").replace(" ", "-")
     return _BY_LETTERS.get(dashed.replace("-", ""), dashed)

@@ -68,28 +68,23 @@ def estimate(
     weight: FloatArray,
     previous: FloatArray,
     spherical: bool,
-    run: int,
     floor: Any,
     prior: tuple[Any, ...],
 ) -> FloatArray:
     """(N, D) variances or (N, D, D) covariances, whichever `scatter` is.
 
-    Each `run` consecutive states share one. `prior` is a (scatter, weight) to add to each.
+    `prior` is a (scatter, weight) to add to each.
     """
     prior_scatter, prior_weight = prior
     floor = np.maximum(floor, 1e-300)
-    if run > 1:
-        scatter, weight = (part.reshape(-1, run, *part.shape[1:]).sum(axis=1) for part in (scatter, weight))
     weight = weight + prior_weight
     if scatter.ndim == 3:
         prior_matrix = prior_scatter if np.ndim(prior_scatter) >= 2 else prior_scatter * np.eye(scatter.shape[1])
-        spread = _floored(ratio(scatter + prior_matrix, weight[:, :, None], previous[::run]), floor)
-    elif spherical:
-        pooled = ratio((scatter + prior_scatter).sum(axis=1), weight.sum(axis=1), previous[::run, 0])
-        spread = np.maximum(pooled, floor.min())[:, None].repeat(scatter.shape[1], axis=1)
-    else:
-        spread = np.maximum(ratio(scatter + prior_scatter, weight, previous[::run]), floor)
-    return spread.repeat(run, axis=0)
+        return _floored(ratio(scatter + prior_matrix, weight[:, :, None], previous), floor)
+    if spherical:
+        pooled = ratio((scatter + prior_scatter).sum(axis=1), weight.sum(axis=1), previous[:, 0])
+        return np.maximum(pooled, floor.min())[:, None].repeat(scatter.shape[1], axis=1)
+    return np.maximum(ratio(scatter + prior_scatter, weight, previous), floor)
 
 
 def _floored(matrices: FloatArray, floor: FloatArray) -> FloatArray:

@@ -4,18 +4,28 @@ Each link takes the parameter as it stands, whose zeros (and certainties) are st
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from hidmark.arrays import BoolArray, FloatArray
+from hidmark.arrays import AnyArray, BoolArray, FloatArray, IntArray
+from hidmark.emissions.ties import pool
 
 
 class Link(NamedTuple):
+    #: What an interval must respect: "real", "positive", "probability" or "covariance".
+    range: str
     #: The parameter's free entries, as a flat array on the unconstrained scale.
-    free: Callable[[FloatArray], FloatArray]
+    free: Callable[[Any], FloatArray]
     #: A parameter of the same structure as the first argument, from such an array.
-    rebuilt: Callable[[FloatArray, FloatArray], FloatArray]
+    rebuilt: Callable[[Any, FloatArray], Any]
+    #: The gradient with respect to that array, from the parameter and its slopes. Slopes are derivatives by each
+    #: entry: by its log if it is positive, and by its logit if it is a probability. A distribution's are counts.
+    pull: Callable[[Any, Any], Any]
+    #: The length of that array, where counting does not need the array itself.
+    size: int | None = None
+    #: Which of its numbers are logarithms of standard deviations.
+    log_scales: BoolArray | None = None
 
 
 def logit(p: FloatArray) -> FloatArray:
@@ -67,16 +77,97 @@ def _from_log_cholesky(like: FloatArray, numbers: FloatArray) -> FloatArray:
     return factors @ factors.transpose(0, 2, 1)
 
 
+def _pull_log_cholesky(matrices: FloatArray, slopes: FloatArray) -> FloatArray:
+    factors, size = np.linalg.cholesky(matrices), matrices.shape[1]
+    by_factor = 2 * slopes @ factors
+    by_log_variance = (by_factor * factors).sum(axis=2, keepdims=True) / 2
+    by_row = by_factor * factors.diagonal(axis1=1, axis2=2)[:, :, None]
+    return np.where(np.eye(size), by_log_variance, by_row)[:, np.tri(size, dtype=bool)].ravel()
+
+
+def _on_entries(
+    kind: str, is_free: Callable[[FloatArray], BoolArray], forth: Callable[..., Any], back: Callable[..., Any]
+) -> Link:
+    return Link(
+        kind,
+        lambda values: forth(values[is_free(values)]),
+        lambda like, numbers: _filled(like, is_free(like), back(numbers)),
+        lambda values, slopes: slopes[is_free(values)],
+    )
+
+
+def masked(free: BoolArray) -> Link:
+    """Real numbers, of which only these are estimated."""
+    return _on_entries("real", lambda _: free, np.positive, np.positive)
+
+
+def tied(link: Link, leaders: IntArray | None) -> Link:
+    """`link`, for a parameter whose rows are copies of their leaders'."""
+    if leaders is None:
+        return link
+    firsts, groups = np.unique(leaders, return_inverse=True)
+    return Link(
+        link.range,
+        lambda values: link.free(values[firsts]),
+        lambda like, numbers: link.rebuilt(like[firsts], numbers)[groups],
+        lambda values, slopes: link.pull(values[firsts], pool(slopes, leaders)[firsts]),
+    )
+
+
+def reshaped(link: Link, shape: tuple[int, ...]) -> Link:
+    """`link`, which takes the parameter in another shape."""
+    return Link(
+        link.range,
+        lambda values: link.free(values.reshape(shape)),
+        lambda like, numbers: link.rebuilt(like.reshape(shape), numbers).reshape(like.shape),
+        lambda values, slopes: link.pull(values.reshape(shape), slopes.reshape(shape)),
+    )
+
+
+def multinomial_logit(probs: FloatArray, rows: IntArray | None = None, groups: IntArray | None = None) -> Link:
+    """Log-odds against the largest of `probs` in each row, so that one near zero lies on an axis of its own.
+
+    Rows are along the last axis, unless `rows` gives each entry's. Entries of one of `groups` move together.
+    """
+    flat, places = probs.ravel(), np.arange(probs.size)
+    rows, groups = places // probs.shape[-1] if rows is None else rows, places if groups is None else groups
+    order = np.lexsort((groups, -flat, rows))
+    largest = order[np.searchsorted(rows[order], rows)]
+    free = np.setdiff1d(groups[flat > 0], groups[largest])
+    members = np.unique(groups, return_index=True)[1][free]
+
+    def log_odds(values: FloatArray) -> FloatArray:
+        return np.log(values.ravel()[members] / values.ravel()[largest[members]])
+
+    def shares(values: FloatArray) -> FloatArray:
+        return values / np.maximum(np.bincount(rows, values), 1e-300)[rows]
+
+    def rebuilt(like: FloatArray, numbers: FloatArray) -> FloatArray:
+        factors = np.exp(np.bincount(free, numbers - log_odds(like), probs.size))[groups]
+        return (shares(like.ravel() * factors) * np.bincount(rows, like.ravel())[rows]).reshape(like.shape)
+
+    def pull(values: FloatArray, counts: FloatArray) -> AnyArray:
+        excess = counts.ravel() - shares(values.ravel()) * np.bincount(rows, counts.ravel())[rows]
+        return np.bincount(groups, excess)[free]
+
+    return Link("probability", log_odds, rebuilt, pull)
+
+
 LINKS = {
-    "real": Link(np.ravel, lambda like, u: u.reshape(like.shape)),
-    "positive": Link(lambda v: np.log(v[v > 0]), lambda like, u: _filled(like, like > 0, np.exp(u))),
-    "probability": Link(
-        lambda p: logit(p[_is_uncertain(p)]), lambda like, u: _filled(like, _is_uncertain(like), logistic(u))
+    "real": Link("real", np.ravel, lambda like, u: u.reshape(like.shape), lambda _, slopes: slopes.ravel()),
+    "positive": _on_entries("positive", lambda values: values > 0, np.log, np.exp),
+    "probability": _on_entries("probability", _is_uncertain, logit, logistic),
+    "distribution": Link(
+        "probability",
+        _log_ratios,
+        _from_log_ratios,
+        lambda probs, counts: (counts - probs * counts.sum(axis=-1, keepdims=True))[_after_first(probs)],
     ),
-    "distribution": Link(_log_ratios, _from_log_ratios),
-    "covariance": Link(_log_cholesky, _from_log_cholesky),
+    "covariance": Link("covariance", _log_cholesky, _from_log_cholesky, _pull_log_cholesky),
     "spherical": Link(
+        "positive",
         lambda v: np.log(v.reshape(len(v), -1)[:, 0]),
         lambda like, u: np.exp(u).repeat(like[0].size).reshape(like.shape),
+        lambda _, slopes: slopes.reshape(len(slopes), -1).sum(axis=1),
     ),
 }

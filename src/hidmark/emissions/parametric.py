@@ -11,9 +11,10 @@ import numpy as np
 from hidmark.arrays import FloatArray, IntArray, check_shape, parameter, positive, read_only, require
 from hidmark.data.batch import Batch
 from hidmark.emissions.ascent import ascend
-from hidmark.emissions.base import CompiledEmission, Support, by_column
+from hidmark.emissions.base import Support, by_column
 from hidmark.emissions.links import logistic, logit
-from hidmark.emissions.statistics import NO_DATA, Statistics
+from hidmark.emissions.standard import StandardEmission
+from hidmark.emissions.statistics import NO_DATA
 from hidmark.emissions.ties import checked_ties, pool
 from hidmark.kernels.densities.features import cell_features
 from hidmark.kernels.products import combine_features, weighted_sums
@@ -26,6 +27,7 @@ Limits: TypeAlias = Mapping[str, tuple[Any, Any]]
 
 #: A density more concentrated than this is the difference of terms too large to leave enough digits.
 MOST_CONCENTRATED = 1e8
+_DIFFERENCE = 1e-5
 # Each link, as a function and its inverse on single entries.
 _SCALES: dict[str, tuple[Callable[..., Any], Callable[..., Any]]] = {
     "real": (np.positive, np.positive),
@@ -34,7 +36,7 @@ _SCALES: dict[str, tuple[Callable[..., Any], Callable[..., Any]]] = {
 }
 
 
-class Parametric(CompiledEmission):
+class Parametric(StandardEmission):
     """A dataclass with the fields that `links` names, then `shared`. Each is (N,) or (N, D), like the first."""
 
     #: What a cell may hold, and the parameters of `blank`.
@@ -70,14 +72,21 @@ class Parametric(CompiledEmission):
         values = [np.full((n_states, data.n_columns), value) for value in cls.neutral]
         return cls(*values, shared)  # type: ignore[call-arg]
 
-    def maximize(self, stats: Statistics, **settings: Any) -> Self:
-        return self.update(stats, (), **settings)
-
     def with_values(self, values: Values) -> Self:
         shape = getattr(self, next(iter(self.links))).shape
         return self.replace(**{name: self.as_tied(name, value).reshape(shape) for name, value in values.items()})
 
-    def climbed(
+    def differences(self, objective: Callable[..., FloatArray], values: Values) -> Values:
+        """`slopes` of an objective as `newton_update` takes it. All states and columns move at once."""
+        slopes, steps = {}, np.array([_DIFFERENCE, -_DIFFERENCE])[:, None, None]
+        with np.errstate(all="ignore"):
+            for name, value in values.items():
+                forth, back = _SCALES[self.links[name]]
+                ahead, behind = objective(**values | {name: back(forth(value) + steps)})
+                slopes[name] = (ahead - behind) / (2 * _DIFFERENCE)
+        return slopes
+
+    def newton_update(
         self,
         objective: Callable[..., FloatArray],
         weight: FloatArray,
@@ -92,10 +101,10 @@ class Parametric(CompiledEmission):
         ties, moving = self.shared or {}, [name for name in limits if name not in frozen]
         for groups in dict.fromkeys(map(ties.get, moving)):
             together = {name: limits[name] for name in moving if ties.get(name) == groups}
-            values = values | self._climbed_together(objective, weight, values, together)
+            values = values | self._newton_together(objective, weight, values, together)
         return values
 
-    def _climbed_together(
+    def _newton_together(
         self, objective: Callable[..., FloatArray], weight: FloatArray, values: Values, limits: Limits
     ) -> Values:
         leaders, scales = self.leaders(next(iter(limits))), {name: _SCALES[self.links[name]] for name in limits}
@@ -106,8 +115,6 @@ class Parametric(CompiledEmission):
             origin[..., k], bounds[0, ..., k], bounds[1, ..., k] = map(link, (values[name], *limits[name]))
         # A model from elsewhere may lie past the limits, where the objective is rounding noise.
         origin = np.clip(origin, *bounds)
-        # A start far beyond the limits, as after an extrapolation, has an objective that is mostly rounding error.
-        origin = np.where((origin < bounds[0] - 1) | (origin > bounds[1] + 1), np.clip(origin, *bounds), origin)
 
         def moved(moves: FloatArray) -> Values:
             places = origin + moves.reshape(*moves.shape[:-2], *origin.shape)
@@ -125,7 +132,7 @@ class Parametric(CompiledEmission):
 class ExponentialFamily(Parametric):
     """A log-density that is linear in fixed features of a cell. Their weighted sums are the statistics."""
 
-    #: Codes from `kernels.features`. A family that takes Newton steps has ONE first.
+    #: Codes from `kernels.densities.features`. A family that takes Newton steps has ONE first.
     kinds: ClassVar[IntArray]
 
     @staticmethod
@@ -153,14 +160,21 @@ class ExponentialFamily(Parametric):
         with Workspace.borrow() as space:
             return weighted_sums(weights, features_of(block, self.kinds, space))
 
+    def _sums(self, stats: FloatArray) -> FloatArray:
+        return stats.reshape(len(stats), len(self.kinds), -1).swapaxes(0, 1)
+
+    def _objective(self, sums: FloatArray) -> Callable[..., Any]:
+        return lambda **values: sum(map(np.multiply, self.natural(**values), sums))
+
     def update(self, stats: FloatArray, frozen: Collection[str], **settings: Any) -> Self:
-        sums = stats.reshape(len(stats), len(self.kinds), -1).swapaxes(0, 1)
+        sums, limits = self._sums(stats), self.limits(**settings)
         solved = {name: value for name, value in self.solved(sums, **settings).items() if name not in frozen}
+        return self.with_values(
+            self.newton_update(self._objective(sums), sums[0], self.values | solved, limits, frozen)
+        )
 
-        def objective(**values: FloatArray) -> FloatArray:
-            return sum(map(np.multiply, self.natural(**values), sums))  # type: ignore[return-value]
-
-        return self.with_values(self.climbed(objective, sums[0], self.values | solved, self.limits(**settings), frozen))
+    def slopes(self, stats: FloatArray) -> Values:
+        return self.differences(self._objective(self._sums(stats)), self.values)
 
 
 def features_of(block: FloatArray, kinds: IntArray, space: Workspace, missing: float = 0.0) -> FloatArray:

@@ -52,6 +52,11 @@ def leaders_of(ties: Ties | None, name: str) -> IntArray | None:
     return np.array(ties[name]) if ties and name in ties else None
 
 
+def ties_among(ties: Ties | None, states: IntArray) -> Any:
+    """`shared` for these states, in this order."""
+    return ties and {name: np.array(groups)[states].tolist() for name, groups in ties.items()}
+
+
 def pool(values: FloatArray, leaders: IntArray | None) -> FloatArray:
     """Give each state, along the first axis, the sum over its group."""
     if leaders is None:

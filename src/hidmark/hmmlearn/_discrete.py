@@ -70,7 +70,7 @@ class CategoricalHMM(Symbols, _Proportions):
         if np.count_nonzero(pseudocount):
             # Here a zero is not structure: a prior lifts it.
             emission = Categorical(emission.probs + 1e-300 * (pseudocount > 0))
-        return emission.maximize(statistics, pseudocount, self._least_count)
+        return emission.maximize(statistics, pseudocount=pseudocount, least_count=self._least_count)
 
 
 class MultinomialHMM(_Proportions):
@@ -185,7 +185,7 @@ class PoissonHMM(Tabular, BaseHMM):
         use = statistics[:, self.n_features :]
         share = use / np.maximum(use.sum(axis=0), 1e-300)
         prior = GammaPrior(share * self.lambdas_prior, share * self.lambdas_weight)
-        return emission.maximize(statistics, prior, self._least_count)
+        return emission.maximize(statistics, prior=prior, least_count=self._least_count)
 
     def _shapes_of_sums(self) -> dict[str, tuple[int, ...]]:
         return {**super()._shapes_of_sums(), "post": (self.n_components,)}

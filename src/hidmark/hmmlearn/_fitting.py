@@ -90,14 +90,14 @@ class AbstractHMM(Estimator):
         self._begin_fit(X)
         self._training = X, Observations(batch, batch.numbers())
         try:
-            self._climb(X, batch.lengths, min(steps, step_limit(getattr(self.monitor_, "n_iter", steps))))
+            self._iterate(X, batch.lengths, min(steps, step_limit(getattr(self.monitor_, "n_iter", steps))))
         finally:
             del self._training
         if self._keeps_stream and self.random_state is not None:
             self._stream = check_random_state(self.random_state)
         return self
 
-    def _climb(self, X: AnyArray, lengths: Any, steps: int) -> None:
+    def _iterate(self, X: AnyArray, lengths: Any, steps: int) -> None:
         self.monitor_._reset()
         for _ in range(steps):
             stats, log_prob = self._do_estep(X, lengths)

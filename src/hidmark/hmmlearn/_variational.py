@@ -13,7 +13,8 @@ from hidmark.hmmlearn._defaults import VARIATIONAL_STEPS, given
 from hidmark.hmmlearn._estimator import batch_of
 from hidmark.hmmlearn._fitting import AbstractHMM, Stats
 from hidmark.inference import Chain, Observations
-from hidmark.learning.variational import Ascent, Beliefs
+from hidmark.learning.expectation import InMemory
+from hidmark.learning.variational import Beliefs, begin, pruned
 from hidmark.learning.variational_beliefs import Dirichlet
 from hidmark.models.hmm import HMM
 
@@ -117,7 +118,7 @@ class VariationalBaseHMM(AbstractHMM):
         observed = Observations.of(batch_of(X, lengths), model.emission)
         counts = inference.expected_counts(model.chain, model.emission, observed)[1]
         with np.errstate(under="ignore"):
-            best = Ascent(self._beliefs("prior"), observed, counts).pruned().posterior
+            best = pruned(begin(self._beliefs("prior"), InMemory(observed), counts)).model.posterior
         self._set_dirichlet("startprob", best.start)
         self._set_dirichlet("transmat", best.transitions)
         self._set_belief(best.emission, self._emission_letters)

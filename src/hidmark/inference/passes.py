@@ -17,6 +17,7 @@ from hidmark.kernels.products import padded_size
 from hidmark.kernels.recursions import extended, scaled
 from hidmark.kernels.recursions.pieces import COUNT, FILTER, LOG_FILTER, SCORE, SMOOTH
 from hidmark.kernels.recursions.viterbi import viterbi
+from hidmark.results import View
 from hidmark.runtime.pages import Pages
 from hidmark.runtime.workspace import Workspace
 from hidmark.transitions.base import split_log_weights
@@ -32,9 +33,19 @@ class Counts(NamedTuple):
 
 
 class _SumProduct(Pass):
-    def __init__(self, chain: Chain, emission: Emission, data: Observations, mode: int, out: Any = None) -> None:
+    def __init__(
+        self,
+        chain: Chain,
+        emission: Emission,
+        data: Observations,
+        mode: int,
+        out: Any = None,
+        column_of: IntArray | None = None,
+    ) -> None:
         super().__init__(chain, emission, data)
         self.mode, self.out, self.pages = mode, out, None if out is None else Pages(out)
+        pools = out is not None and column_of is None and out.shape[1] != chain.n_states
+        self.column_of = chain.emission_of if pools else column_of
         self.goes_back, self.only_scores = mode >= SMOOTH, mode == SCORE
         if mode == COUNT and data.batch.weights is not None:
             self.ends = self.ends._replace(weights=data.batch.weights)
@@ -47,14 +58,16 @@ class _SumProduct(Pass):
     def run_block(self, block: Block, space: Workspace) -> Counts | None:
         x, log_density = self.densities(block, space)
         posterior, edges, transitions = self._recurse(block, log_density, self.mode, space)
-        by_state = self.out is not None and self.out.shape[1] == self.chain.n_states
-        if self.chain.shares_emissions and self.mode != SCORE and (self.mode == COUNT or not by_state):
-            pool_states(posterior, self.chain.emission_of, log_density)
         if self.pages is not None:
-            scatter(posterior if by_state else log_density, block.groups, self.out.view(np.ndarray))
+            shown = posterior
+            if self.column_of is not None:
+                pool_states(posterior, self.column_of, shown := space.array("shown", self.out.shape[1], block.n_rows))
+            scatter(shown, block.groups, self.out.view(np.ndarray))
             self.pages.touched(block.used_rows)
         if self.mode != COUNT:
             return None
+        if self.chain.shares_emissions:
+            pool_states(posterior, self.chain.emission_of, log_density)
         log_density[:, block.used_rows :] = 0.0
         return Counts(edges[0], transitions, edges[1], self.emission.block_statistics(x, log_density))
 
@@ -130,15 +143,21 @@ def log_likelihoods(chain: Chain, emission: Emission, data: Observations) -> Flo
 
 
 def posteriors(
-    chain: Chain, emission: Emission, data: Observations, smooth: bool = True, out: FloatArray | None = None
+    chain: Chain,
+    emission: Emission,
+    data: Observations,
+    smooth: bool = True,
+    out: FloatArray | None = None,
+    view: View | None = None,
 ) -> tuple[FloatArray, FloatArray]:
     """Each sequence's log-likelihood, and (T, N) state probabilities given all rows, or else the rows so far.
 
     They are written block by block to `out`, which may be memory-mapped. If it has a column for each emission and
-    not for each state, the states that share an emission are summed.
+    not for each state, the states that share an emission are summed. With a `view`, it has that variable's states.
     """
-    probs = np.empty((data.batch.n_rows, chain.n_states)) if out is None else _checked(out, chain, emission, data)
-    scores, _ = _SumProduct(chain, emission, data, SMOOTH if smooth else FILTER, probs).run()
+    widths = [len(view.states)] if view else [emission.n_states, chain.n_states]
+    probs = np.empty((data.batch.n_rows, widths[-1])) if out is None else _checked(out, widths, data)
+    scores, _ = _SumProduct(chain, emission, data, SMOOTH if smooth else FILTER, probs, view and view.codes).run()
     # A filter looks at no end weights, so a sequence that has yet to reach an end can still be filtered.
     if scores.min() == -np.inf:
         strict = chain if smooth else chain.without_end()
@@ -146,8 +165,8 @@ def posteriors(
     return scores, probs
 
 
-def _checked(out: Any, chain: Chain, emission: Emission, data: Observations) -> FloatArray:
-    shapes = [(data.batch.n_rows, emission.n_states), (data.batch.n_rows, chain.n_states)]
+def _checked(out: Any, widths: list[int], data: Observations) -> FloatArray:
+    shapes = [(data.batch.n_rows, width) for width in widths]
     if not (isinstance(out, np.ndarray) and out.shape in shapes and out.dtype == float and out.flags.carray):
         raise DataError(f"The output must be a writable, C-contiguous float64 array of shape {shapes[0]}.")
     return out
@@ -169,7 +188,7 @@ def expected_counts(
     The smoothed state probabilities, also weighted, are written to `probs` if it is given (see `posteriors`).
     """
     if probs is not None:
-        _checked(probs, chain, emission, data)
+        _checked(probs, [emission.n_states, chain.n_states], data)
     scores, counts = _SumProduct(chain, emission, data, COUNT, probs).run()
     _check_possible(scores, chain, emission, data)
     return scores, counts

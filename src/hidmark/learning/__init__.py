@@ -1,8 +1,8 @@
 """Estimating models from data."""
 
 from hidmark.learning.fitting import fit
-from hidmark.learning.maximization import Prior
 from hidmark.learning.online import OnlineEM
 from hidmark.learning.outcome import Fit
+from hidmark.models.constraints import Prior
 
 __all__ = ["Fit", "OnlineEM", "Prior", "fit"]

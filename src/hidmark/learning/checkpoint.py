@@ -2,13 +2,13 @@
 
 import os
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from hidmark.io import model_file
-from hidmark.learning.em import Climb
-from hidmark.learning.maximization import Rules
-from hidmark.models.hmm import HMM
+from hidmark.learning.em import Run
+from hidmark.models.base import Model
 from hidmark.runtime import progress
 from hidmark.runtime.files import PathLike
 from hidmark.values import Value, storable
@@ -20,7 +20,7 @@ SECONDS_BETWEEN_SAVES = 5.0
 @dataclass(frozen=True, eq=False)
 class Saved(Value):
     request: str
-    model: HMM
+    model: Model
     history: list[float]
     memory: dict[str, Any]
 
@@ -34,22 +34,22 @@ class Checkpoint:
         # Any other kind of file in its place is an error here, and so is never overwritten.
         self._found = model_file.load(path, Saved) if path is not None and os.path.exists(path) else None
 
-    def resume(self, evidence: Any, rules: Rules) -> Climb | None:
+    def resume(self, begin: Callable[[Model], Run]) -> Run | None:
         """The saved run, if it was made with these options and its last objective is what this data gives."""
         saved = self._found
         if saved is None:
             return None
-        climb = Climb(saved.model, evidence, rules) if saved.request == self.request else None
-        if climb is None or abs(climb.objective - saved.history[-1]) > 1e-12 * abs(climb.objective):
+        run = begin(saved.model) if saved.request == self.request else None
+        if run is None or abs(run.objective - saved.history[-1]) > 1e-12 * abs(run.objective):
             progress.notice(f"{self.path} is from a fit with other data or options. Starting afresh.")
             return None
-        climb.history, climb.memory = list(saved.history), dict(saved.memory)
-        progress.notice(f"Resuming from {self.path}, after step {len(climb.history) - 1}.")
-        return climb
+        run.history, run.memory = list(saved.history), run.memory | saved.memory
+        progress.notice(f"Resuming from {self.path}, after step {len(run.history) - 1}.")
+        return run
 
-    def record(self, climb: Climb) -> None:
+    def record(self, run: Run) -> None:
         if self.path is not None:
-            self._latest = Saved(self.request, climb.model, list(climb.history), dict(climb.memory))
+            self._latest = Saved(self.request, run.model, list(run.history), dict(run.memory))
             if time.monotonic() >= self._due:
                 self.save()
 

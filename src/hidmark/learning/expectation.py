@@ -9,7 +9,8 @@ from hidmark import inference
 from hidmark.arrays import FloatArray, IntArray
 from hidmark.data.batch import Batch
 from hidmark.inference import Counts, Observations
-from hidmark.models.hmm import HMM
+from hidmark.models.base import Model
+from hidmark.models.discrete import DiscreteModel
 
 _WINDOW = 250
 
@@ -20,11 +21,11 @@ class Evidence(Protocol):
     @property
     def n_rows(self) -> int: ...
 
-    def expect(self, model: HMM) -> tuple[float, Counts]:
+    def expect(self, model: Model) -> tuple[float, Counts]:
         """The log-likelihood, and the expected counts."""
 
-    def score(self, model: HMM) -> float:
-        """The log-likelihood alone, which is cheaper."""
+    def score(self, model: Model) -> float:
+        """The first result of `expect` alone, which is cheaper."""
 
 
 class InMemory:
@@ -33,18 +34,21 @@ class InMemory:
     def __init__(self, observed: Observations) -> None:
         self.observed, self.n_rows, self.n_sequences = observed, observed.batch.n_rows, len(observed.batch)
 
-    def expect(self, model: HMM, probs: FloatArray | None = None) -> tuple[float, Counts]:
-        scores, counts = inference.expected_counts(model.chain, model.emission, self.observed, probs)
+    def expect(self, model: Model) -> tuple[float, Counts]:
+        scores, counts = model.expect(self.observed)
         return self._total(scores), counts
 
-    def score(self, model: HMM, use_labels: bool = True) -> float:
-        observed = self.observed if use_labels else self.observed.with_labels(None)
-        return self._total(inference.log_likelihoods(model.chain, model.emission, observed))
+    def score(self, model: Model) -> float:
+        return self._total(model.objective_terms(self.observed))
 
-    def posterior(self, model: HMM) -> FloatArray:
+    def log_likelihood(self, model: Model) -> float:
+        """Of the observations alone, without any labels."""
+        return self._total(model.log_likelihoods(self.observed.with_labels(None)))
+
+    def posterior(self, model: DiscreteModel) -> FloatArray:
         """(T, N) state probabilities, times the sequences' weights."""
         probs = np.empty((self.n_rows, model.n_states))
-        self.expect(model, probs)
+        inference.expected_counts(model.chain, model.emission, self.observed, probs)
         return probs
 
     def _total(self, scores: FloatArray) -> float:

@@ -23,13 +23,13 @@ class Fit:
     Attributes
     ----------
     log_likelihood : of the observations under `model`, summed over the sequences
-    converged : whether EM stopped because nothing was left to gain. Running out of steps is not convergence.
+    converged : whether the run stopped because nothing was left to gain. Running out of steps is not convergence.
     history : the objective of the final run, before its first step and after each one. It is the log-likelihood,
         with any labels counted as observed, plus the log of any prior.
     occupancy : the expected number of steps in each state
     """
 
-    model: HMM
+    model: Any
     log_likelihood: float
     converged: bool
     history: tuple[float, ...]
@@ -40,7 +40,7 @@ class Fit:
     n_sequences: int = 0
     #: The training data and the constraints, for standard errors. The data is left out when a Fit is pickled.
     evidence: Any = None
-    rules: Any = None
+    constraints: Any = None
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "evidence": None}
@@ -79,9 +79,11 @@ def warn_about(result: Fit, tol: float | None, expect_unused: bool = False) -> N
     doubts = []
     if not result.converged:
         doubts.append(f"The fit had not converged after {result.n_iter} steps. Raise max_iter, or use fewer states.")
-    if result.unused_states and not expect_unused:
+    # A network's joint states need not all occur, and only a plain emission has a row for each state.
+    is_hmm = isinstance(result.model, HMM)
+    if is_hmm and result.unused_states and not expect_unused:
         doubts.append(f"The data never visits these states, which are unused: {result.unused_states}.")
-    if not result.unused_states and _has_twins(result.model.emission):
+    if is_hmm and not result.unused_states and _has_twins(result.model.emission):
         doubts.append("Some states have the same emission: the data may support fewer states.")
     for doubt in doubts:
         warnings.warn(doubt, FitWarning, stacklevel=3)

@@ -2,7 +2,7 @@
 
 import copy
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
 
@@ -11,14 +11,16 @@ import numpy as np
 from hidmark.arrays import FloatArray
 from hidmark.emissions.base import as_block
 from hidmark.kernels.products import weighted_sums
-from hidmark.learning.em import Climb
+from hidmark.learning.em import BaumWelch
 from hidmark.learning.expectation import InMemory
-from hidmark.learning.maximization import Rules
 from hidmark.learning.starts import Starts, combined, moving_mean
 from hidmark.learning.workers import Workers
+from hidmark.models.base import Model
+from hidmark.models.constraints import Constraints
 from hidmark.models.hmm import HMM
 
 #: Each stage of a race: how many runs stay in, and how many more steps they take.
+Stages = tuple[tuple[int | None, int], ...]
 _STAGES = ((None, 4), (4, 5), (2, 10), (1, 60))
 _MOVE_STAGES = ((None, 3), (2, 5), (1, 10))
 #: While searching, a run has arrived when less than this many nats are left to gain.
@@ -31,12 +33,31 @@ _SURPRISE_WINDOWS = (7, 21)
 _STATES_PER_RETRY, _MOST_FAILURES = 4, 3
 
 
-class Search:
+class Race:
+    """Runs of EM on the same data, of which the weaker drop out at each stage."""
+
     def __init__(
-        self, starts: Starts, evidence: InMemory, after_step: Callable[[int], None], workers: Workers | None = None
+        self, evidence: InMemory, constraints: Constraints, after_step: Callable[[int], None], workers: Workers
     ) -> None:
-        self.starts, self.evidence, self.after_step, self.workers = starts, evidence, after_step, workers or Workers()
-        self._shared = self.workers.submit(partial(InMemory, evidence.observed))
+        self.evidence, self.constraints, self.after_step, self.workers = evidence, constraints, after_step, workers
+        self._shared = workers.submit(partial(InMemory, evidence.observed))
+
+    def __call__(self, models: Iterable[Model], stages: Stages = _STAGES) -> BaumWelch:
+        runs: list[Any] = [model.conformed(self.constraints) for model in models]
+        for kept, steps in stages:
+            runs = _ranked(self.advance(runs[:kept], steps))
+        return runs[0]
+
+    def advance(self, runs: list[Any], steps: int) -> list[BaumWelch]:
+        self.after_step(steps * len(runs))
+        return list(self.workers.map(partial(_continued, self.constraints, steps), runs, self._shared))
+
+
+class Search:
+    """For a plain HMM: a race between its starts, then races between moves from the leader."""
+
+    def __init__(self, starts: Starts, race: Race) -> None:
+        self.starts, self.race, self.evidence = starts, race, race.evidence
 
     def best(self, restarts: int) -> HMM:
         starts, n = self.starts, self.starts.template.n_states
@@ -46,7 +67,7 @@ class Search:
         for _ in range(3 * n if n > 1 else 0):
             rival = self.race(list(self._moves(leader.model, failures)), _MOVE_STAGES)
             if self._is_catching_up(rival, leader):
-                (rival,) = self._advance([rival], _STAGES[-1][1])
+                (rival,) = self.race.advance([rival], _STAGES[-1][1])
             leader, failures = (
                 (rival, 0) if rival.objective > leader.objective + _LEAST_GAIN else (leader, failures + 1)
             )
@@ -54,18 +75,8 @@ class Search:
                 break
         return leader.model
 
-    def race(self, models: list[HMM], stages: tuple[tuple[int | None, int], ...] = _STAGES) -> Climb:
-        runs: list[Any] = list(map(self.starts.rules.conformed, models))
-        for kept, steps in stages:
-            runs = _ranked(self._advance(runs[:kept], steps))
-        return runs[0]
-
-    def _advance(self, runs: list[Any], steps: int) -> list[Climb]:
-        self.after_step(steps * len(runs))
-        return list(self.workers.map(partial(_climb_on, self.starts.rules, steps), runs, self._shared))
-
     @staticmethod
-    def _is_catching_up(rival: Climb, leader: Climb) -> bool:
+    def _is_catching_up(rival: BaumWelch, leader: BaumWelch) -> bool:
         return rival.objective + 10 * (rival.history[-1] - rival.history[-4:][0]) > leader.objective
 
     def _moves(self, model: HMM, rank: int) -> Iterator[HMM]:
@@ -101,19 +112,19 @@ class Search:
             yield starts.from_weights(seeded, 0.3, blur=0.1)
 
 
-def _climb_on(rules: Rules, steps: int, run: HMM | Climb, evidence: InMemory) -> Climb:
+def _continued(constraints: Constraints, steps: int, start: Model | BaumWelch, evidence: InMemory) -> BaumWelch:
     """Take a model or a run some steps further. The run comes back without its data, so it is light to send."""
-    climb = Climb(run, evidence, rules) if isinstance(run, HMM) else copy.copy(run)
-    climb.evidence, climb.history = evidence, list(climb.history)
-    climb.run(steps, _TOLERANCE)
-    del climb.evidence
-    return climb
+    run = BaumWelch(start, evidence, constraints) if isinstance(start, Model) else copy.copy(start)
+    run.evidence, run.history = evidence, list(run.history)
+    run.run(steps, _TOLERANCE)
+    del run.evidence
+    return run
 
 
-def _ranked(climbs: list[Climb]) -> list[Climb]:
+def _ranked(runs: list[BaumWelch]) -> list[BaumWelch]:
     """Best first. Runs that differ by rounding keep their order, so that the data's units cannot decide."""
-    top = max(climb.objective for climb in climbs)
-    return sorted(climbs, key=lambda climb: round(top - climb.objective, 4))
+    top = max(run.objective for run in runs)
+    return sorted(runs, key=lambda run: round(top - run.objective, 4))
 
 
 def _merges(log_density: FloatArray, weights: FloatArray) -> list[tuple[int, int]]:

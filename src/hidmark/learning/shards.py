@@ -15,7 +15,7 @@ from hidmark.errors import naming
 from hidmark.inference import Counts, Observations
 from hidmark.learning.expectation import InMemory, joined
 from hidmark.learning.workers import Workers
-from hidmark.models.hmm import HMM
+from hidmark.models.base import Model
 from hidmark.runtime import progress
 
 #: Gives a part's name for messages, and its observations.
@@ -86,11 +86,14 @@ class Sharded:
     def _each(self, method: str, *arguments: Any) -> Iterator[Any]:
         return self._workers.map(partial(_ask, method, arguments), self._shards)
 
-    def expect(self, model: HMM) -> tuple[float, Counts]:
+    def expect(self, model: Model) -> tuple[float, Counts]:
         return reduce(add, self._each("expect", model))
 
-    def score(self, model: HMM, use_labels: bool = True) -> float:
-        return reduce(add, self._each("score", model, use_labels))
+    def score(self, model: Model) -> float:
+        return sum(self._each("score", model))
+
+    def log_likelihood(self, model: Model) -> float:
+        return sum(self._each("log_likelihood", model))
 
     def count_observed(self) -> float:
         return sum(self._each("count_observed"))

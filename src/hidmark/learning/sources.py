@@ -16,7 +16,7 @@ from hidmark.learning.expectation import InMemory, spread_windows
 from hidmark.learning.labels import label_codes, split_off_labels
 from hidmark.learning.shards import Sharded
 from hidmark.learning.workers import Workers
-from hidmark.models.hmm import HMM
+from hidmark.models.base import Model
 from hidmark.runtime.pages import Pages
 
 #: The shape of a model is settled from a preview of about this many rows.
@@ -51,12 +51,14 @@ class Source:
             return self.batch, self.known
         return _preview(self.batch, PREVIEW_ROWS), self.known and _preview(self.known, PREVIEW_ROWS)
 
-    def evidence(self, model: HMM) -> InMemory | Sharded:
+    def evidence(self, model: Model, inputs: Any = None) -> InMemory | Sharded:
         """The data as `model` reads it."""
+        if self.files is not None and inputs is not None:
+            raise DataError("With files, the inputs are the model's input_columns.")
         if self.files is not None:
             loaders = [partial(_load_file, self._read, model, self.labels, path) for path in self.files.paths]
             return Sharded(loaders, self.workers)
-        observed = _observe(model, self.batch, self.known)
+        observed = _observe(model, self.batch, self.known, inputs)
         if not self.workers.remote:
             return InMemory(observed)
         batch = observed.batch
@@ -67,12 +69,12 @@ class Source:
         return Sharded([partial(tuple, part) for part in dealt], self.workers)  # type: ignore[misc]
 
 
-def _observe(model: HMM, batch: Batch, known: Batch | None) -> Observations:
-    observed = model.observations(batch)
+def _observe(model: Model, batch: Batch, known: Batch | None, inputs: Any = None) -> Observations:
+    observed = model.observations(batch, inputs)
     return observed if known is None else observed.with_labels(label_codes(known, model.states))
 
 
-def _load_file(read: Any, model: HMM, labels: str | None, path: str) -> tuple[str, Observations]:
+def _load_file(read: Any, model: Model, labels: str | None, path: str) -> tuple[str, Observations]:
     with read(path) as batch:
         observed = _observe(model, *split_off_labels(batch, labels))
         model.emission.check_support(observed.values, observed.batch)

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from hidmark.arrays import FloatArray, IntArray
+from hidmark.emissions import fitting
 from hidmark.emissions.base import as_block
 from hidmark.inference import Observations
 from hidmark.kernels.clustering import k_means, standardize
 from hidmark.kernels.products import combine_features, weighted_sums
-from hidmark.learning.maximization import Rules
+from hidmark.models.constraints import Constraints
 from hidmark.models.hmm import HMM
 
 #: The share of a new state's weight that comes from all rows alike, so that no observation starts out impossible.
@@ -23,8 +24,8 @@ _MOST_AXES = 24
 class Starts:
     """Builds models of the shape of `template`, with its zeros, for one sample of the data."""
 
-    def __init__(self, template: HMM, sample: Observations, rules: Rules, rng: np.random.Generator) -> None:
-        self.template, self.rules, self.rng = template, rules, rng
+    def __init__(self, template: HMM, sample: Observations, constraints: Constraints, rng: np.random.Generator) -> None:
+        self.template, self.constraints, self.rng = template, constraints, rng
         self.batch, self.n_rows = sample.batch, sample.batch.n_rows
         #: Whatever is held by row here is held as a block: by column, with padding.
         self.block = as_block(sample.values)
@@ -44,7 +45,7 @@ class Starts:
         template, weights = self.template, weights * self._seen
         share = (weights.sum(axis=1, keepdims=True) + 1e-3) / (self._seen.sum() + 1e-3)
         blurred = weights + blur * share * self._seen
-        emission = template.emission.restart(self.block, blurred, self.rng, **self.rules.settings)
+        emission = fitting.restart(template.emission, self.block, blurred, self.rng, self.constraints.settings)
         return self.with_moves(self._moves(blurred), sticky).replace(emission=emission)
 
     def _moves(self, weights: FloatArray) -> FloatArray:
@@ -63,7 +64,7 @@ class Starts:
     @cached_property
     def points(self) -> FloatArray:
         """The rows' standardised features, without those that never vary."""
-        points = standardize(self.template.emission.features(self.block.T))
+        points = standardize(fitting.features(self.template.emission, self.block.T))
         varying = points.any(axis=1)
         return points[varying] if varying.any() else points[:1]
 

@@ -4,19 +4,21 @@ It keeps a belief about the parameters in place of one value, and raises a lower
 charges for every state in use, so states that the data does not need are emptied.
 """
 
-from typing import Any, NamedTuple, Self
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from hidmark import inference
-from hidmark.arrays import FloatArray
+from hidmark.arrays import BoolArray, FloatArray
 from hidmark.emissions import Categorical, Gaussian
 from hidmark.emissions.base import by_column
 from hidmark.errors import ModelError
 from hidmark.inference import Chain, Counts, Observations
-from hidmark.learning.maximization import Prior
-from hidmark.learning.outcome import Fit
+from hidmark.learning.em import BaumWelch
+from hidmark.learning.expectation import Evidence
 from hidmark.learning.variational_beliefs import Dirichlet, NormalWishart
+from hidmark.models.constraints import Constraints, Prior
 from hidmark.models.hmm import HMM
 from hidmark.transitions import Dense
 
@@ -52,84 +54,78 @@ class Beliefs(NamedTuple):
         return sum(belief.divergence(before) for belief, before in zip(self, prior))
 
 
-class Ascent:
-    """A run that begins with the posterior that `counts` give. `history` has the lower bound of each posterior."""
+@dataclass(frozen=True)
+class Variational:
+    """Beliefs, as the EM loop takes a model. Its objective is the lower bound."""
 
-    def __init__(self, prior: Beliefs, observed: Observations, counts: Counts) -> None:
-        self.prior, self.observed, self.counts = prior, observed, counts
-        self.history: list[float] = []
-        self.step()
-
-    def step(self) -> None:
-        self.posterior = self.prior.updated(self.prior, self.counts)
-        scores, self.counts = self._expect()
-        self.history.append(_total(scores, self.observed) - self.posterior.divergence(self.prior))
-
-    def _expect(self, entry: Any = 0.0) -> tuple[FloatArray, Counts]:
-        return inference.expected_counts(self.posterior.chain(entry), self.posterior.emission.expected, self.observed)
+    prior: Beliefs
+    posterior: Beliefs
+    #: A log weight for every way into each state.
+    entry: Any = 0.0
 
     @property
-    def occupancy(self) -> FloatArray:
-        return self.counts.transitions.sum(axis=1) + self.counts.end
+    def n_states(self) -> int:
+        return len(self.prior.start.concentration)
 
-    def converged(self, tol: float | None) -> bool:
-        noise = 1e-14 * abs(self.history[-1])
-        return tol is not None and len(self.history) > 1 and self.history[-1] - self.history[-2] < tol + noise
+    def expect(self, observed: Observations) -> tuple[FloatArray, Counts]:
+        return inference.expected_counts(self.posterior.chain(self.entry), self.posterior.emission.expected, observed)
 
-    def run(self, steps: int, tol: float | None) -> Self:
-        for _ in range(steps):
-            if self.converged(tol):
-                break
-            self.step()
-        return self
+    def objective_terms(self, observed: Observations) -> FloatArray:
+        return self.expect(observed)[0]
 
-    def pruned(self) -> "Ascent":
-        """Empty states for as long as that raises the bound. Steps alone seldom leave a maximum-likelihood fit."""
-        best = self.run(_FURTHER_STEPS, _SEARCH_TOLERANCE)
-        for _ in range(len(self.occupancy) - 1):
-            used = [state for state in np.argsort(best.occupancy, kind="stable") if best.occupancy[state] > 0.5]
-            if len(used) < 2:
-                break
-            trials = [best._without(state).run(_TRIAL_STEPS, _SEARCH_TOLERANCE) for state in used[:_TRIALS]]
-            rival = max(trials, key=lambda trial: trial.history[-1]).run(_FURTHER_STEPS, _SEARCH_TOLERANCE)
-            if rival.history[-1] < best.history[-1] + _SEARCH_TOLERANCE:
-                break
-            best = rival
-        return best
+    def maximize(self, counts: Counts, constraints: Constraints) -> "Variational":
+        return Variational(self.prior, self.prior.updated(self.prior, counts))
 
-    def _without(self, state: int) -> "Ascent":
-        barred = (np.arange(len(self.occupancy)) == state) | (self.occupancy < 0.5)
-        return Ascent(self.prior, self.observed, self._expect(_BARRIER * barred)[1])
+    def log_prior(self, constraints: Constraints) -> float:
+        return -self.posterior.divergence(self.prior)
+
+    def occupancy(self, counts: Counts) -> FloatArray:
+        return counts.transitions.sum(axis=1) + counts.end
 
 
-def refine(
-    model: HMM, observed: Observations, *, max_iter: int = 1000, tol: float | None = 1e-5, prior: Prior | None = None
-) -> Fit:
-    """Variational Bayes from a fitted `model`, whose zeros and names are kept.
+def begin(prior: Beliefs, evidence: Evidence, counts: Counts) -> BaumWelch:
+    """A run from the posterior that `counts` give."""
+    return BaumWelch(Variational(prior, prior.updated(prior, counts)), evidence, Constraints(), extrapolates=False)
 
-    The result's model is the posterior mean, its `history` is the lower bound, and its `unused_states` are those that
-    the data does not need. `prior` adds imaginary counts to the default ones. With `tol=None` the run takes exactly
-    `max_iter` steps, and makes no other attempt to empty a state.
+
+def pruned(best: BaumWelch) -> BaumWelch:
+    """Empty states for as long as that raises the bound. Steps alone seldom leave a maximum-likelihood fit."""
+    best.run(_FURTHER_STEPS, _SEARCH_TOLERANCE)
+    for _ in range(best.model.n_states - 1):
+        occupancy = best.model.occupancy(best.counts)
+        used = [state for state in np.argsort(occupancy, kind="stable") if occupancy[state] > 0.5]
+        if len(used) < 2:
+            break
+        trials = [_without(best, (np.arange(len(occupancy)) == state) | (occupancy < 0.5)) for state in used[:_TRIALS]]
+        rival = max(trials, key=lambda trial: trial.objective).run(_FURTHER_STEPS, _SEARCH_TOLERANCE)
+        if rival.objective < best.objective + _SEARCH_TOLERANCE:
+            break
+        best = rival
+    return best
+
+
+def _without(run: BaumWelch, barred: BoolArray) -> BaumWelch:
+    counts = run.evidence.expect(replace(run.model, entry=_BARRIER * barred))[1]
+    return begin(run.model.prior, run.evidence, counts).run(_TRIAL_STEPS, _SEARCH_TOLERANCE)
+
+
+def refine(model: HMM, evidence: Evidence, max_iter: int, tol: float | None, prior: Prior) -> tuple[HMM, BaumWelch]:
+    """Variational Bayes from a fitted `model`, whose zeros and names are kept: the posterior mean, and the run.
+
+    `prior` adds imaginary counts to the default ones. With `tol=None` the run takes exactly `max_iter` steps, and
+    makes no other attempt to empty a state.
     """
+    counts = evidence.expect(model)[1]
+    run = begin(default_prior(model, counts, prior), evidence, counts)
+    run = (run if tol is None else pruned(run)).run(max_iter, tol)
+    return _posterior_mean(run.model.posterior, model), run
+
+
+def check_model(model: HMM) -> None:
     if not isinstance(model.emission, Categorical | Gaussian) or model.emission.shared:
         raise ModelError("Variational Bayes needs a categorical or Gaussian emission, with no shared parameters.")
     if type(model) is not HMM or not isinstance(model.transitions, np.ndarray):
         raise ModelError("Variational Bayes needs a dense transition matrix, with no covariates or durations.")
-    counts = inference.expected_counts(model.chain, model.emission, observed)[1]
-    ascent = Ascent(default_prior(model, counts, prior or Prior()), observed, counts)
-    ascent = (ascent if tol is None else ascent.pruned()).run(max_iter, tol)
-    mean = _posterior_mean(ascent.posterior, model)
-    return Fit(
-        model=mean,
-        log_likelihood=_total(inference.log_likelihoods(mean.chain, mean.emission, observed), observed),
-        converged=ascent.converged(tol),
-        history=tuple(ascent.history),
-        n_parameters=model.n_parameters(),
-        n_observations=observed.count_observed(),
-        occupancy=ascent.occupancy,
-        n_rows=observed.batch.n_rows,
-        n_sequences=len(observed.batch),
-    )
 
 
 def default_prior(model: HMM, counts: Counts, extra: Prior) -> Beliefs:
@@ -173,8 +169,3 @@ def _posterior_mean(posterior: Beliefs, like: HMM) -> HMM:
         end=None if like.end is None else leaving[:, n],
         emission=like.emission.replace(**values),
     )
-
-
-def _total(scores: FloatArray, observed: Observations) -> float:
-    weights = observed.batch.weights
-    return float(scores.sum() if weights is None else scores @ weights)

@@ -1,17 +1,13 @@
 """The hidden Markov model."""
 
-import os
-from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
-from hidmark import inference
 from hidmark.arrays import (
     FloatArray,
-    IntArray,
     check_shape,
     check_sums,
     distinct_names,
@@ -19,34 +15,26 @@ from hidmark.arrays import (
     non_negative,
     read_only,
     safe_log,
-    whole_number,
 )
-from hidmark.data.batch import Batch
-from hidmark.emissions import Emission, Mixed, Regression
-from hidmark.emissions.choice import family_name
+from hidmark.emissions import Emission, fitting
+from hidmark.emissions.families.categorical import dirichlet_log_prior
+from hidmark.emissions.links import LINKS, Link, multinomial_logit
+from hidmark.emissions.statistics import LEAST_COUNT, proportions
 from hidmark.errors import ModelError
-from hidmark.inference import Chain, Observations
-from hidmark.inference.alternatives import drawn_paths, ranked_paths
-from hidmark.inference.forecast import Forecast, forecast
-from hidmark.inference.sampling import LONGEST_SAMPLE, Walker, paths_from
-from hidmark.inference.stream import Stream
-from hidmark.io import model_file
-from hidmark.io.tables.folders import Files
-from hidmark.results import Path, Posterior, Sample
-from hidmark.runtime.files import PathLike, new_array_file
+from hidmark.inference import Chain, Counts
+from hidmark.models.base import Estimate
+from hidmark.models.constraints import Constraints, Prior
+from hidmark.models.coordinates import emission_estimates, emission_link
+from hidmark.models.discrete import DiscreteModel
 from hidmark.transitions import Transitions, as_transitions
-from hidmark.transitions.covariate import read_covariates
-from hidmark.transitions.stationary import stationary_distribution
-from hidmark.values import Value, storable
+from hidmark.transitions.stationary import best_transitions, start_influence, stationary_distribution
+from hidmark.values import storable
 
 
 @storable("hmm")
 @dataclass(frozen=True, eq=False, init=False, repr=False)
-class HMM(Value):
-    """A hidden Markov model: an immutable value, checked once.
-
-    Every method takes one sequence (a list, an array or a data frame, time first) or a `Batch` of several.
-    It also takes a table's path, a folder, a glob or `Files`, as a Batch.
+class HMM(DiscreteModel):
+    """A hidden Markov model.
 
     Parameters
     ----------
@@ -69,6 +57,11 @@ class HMM(Value):
     by: str | None
     time: str | None
 
+    fit_options = (
+        *("emission", "labels", "start", "end", "covariates", "durations"),
+        *("max_duration", "tied", "prior", "method"),
+    )
+
     def __init__(
         self,
         start: Any,
@@ -89,236 +82,135 @@ class HMM(Value):
         if emission.n_states != len(start):
             raise ModelError(f"The emission has {emission.n_states} states, but start has {len(start)}.")
         states = tuple(range(len(start))) if states is None else distinct_names("states", states, len(start))
-        if columns is not None:
-            names = [columns] if isinstance(columns, str) else map(str, columns)
-            columns = distinct_names("columns", names, emission.n_columns)
-        if not all(name is None or isinstance(name, str) for name in (by, time)):
-            raise ModelError("by and time must be the names of columns.")
+        self._set_names(columns, emission.n_columns, by, time)
         self.set_fields(start=start, transitions=operator.matrix, emission=emission, states=states, end=end)
-        self.set_fields(columns=columns, by=by, time=time, _operator=operator)
+        self.set_fields(operator=operator)
 
-    def with_estimates(self, transitions: Any, **fields: Any) -> Self:
-        """`replace`, without the checks: for an M-step, whose results are valid, and which on short data they slow."""
-        model, operator = object.__new__(type(self)), as_transitions(transitions)
-        estimates = {
-            name: read_only(value) if isinstance(value, np.ndarray) else value for name, value in fields.items()
-        }
-        model.set_fields(**self.fields() | estimates | {"transitions": operator.matrix, "_operator": operator})
-        return model
-
-    @property
-    def n_states(self) -> int:
-        return len(self.start)
-
-    @property
+    @cached_property
     def operator(self) -> Transitions:
         """The transitions, as the recursions take them."""
-        return self.__dict__["_operator"]
+        return as_transitions(self.transitions)
 
     @cached_property
     def chain(self) -> Chain:
         return Chain(safe_log(self.start), self.operator, None if self.end is None else safe_log(self.end))
 
     @property
-    def path_chain(self) -> Chain:
-        """The chain on which paths are compared. It is `chain`, unless that has several paths for each of ours."""
-        return self.chain
-
-    def n_parameters(self, frozen: Collection[str] = ()) -> int:
-        """How many numbers a fit estimates. Zeros are structure, not estimates."""
-        ends = 0 if self.end is None else np.count_nonzero(self.end)
-        free_moves = (np.count_nonzero(self.operator.weights) - self.n_states) * (1 + len(self.operator.covariates))
-        counts = {"start": np.count_nonzero(self.start) - 1, "transitions": free_moves, "end": ends}
-        if "emission" not in frozen:
-            counts.update(self.emission.free_parameters())
-        return int(sum(count for name, count in counts.items() if name not in frozen))
-
-    @property
-    def observed_columns(self) -> tuple[str, ...]:
-        """The names of the columns that are modelled, which leaves out any covariates."""
-        if isinstance(self.emission, Mixed):
-            return tuple(self.emission.parts)
-        count = self.emission.n_columns
-        names = self.columns or (("x",) if count == 1 else tuple(f"x{index}" for index in range(count)))
-        if isinstance(self.emission, Regression):
-            return tuple(key if isinstance(key, str) else names[key] for key in self.emission.response)
-        return names
-
-    @property
-    def covariates(self) -> tuple[str, ...]:
-        """The names of the columns that the transitions or the emission depend on, but that are not modelled."""
-        own = self.emission.covariates if isinstance(self.emission, Regression) else ()
-        names = (self.columns[key] if self.columns and isinstance(key, int) else key for key in own)
-        return tuple(dict.fromkeys([*self.operator.covariates, *map(str, names)]))
-
-    @property
-    def column_families(self) -> dict[str, str]:
-        """The name of each observed column's family."""
-        parts = self.emission.parts if isinstance(self.emission, Mixed) else {}
-        return {name: family_name(parts.get(name, self.emission)) for name in self.observed_columns}
-
-    def batch(self, frame: Any) -> Batch:
-        """Split and sort a data frame by this model's id and time columns."""
-        return Batch.from_frame(frame, by=self.by, time=self.time)
-
-    def observations(self, data: Any) -> Observations:
-        """`data` ready for the recursions, with a frame's columns matched by name."""
-        if (files := Files.of(data)) is not None:
-            return self.observations(Batch.concatenate(list(self._each_file(files, lambda batch: batch))))
-        batch, covariates = Batch.of(data), None
-        if batch.names is not None and self.by is not None and batch.by is None:
-            batch.check_single_id(self.by)
-        if self.operator.covariates:
-            covariates = read_covariates(batch, self.operator.covariates)
-            batch = batch if self.columns else batch.without(self.operator.covariates)
-        if batch.names is not None and self.columns is not None:
-            batch = batch.select(self.columns)
-        return Observations(batch, self.emission.encode(batch), covariates)
-
-    def _each_file(self, files: Files, function: Callable[[Batch], Any]) -> Iterator[Any]:
-        read = files.reader_for_model(self)
-        for path in files.paths:
-            with read(path) as batch:
-                yield function(batch)
-
-    def log_likelihood(self, data: Any) -> Any:
-        """log P(observations): a float, or an array with one for each sequence of a Batch. -inf if impossible."""
-        if (files := Files.of(data)) is not None:
-            return np.concatenate(list(self._each_file(files, self.log_likelihood)))
-        observed = self.observations(data)
-        return per_sequence(inference.log_likelihoods(self.chain, self.emission, observed), observed.batch)
-
-    def viterbi(self, data: Any) -> Path:
-        """The most probable path. Ties go to the lowest state."""
-        observed = self.observations(data)
-        scores, states = inference.best_paths(self.path_chain, self.emission, observed)
-        return Path(observed.batch, self.states, self._visible(states), per_sequence(scores, observed.batch))
-
-    def best_paths(self, data: Any, count: int) -> list[Path]:
-        """The `count` most probable paths of one sequence, best first; fewer if fewer are possible."""
-        observed = self.observations(data)
-        scores, paths = ranked_paths(self.path_chain, self.emission, observed, count)
-        return [Path(observed.batch, self.states, self._visible(path), float(s)) for s, path in zip(scores, paths)]
-
-    def sample_paths(self, data: Any, count: int, seed: Any = None) -> IntArray:
-        """(count, T) paths of one sequence, each drawn with its probability given the observations."""
-        rng = np.random.default_rng(seed)
-        return self._visible(drawn_paths(self.chain, self.emission, self.observations(data), count, rng))
-
-    def _visible(self, path: IntArray) -> IntArray:
-        return self.chain.emission_of[path] if self.chain.shares_emissions else path
-
-    def smooth(self, data: Any, out: Any = None) -> Posterior:
-        """The probability of each state at each step, given the whole sequence.
-
-        `out` is a (T, N) array to fill, or the name of a .npy file to write block by block.
-        """
-        return self._posterior(data, True, out)
-
-    def filter(self, data: Any, out: Any = None) -> Posterior:
-        """The probability of each state at each step, given the past and the present only. `out` is as for `smooth`."""
-        return self._posterior(data, False, out)
-
-    def _posterior(self, data: Any, smooth: bool, out: Any) -> Posterior:
-        observed = self.observations(data)
-        shape = (observed.batch.n_rows, self.n_states)
-        if isinstance(out, str | os.PathLike):
-            with new_array_file(out, shape) as probs:
-                scores, _ = inference.posteriors(self.chain, self.emission, observed, smooth, probs)
-            probs = np.load(out, mmap_mode="r")
-        else:
-            out = np.empty(shape) if out is None else out
-            scores, probs = inference.posteriors(self.chain, self.emission, observed, smooth, out)
-        return Posterior(observed.batch, self.states, probs, per_sequence(scores, observed.batch))
-
-    def stream(self, lag: int = 0) -> Stream:
-        """Follow one sequence live, an observation at a time. Answers come `lag` steps late."""
-        return Stream(self.chain, self.emission, self.observations, self.states, lag)
-
-    def forecast(
-        self, data: Any, steps: int | None = None, level: float = 0.95, given: Any = None, seed: Any = 0
-    ) -> Forecast:
-        """The states and observations of the `steps` steps after each sequence, if it goes on; by default of one.
-
-        A model with covariates needs their future values `given`: a frame, or a Batch with a sequence for each.
-        `seed` matters only where the observations have to be simulated.
-        """
-        return forecast(self, self.observations(data), steps, level, given, np.random.default_rng(seed))
-
-    @property
     def matrix(self) -> FloatArray:
-        """The transitions as a dense array; with covariates, those at their means."""
-        return self.transitions.toarray() if hasattr(self.transitions, "toarray") else self.operator.weights
+        return self.operator.dense
 
-    def dwell_times(self) -> FloatArray:
-        """The expected number of steps in one stay in each state."""
-        with np.errstate(divide="ignore"):
-            return 1 / (1 - self.matrix.diagonal())
+    @property
+    def is_plain(self) -> bool:
+        """Whether the chain is just a dense matrix, with no ends, covariates or durations."""
+        return isinstance(self.transitions, np.ndarray) and self.end is None
 
-    def stationary_distribution(self) -> FloatArray:
-        """The share of the steps that each state gets in the long run."""
-        if self.end is not None:
-            raise ModelError("A model with end probabilities has no long run.")
-        return stationary_distribution(self.matrix)
+    def _with_operator(self, operator: Transitions, constraints: Constraints, **changes: Any) -> Self:
+        if constraints.stationary:
+            changes["start"] = stationary_distribution(operator.dense)
+        return self.with_estimates(transitions=operator.matrix, operator=operator, **changes)
 
-    def sample(
-        self, length: int | None = None, seed: Any = None, *, sequences: int | None = None, given: Any = None
-    ) -> Sample:
-        """Draw one sequence of `length` steps, or as many as `sequences`.
+    def parts(self) -> dict[str, list[str]]:
+        own = {"start": ["start"], "transitions": ["transitions", "end"], "end": ["end"]}
+        return own | {"emission": list(self.emission.free_parameters())}
 
-        With end probabilities a sequence stops when it ends, and `length` is an optional limit. A model with
-        covariates needs them `given`, as a frame or a Batch, and draws one observation for each of its rows.
-        """
-        rng = np.random.default_rng(seed)
-        if given is None:
-            states, batch = self._draw_paths(length, sequences, rng)
-        elif length is not None or sequences is not None or self.end is not None:
-            raise ModelError("given= settles the lengths, so it cannot go with length, sequences or end probabilities.")
-        else:
-            batch = Batch.of(given)
-            states = np.concatenate([self._path_given(sequence, rng) for sequence in batch])
-        if isinstance(self.emission, Regression):
-            each = zip(np.split(states, batch.offsets[1:-1]), batch)
-            x = np.concatenate(
-                [self.emission.simulate(path, rng, None, given if given is None else rows) for path, rows in each]
+    def conformed(self, constraints: Constraints) -> Self:
+        _check_prior(constraints.prior or Prior(), self)
+        ties, stationary, frozen = constraints.ties, constraints.stationary, constraints.frozen
+        if not (ties or stationary):
+            return self
+        if not (self.is_plain if stationary else isinstance(self.transitions, np.ndarray) and self.end is None):
+            raise ModelError("Ties and a stationary start need a dense matrix, with no ends, covariates or durations.")
+        operator = self.operator
+        if ties:
+            ties.check_zeros(self.transitions)
+            operator = operator.maximize(self.transitions, np.ones(self.n_states), LEAST_COUNT, ties)
+        if "transitions" in frozen and not np.allclose(operator.weights, self.transitions, rtol=1e-9, atol=0):
+            raise ModelError("The frozen transitions are not tied as asked.")
+        if stationary and "start" in frozen:
+            raise ModelError("A stationary start follows the transitions, so it cannot be frozen. Freeze those.")
+        return self._with_operator(self.operator if "transitions" in frozen else operator, constraints)
+
+    def _with_prior(self, counts: Counts, prior: Prior | None) -> Counts:
+        if prior is None:
+            return counts
+        moves = (
+            counts.transitions + self.operator.align(prior.transitions)
+            if _any(prior.transitions)
+            else counts.transitions
+        )
+        return Counts(counts.start + prior.start, moves, counts.end + prior.end, counts.emission)
+
+    def maximize(self, counts: Counts, constraints: Constraints, **changes: Any) -> Self:
+        frozen, least, operator = constraints.frozen, constraints.least_count, self.operator
+        counts = self._with_prior(counts, constraints.prior)
+        if not (frozen and frozen.issuperset(self.emission.free_parameters())):
+            changes["emission"] = fitting.m_step(self.emission, counts.emission, frozen, constraints.settings)
+        if "start" not in frozen:
+            changes["start"] = proportions(counts.start, self.start, least)
+        if "transitions" in frozen:
+            return self._with_operator(operator, constraints, **changes)
+        end, going_on = self._best_end(counts, constraints)
+
+        def best(moves: Any) -> Transitions:
+            return operator.maximize(moves, going_on, least, constraints.ties)
+
+        if constraints.stationary:
+            weights = best_transitions(
+                counts.transitions, counts.start, operator.weights, lambda moves: best(moves).weights
             )
-        else:
-            x = self.emission.sample(states, rng)
-        named = self.columns or isinstance(self.emission, Mixed | Regression)
-        return Sample(batch, self.states, states, x, self.observed_columns if named else None)
+            return self._with_operator(operator.with_weights(weights), constraints, **changes)
+        return self._with_operator(best(counts.transitions), constraints, end=end, **changes)
 
-    def _draw_paths(
-        self, length: int | None, sequences: int | None, rng: np.random.Generator
-    ) -> tuple[IntArray, Batch]:
-        if self.operator.covariates:
-            raise ModelError(f"The transitions depend on {', '.join(self.operator.covariates)}. Pass those as given=.")
-        if length is not None or self.end is None:
-            whole_number("length", length, 1, LONGEST_SAMPLE)
-        count = 1 if sequences is None else whole_number("sequences", sequences, 1, LONGEST_SAMPLE // (length or 1))
-        paths = [self._walker.path(length, rng) for _ in range(count)]
-        states = self._visible(np.concatenate(paths))
-        batch = Batch.of(states) if sequences is None else Batch.from_lengths(states, [len(path) for path in paths])
-        batch.by = self.by
-        return states, batch
+    def _best_end(self, counts: Counts, constraints: Constraints) -> tuple[FloatArray | None, FloatArray]:
+        """Each state's end probability, and that of going on."""
+        if self.end is None or "end" in constraints.frozen:
+            return self.end, np.ones(self.n_states) if self.end is None else 1 - self.end
+        operator = self.operator
+        moves = operator.row_sums(np.maximum(counts.transitions, 0.0) * (operator.weights > 0))
+        previous = np.stack([self.end, operator.row_sums(operator.weights)], axis=1)
+        end, going_on = proportions(np.stack([counts.end, moves], axis=1), previous, constraints.least_count).T
+        return end, going_on
 
-    def _path_given(self, sequence: Batch, rng: np.random.Generator) -> IntArray:
-        if not self.operator.covariates:
-            return self._visible(self._walker.path(sequence.n_rows, rng))
-        covariates = read_covariates(sequence, self.operator.covariates)
-        return paths_from(self.chain, self.start, sequence.n_rows, covariates, 1, rng)[0]
+    def log_prior(self, constraints: Constraints) -> float:
+        total, prior = fitting.log_prior(self.emission, constraints.settings), constraints.prior
+        if prior is not None:
+            total += dirichlet_log_prior(self.start, prior.start)
+            total += dirichlet_log_prior(self.operator.weights, self.operator.align(prior.transitions))
+            total += 0.0 if self.end is None else dirichlet_log_prior(self.end, prior.end)
+        return total
 
-    @cached_property
-    def _walker(self) -> Walker:
-        return Walker(np.exp(self.chain.log_start), self.chain.transitions, self.end)
+    def links(self, constraints: Constraints) -> dict[str, Link]:
+        held = constraints.frozen | ({"start"} if constraints.stationary else set())
+        links = {} if "start" in held else {"start": multinomial_logit(self.start)}
+        links |= {} if "transitions" in held else {"transitions": self.operator.link(constraints.ties)}
+        links |= {} if "end" in held or self.end is None else {"end": LINKS["probability"]}
+        return links | {"emission": emission_link(self.emission, held)}
 
-    def save(self, path: PathLike) -> None:
-        """Write the model as JSON, for `hm.load`."""
-        model_file.save(self, path)
+    def parameter(self, name: str) -> Any:
+        return self.operator.parameter if name == "transitions" else super().parameter(name)
 
+    def with_parameters(self, values: dict[str, Any], constraints: Constraints) -> Self:
+        changes, operator = dict(values), self.operator
+        if "transitions" in values or "end" in values:
+            end = values.get("end", self.end)
+            totals = np.ones(self.n_states) if end is None else 1 - end
+            operator = operator.with_parameter(changes.pop("transitions", operator.parameter), totals)
+        return self._with_operator(operator, constraints, **changes)
 
-def per_sequence(scores: FloatArray, batch: Batch) -> Any:
-    """A float for a bare sequence, and the array for a Batch."""
-    return float(scores[0]) if batch.single else scores
+    def slopes(self, counts: Counts, constraints: Constraints) -> dict[str, Any]:
+        start, moves, ends, stats = self._with_prior(counts, constraints.prior)
+        if constraints.stationary:
+            moves = moves + self.matrix * start_influence(self.matrix, self.start, start)
+        slopes = {"start": start, "transitions": moves}
+        if self.end is not None:
+            slopes["end"] = ends - (ends + self.operator.row_sums(moves)) * self.end
+        return slopes if fitting.log_prior(self.emission, constraints.settings) else slopes | {"emission": stats}
+
+    def estimates(self) -> dict[str, Estimate]:
+        named = {"start": Estimate(self.start, "probability")}
+        named["transitions"] = Estimate(self.operator.parameter, "real" if self.driving_columns else "probability")
+        named |= {} if self.end is None else {"end": Estimate(self.end, "probability")}
+        return named | emission_estimates(self.emission)
 
 
 def _checked_transitions(operator: Transitions, end: Any, n_states: int) -> tuple[Transitions, FloatArray | None]:
@@ -335,3 +227,19 @@ def _checked_transitions(operator: Transitions, end: Any, n_states: int) -> tupl
         operator = operator.with_weights(operator.weights / operator.by_source(sums))
         end = None if end is None else read_only(end / sums)
     return operator, end
+
+
+def _any(counts: Any) -> bool:
+    return bool(counts.nnz if hasattr(counts, "nnz") else np.any(counts))
+
+
+def _check_prior(prior: Prior, model: HMM) -> None:
+    n = model.n_states
+    for name, counts in prior._asdict().items():
+        values = np.asarray(counts.data if hasattr(counts, "nnz") else counts, np.float64)
+        if np.shape(counts) not in ((), (n, n) if name == "transitions" else (n,)) or not np.isfinite(values).all():
+            raise ModelError(f"prior.{name} must be a finite number, or such an array of the shape of {name}.")
+    if _any(prior.end) and model.end is None:
+        raise ModelError("prior.end needs a model with end probabilities.")
+    if _any(prior.transitions) and model.operator.covariates:
+        raise ModelError("Transitions with covariates take no prior.")

@@ -1,30 +1,38 @@
 """Hidden semi-Markov models, in which each state has its own distribution of durations."""
 
-from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, Self
 
 import numpy as np
 
-from hidmark.arrays import FloatArray, IntArray, check_shape, distributions, non_negative, read_only, require, safe_log
+from hidmark.arrays import (
+    FloatArray,
+    IntArray,
+    check_shape,
+    distributions,
+    non_negative,
+    read_only,
+    require,
+    safe_log,
+    whole_number,
+)
 from hidmark.emissions import Emission
+from hidmark.emissions.links import LINKS, Link
 from hidmark.errors import ModelError
 from hidmark.inference import Chain, Counts
+from hidmark.models.base import Estimate
+from hidmark.models.constraints import Constraints
+from hidmark.models.durations import Stays, best_hazards, best_shapes, clipped, hazards_of, shape_slopes
 from hidmark.models.hmm import HMM
+from hidmark.results import View
 from hidmark.transitions import Sparse
 from hidmark.values import storable
 
 LONGEST_DURATION = 10_000
-#: The distributions that fitting can keep durations in, and how many parameters each has.
-DURATION_FAMILIES = {"negative-binomial": 2, "poisson": 1, "free": None}
-
-
-class Stays(NamedTuple):
-    """(N, D) expected counts of stays that end at each age, and of those that go on."""
-
-    ended: FloatArray
-    continued: FloatArray
+#: The distributions that fitting can keep durations in.
+DURATION_FAMILIES = ("negative-binomial", "poisson", "free")
+_SHORTEST_TABLE, _LONGEST_DEFAULT_TABLE = 10, 300
 
 
 @storable("semi_markov")
@@ -47,6 +55,8 @@ class SemiMarkov(HMM):
     durations: FloatArray
     tail: FloatArray
     family: str
+
+    is_plain = False
 
     def __init__(
         self,
@@ -103,10 +113,6 @@ class SemiMarkov(HMM):
         time = super().stationary_distribution() * self.mean_durations
         return time / time.sum()
 
-    def n_parameters(self, frozen: Collection[str] = ()) -> int:
-        each = DURATION_FAMILIES[self.family] or self.durations.shape[1]
-        return super().n_parameters(frozen) + ("durations" not in frozen) * each * self.n_states
-
     # Each state becomes D + 2 in the chain: going on at each age; the last step of a longer stay; a stay of one step.
 
     @cached_property
@@ -143,8 +149,16 @@ class SemiMarkov(HMM):
         return self._chain_with(both[:, :, self._next_age], both[:, :, 0], None)
 
     @cached_property
+    def view(self) -> View:
+        return View("", self.states, self.chain.emission_of)
+
+    @cached_property
     def path_chain(self) -> Chain:
-        """Going on is paid for a step late, so the last stay of a sequence has one path, whether it is over or not."""
+        """In `chain`, a sequence's last stay has two paths: it is over, or it goes on.
+
+        Here the probability of going on is charged on the next step's arc, and only the states that go on may end a
+        sequence. That leaves one path, with the probability of both.
+        """
         hazards, (n, size) = self.hazards, self.durations.shape
         within = (1 - hazards) * np.stack([np.ones_like(hazards), hazards[:, self._next_age]])
         log_end = np.tile(np.where(np.arange(size + 2) < size, 0.0, -np.inf), n)
@@ -163,3 +177,58 @@ class SemiMarkov(HMM):
             first.sum(axis=0), between.sum(axis=(0, 2)), counts.end.reshape(n, -1).sum(axis=1), counts.emission
         )
         return own, Stays(by_age[1], by_age[0])
+
+    def parts(self) -> dict[str, list[str]]:
+        return super().parts() | {"durations": ["durations"]}
+
+    def maximize(self, counts: Counts, constraints: Constraints, **changes: Any) -> Self:
+        counts, stays = self.fold(counts)
+        if "durations" not in constraints.frozen:
+            changes |= self.fields_for(best_hazards(self.hazards, stays, self.family))
+        return super().maximize(counts, constraints, **changes)
+
+    @cached_property
+    def _shapes(self) -> FloatArray:
+        """The parameters of the durations' family. The expected stays of many visits have them as their best fit."""
+        reaching = 1e6 * self.durations[:, ::-1].cumsum(axis=1)[:, ::-1]
+        return best_shapes(Stays(reaching * self.hazards, reaching * (1 - self.hazards)), self.family)
+
+    def links(self, constraints: Constraints) -> dict[str, Link]:
+        own = {"hazards": LINKS["probability"]} if self.family == "free" else {"_shapes": LINKS["real"]}
+        return super().links(constraints) | ({} if "durations" in constraints.frozen else own)
+
+    def with_parameters(self, values: dict[str, Any], constraints: Constraints) -> Self:
+        if "_shapes" in values:
+            values = values | {
+                "hazards": np.array([hazards_of(own, self.hazards.shape[1]) for own in values["_shapes"]])
+            }
+        elif "_shapes" in vars(self):
+            values = values | {"_shapes": self._shapes}
+        return super().with_parameters(
+            values | (self.fields_for(values["hazards"]) if "hazards" in values else {}), constraints
+        )
+
+    def slopes(self, counts: Counts, constraints: Constraints) -> dict[str, Any]:
+        counts, stays = self.fold(counts)
+        slopes = super().slopes(counts, constraints)
+        if self.family == "free":
+            return slopes | {"hazards": stays.ended - (stays.ended + stays.continued) * self.hazards}
+        return slopes | {"_shapes": shape_slopes(self._shapes, stays)}
+
+    def estimates(self) -> dict[str, Estimate]:
+        return super().estimates() | {"mean_durations": Estimate(self.mean_durations, "positive")}
+
+
+def with_durations(model: HMM, family: str, longest: int | None) -> SemiMarkov:
+    """The semi-Markov model that is nearest to an HMM, whose durations are geometric."""
+    leaving = np.asarray(model.transitions) * (1 - np.eye(model.n_states))
+    if not leaving.any(axis=1).all():
+        raise ModelError("Explicit durations need at least two states, each of which can be left.")
+    rates = leaving.sum(axis=1)
+    if longest is None:
+        longest = int(np.clip(3 / rates.min(), _SHORTEST_TABLE, _LONGEST_DEFAULT_TABLE))
+    hazards = np.repeat(clipped(rates)[:, None], whole_number("max_duration", longest, 1, LONGEST_DURATION), axis=1)
+    if family == "poisson":
+        hazards = np.array([hazards_of(np.log([max(1 / rate - 1, 1e-3)]), longest) for rate in hazards[:, 0]])
+    fields = {**model.fields(), "transitions": leaving / rates[:, None], **SemiMarkov.fields_for(hazards)}
+    return SemiMarkov(**fields, family=family)

@@ -6,8 +6,10 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from hidmark.arrays import FloatArray, IntArray
+from hidmark.arrays import AnyArray, FloatArray, IntArray
+from hidmark.emissions.links import Link, multinomial_logit
 from hidmark.kernels.recursions.arcs import Arcs, forgets, split_weights
+from hidmark.transitions.ties import TiedTransitions
 
 
 class ArcList(NamedTuple):
@@ -46,7 +48,7 @@ class Transitions(ABC):
         """Sum values that have the shape of `weights` over each source state."""
 
     @abstractmethod
-    def by_source(self, values: FloatArray) -> FloatArray:
+    def by_source(self, values: AnyArray) -> AnyArray:
         """Spread one value per source state over the shape of `weights`."""
 
     @abstractmethod
@@ -86,6 +88,31 @@ class Transitions(ABC):
 
         An arc counts at least `least`, zeros stay zero, and a state that was never left keeps its proportions.
         """
+
+    @property
+    def dense(self) -> FloatArray:
+        return self.weights
+
+    @property
+    def parameter(self) -> FloatArray:
+        """What a fit estimates."""
+        return self.weights
+
+    def with_parameter(self, values: FloatArray, totals: FloatArray) -> Self:
+        """Another `parameter`, with rows that sum to `totals`."""
+        return self.with_weights(self.normalized(values, totals, 1e-300))
+
+    def link(self, ties: TiedTransitions | None) -> Link:
+        rows = np.broadcast_to(self.by_source(np.arange(self.n_states)), self.weights.shape)
+        return multinomial_logit(self.weights, rows.ravel(), ties.groups.ravel() if ties else None)
+
+    def uses(self, counts: Any) -> FloatArray:
+        """From an E-step's counts, the expected number of times that each move is made."""
+        return counts
+
+    def maximize(self, counts: Any, totals: FloatArray, least: float, ties: TiedTransitions | None) -> Self:
+        """The M-step."""
+        return self.with_weights(self.normalized(ties.pooled(counts) if ties else counts, totals, least))
 
 
 def split_log_weights(log_weights: FloatArray) -> tuple[FloatArray, FloatArray]:

@@ -9,10 +9,12 @@ import numpy as np
 from hidmark.arrays import FloatArray, check_shape, distinct_names, parameter, read_only, safe_log
 from hidmark.data.batch import Batch
 from hidmark.emissions.base import as_block
+from hidmark.emissions.links import Link
 from hidmark.errors import DataError, ModelError
 from hidmark.kernels.densities.mixture import mix
 from hidmark.kernels.products import combine_features, weighted_sums
 from hidmark.transitions.dense import Dense
+from hidmark.transitions.ties import TiedTransitions
 from hidmark.values import Value, storable
 
 MOST_STATES = 40
@@ -118,11 +120,9 @@ class CovariateTransitions(Value):
         logits[~self.allowed] = -np.inf
         return logits
 
-    def improved(self, stats: Curvature, prior_counts: Any = 0.0) -> Self:
+    def improved(self, stats: Curvature) -> Self:
         """A damped Newton step. The curvature of a logit changes at a bounded rate, so the step surely gains."""
         steps, size = np.zeros_like(self.coefficients), self.coefficients.shape[2]
-        if np.any(prior_counts):
-            raise ModelError("Transitions with covariates take no prior.")
         for state, moves in enumerate(self.free):
             if not moves.any():
                 continue
@@ -131,13 +131,23 @@ class CovariateTransitions(Value):
             step = np.linalg.solve(information, stats.gradient[state, moves].ravel()).reshape(-1, size)
             reach = np.sort(np.abs(step).sum(axis=1))[-2:].sum() + 1e-300
             steps[state, moves] = step * np.log1p(reach) / reach
-        return self.shifted(steps[self.free])
+        return self.replace(coefficients=self.coefficients + steps @ np.linalg.inv(self._to_frame))
 
-    def shifted(self, steps: FloatArray) -> Self:
-        """With `steps` added to the coefficients of the `free` moves, in terms of covariates rescaled to [-1, 1]."""
-        coefficients = self.coefficients.copy()
-        coefficients[self.free] += steps @ np.linalg.inv(self._to_frame)
-        return self.replace(coefficients=coefficients)
+    @property
+    def link(self) -> Link:
+        """The coefficients of the `free` moves, for covariates rescaled to [-1, 1]."""
+
+        def rebuilt(like: FloatArray, numbers: FloatArray) -> FloatArray:
+            coefficients = like.copy()
+            coefficients[self.free] = numbers.reshape(-1, like.shape[2]) @ np.linalg.inv(self._to_frame)
+            return coefficients
+
+        return Link(
+            "real",
+            lambda coefficients: (coefficients[self.free] @ self._to_frame).ravel(),
+            rebuilt,
+            lambda _, stats: stats.gradient[self.free].ravel(),
+        )
 
 
 class Varying(Dense):
@@ -152,6 +162,22 @@ class Varying(Dense):
         return self.rule
 
     products = log_matrix = None  # type: ignore[assignment]
+
+    @property
+    def parameter(self) -> FloatArray:
+        return self.rule.coefficients
+
+    def with_parameter(self, values: FloatArray, totals: FloatArray) -> Self:
+        return type(self)(self.rule.replace(coefficients=values))
+
+    def link(self, ties: TiedTransitions | None) -> Link:
+        return self.rule.link
+
+    def uses(self, counts: Curvature) -> FloatArray:
+        return counts.counts
+
+    def maximize(self, counts: Curvature, totals: FloatArray, least: float, ties: TiedTransitions | None) -> Self:
+        return type(self)(self.rule.improved(counts))
 
     def block_log_weights(self, block: FloatArray) -> FloatArray:
         """(arcs, rows) log weights, from a (C, rows) block of covariates."""

@@ -48,6 +48,10 @@ class Sparse(Transitions):
         read_only(matrix.data)
         return matrix
 
+    @property
+    def dense(self) -> FloatArray:
+        return self.matrix.toarray()
+
     @cached_property
     def arc_list(self) -> ArcList:
         return ArcList(self.sources, self.targets, safe_log(self.weights))

@@ -51,22 +51,23 @@ def decode(
 ) -> None:
     """Label each row of a table with its hidden state. For several files, -o may be a folder."""
     import hidmark as hm
+    from hidmark.cli.describe import load_model
 
     files = hm.Files(data, split_names(columns), by, time, read_options)
     if not (output and (os.path.isdir(output) or output.endswith("/"))):
         check_output(output, model, *files.paths)
-    hmm = hm.load(model, hm.HMM)
+    loaded = load_model(model)
     if lag and method != "filter":
         raise DataError("--lag goes with --method filter.")
     if lag or (method == "filter" and files.paths == ["-"] and _input_is_live()):
         from hidmark.cli.live import decode_live
 
-        decode_live(hmm, _only(files), lag, output)
+        decode_live(loaded, _only(files), lag, output)
     elif method == "walk-forward":
-        _walk_forward(hmm, _only(files), initial, every, output)
+        _walk_forward(loaded, _only(files), initial, every, output)
     else:
         with connected(scheduler) as client:
-            hm.decode(hmm, files, output, method, client)
+            hm.decode(loaded, files, output, method, client)
 
 
 def _input_is_live() -> bool:
@@ -79,16 +80,18 @@ def _only(files: Any) -> Any:
     return files
 
 
-def _walk_forward(hmm: Any, files: Any, initial: int, every: int, output: str | None) -> None:
+def _walk_forward(loaded: Any, files: Any, initial: int, every: int, output: str | None) -> None:
     """Only the model's form is used: its estimates may have seen the future."""
     import hidmark as hm
     from hidmark.io.tables import read_table, write_table
     from hidmark.io.tables.models import batch_for_model
 
-    form = {"covariates": hmm.operator.covariates, "durations": getattr(hmm, "family", None)}
+    if not isinstance(loaded, hm.HMM):
+        raise DataError(f"--method walk-forward refits an HMM from nothing, and this is a {type(loaded).__name__}.")
+    form: dict[str, Any] = {"covariates": loaded.operator.covariates, "durations": getattr(loaded, "family", None)}
     if not any(form.values()):
-        form = {"topology": hmm.transitions}
+        form = {"topology": loaded.transitions}
     with read_table(files.paths[0], files.options) as table:
-        batch = batch_for_model(table, hmm, files.columns, files.by, files.time)
-        result = hm.walk_forward(batch, hmm.n_states, hmm.emission, initial=initial, every=every, **form)
+        batch = batch_for_model(table, loaded, files.columns, files.by, files.time)
+        result = hm.walk_forward(batch, loaded.n_states, loaded.emission, initial=initial, every=every, **form)
         write_table(result.to_dict(keys=False), output, beside=table)

@@ -65,6 +65,7 @@ def fit(
 ) -> None:
     """Learn a model from a table, and print a summary. A long fit resumes from MODEL.checkpoint if it is run again."""
     import hidmark as hm
+    from hidmark.cli.describe import load_model
 
     explained = split_names(response or columns)
     files = hm.Files(data, explained and [*explained, *(split_names(regressors) or ())], by, time, read_options)
@@ -75,7 +76,7 @@ def fit(
     candidates, families = _parse_states(states), _parse_families(emission)
     options: dict[str, Any] = {"labels": labels, "topology": topology, "start": start, "durations": durations}
     options |= {"covariates": split_names(covariates) or (), "max_iter": max_iter, "seed": seed, "method": method}
-    options["init"] = None if init is None else hm.load(init, hm.HMM)
+    options["init"] = None if init is None else load_model(init)
     regression = {"response": split_names(response), "covariates": split_names(regressors), "lags": lags}
     form = {"covariance": covariance, "components": components, "shared": split_names(shared)}
     choice = _with_options(families, regression | form)

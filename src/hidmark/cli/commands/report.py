@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from hidmark.cli.options import By, Columns, Data, Model, Output, Time, check_output, reads_tables, split_names
+from hidmark.cli.options import By, Columns, DataFiles, Model, Output, Time, check_output, reads_tables, split_names
 
 
 def register(app: typer.Typer) -> None:
@@ -15,7 +15,7 @@ def register(app: typer.Typer) -> None:
 @reads_tables
 def report(
     model: Model,
-    data: Data,
+    data: DataFiles,
     title: Annotated[str | None, typer.Option(help="The page's heading; by default the table's name.")] = None,
     columns: Columns = None,
     by: By = None,
@@ -25,11 +25,9 @@ def report(
 ) -> None:
     """Write one self-contained HTML page of pictures and tables about a model and a table."""
     import hidmark as hm
-    from hidmark.io.tables import read_table
-    from hidmark.io.tables.models import batch_for_model
+    from hidmark.cli.describe import load_model
 
-    check_output(output, model, data)
-    hmm = hm.load(model, hm.HMM)
-    with read_table(data, read_options) as table:
-        batch = batch_for_model(table, hmm, split_names(columns), by, time)
-        hm.report(hmm, batch, output, title or f"Regimes in {'the data' if data == '-' else os.path.basename(data)}")
+    files = hm.Files(data, split_names(columns), by, time, read_options)
+    check_output(output, model, *files.paths)
+    name = "the data" if data == ["-"] else os.path.basename(os.path.normpath(data[0]))
+    hm.report(load_model(model), files, output, title or f"Regimes in {name}")

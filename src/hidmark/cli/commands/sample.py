@@ -24,13 +24,13 @@ def sample(
     output: Output = None,
 ) -> None:
     """Draw states and observations from a model."""
-    import hidmark as hm
+    from hidmark.cli.describe import load_model
     from hidmark.io.tables import write_table
     from hidmark.io.tables.models import covariates_for_model
 
     check_output(output, model, given)
-    hmm = hm.load(model, hm.HMM)
-    covariates = None if given is None else covariates_for_model(given, hmm, None)
-    length = 100 if length is None and hmm.end is None and given is None else length
-    drawn = hmm.sample(length, seed, sequences=sequences, given=covariates)
+    loaded = load_model(model)
+    covariates = None if given is None else covariates_for_model(given, loaded, None)
+    length = 100 if length is None and getattr(loaded, "end", None) is None and given is None else length
+    drawn = loaded.sample(length, seed, sequences=sequences, given=covariates)
     write_table(drawn.to_dict(), output)

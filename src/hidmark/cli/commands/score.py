@@ -42,12 +42,13 @@ def score(
 
     import hidmark as hm
     from hidmark.analysis.bulk import score_files
+    from hidmark.cli.describe import load_model
     from hidmark.io.tables import write_table
 
     files = hm.Files(data, split_names(columns), by, time, read_options)
     check_output(output, model, *files.paths)
     with connected(scheduler) as client:
-        parts = list(score_files(hm.load(model, hm.HMM), files, client))
+        parts = list(score_files(load_model(model), files, client))
     table: dict[str, Any] = {}
     if len(parts) > 1:
         table["file"] = [path for path, part in zip(files.paths, parts) for _ in part["rows"]]

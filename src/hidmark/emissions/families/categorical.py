@@ -1,5 +1,6 @@
 """Symbols from a finite alphabet."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, Self
@@ -9,7 +10,8 @@ import numpy as np
 from hidmark.arrays import AnyArray, FloatArray, distinct_names, distributions, safe_log
 from hidmark.data.batch import Batch
 from hidmark.data.cells import fold, is_missing, is_missing_cell
-from hidmark.emissions.base import CompiledEmission, Support, cells_of
+from hidmark.emissions.base import Response, Roles, Support, cells_of, check_width
+from hidmark.emissions.standard import StandardEmission
 from hidmark.emissions.statistics import LEAST_COUNT, proportions
 from hidmark.emissions.ties import Ties, checked_ties
 from hidmark.errors import DataError
@@ -25,7 +27,7 @@ _MOST_FEATURES = 64
 
 @storable("categorical")
 @dataclass(frozen=True, eq=False, init=False, repr=False)
-class Categorical(CompiledEmission):
+class Categorical(StandardEmission):
     """One symbol per step.
 
     Parameters
@@ -61,10 +63,9 @@ class Categorical(CompiledEmission):
     def support(self) -> list[Support]:
         return [Support(f"a symbol code from 0 to {self.n_symbols - 1}", 0, self.n_symbols - 1, whole=True)]
 
-    def free_parameters(self) -> dict[str, int]:
-        return (
-            super().free_parameters() if self.shared else {"probs": int(np.count_nonzero(self.probs)) - self.n_states}
-        )
+    @cached_property
+    def roles(self) -> Roles:
+        return Roles((None,), (Response(0, 0, self, self.symbols or tuple(range(self.n_symbols))),))
 
     @cached_property
     def _code_of(self) -> dict[Any, float]:
@@ -74,7 +75,7 @@ class Categorical(CompiledEmission):
         return {**codes, **{symbol: float(code) for code, symbol in enumerate(symbols)}, None: np.nan}
 
     def encode(self, data: Batch) -> AnyArray:
-        self.check_width(data)
+        check_width(self, data)
         column = data.column(0)
         if self.symbols is None or (column.dtype.kind in "fiub" and len(self._code_of) > self.n_symbols + 1):
             return data.numbers()
@@ -122,8 +123,19 @@ class Categorical(CompiledEmission):
         tally(block, weights, counts)
         return counts[:-1].T
 
-    def maximize(self, stats: FloatArray, pseudocount: Any = 0.0, least_count: float = LEAST_COUNT) -> Self:
-        return self.replace(probs=proportions(self.pooled("probs", stats + pseudocount), self.probs, least_count))
+    def update(
+        self,
+        stats: FloatArray,
+        frozen: Collection[str],
+        pseudocount: Any = 0.0,
+        least_count: float = LEAST_COUNT,
+        **_: Any,
+    ) -> Self:
+        best = proportions(self.pooled("probs", stats + pseudocount), self.probs, least_count)
+        return self if "probs" in frozen else self.replace(probs=best)
+
+    def slopes(self, stats: FloatArray) -> dict[str, FloatArray]:
+        return {"probs": stats}
 
     def log_prior(self, pseudocount: Any = 0.0, **settings: Any) -> float:
         return dirichlet_log_prior(self.probs, pseudocount)

@@ -10,10 +10,11 @@ import numpy as np
 
 from hidmark.arrays import AnyArray, FloatArray, IntArray, parameter, read_only
 from hidmark.data.batch import Batch
-from hidmark.emissions.base import CompiledEmission, Support, by_column, cells_of
+from hidmark.emissions.base import Support, by_column, cells_of
 from hidmark.emissions.covariance import check_structure, checked_matrices, checked_variances, estimate, variance_floor
+from hidmark.emissions.standard import StandardEmission
 from hidmark.emissions.statistics import NO_DATA, Moments, ratio
-from hidmark.emissions.ties import Ties, checked_ties, leaders_of, pool, read_ties
+from hidmark.emissions.ties import Ties, checked_ties, read_ties
 from hidmark.errors import ModelError
 from hidmark.kernels.densities import gaussian as kernels
 from hidmark.kernels.densities.imputation import impute
@@ -41,7 +42,7 @@ class GaussianPrior(NamedTuple):
 
 @storable("gaussian")
 @dataclass(frozen=True, eq=False, init=False, repr=False)
-class Gaussian(CompiledEmission):
+class Gaussian(StandardEmission):
     """Measurements with a normal distribution in each state.
 
     Parameters
@@ -87,9 +88,8 @@ class Gaussian(CompiledEmission):
             self.set_fields(shared=self._checked_ties(shared))
 
     def _checked_ties(self, shared: Any) -> Ties | None:
-        spread = "variances" if self.is_diagonal else "covariances"
         ties = read_ties(shared, ("means", "variances", "covariances"), self.n_states) or {}
-        named = {name if name == "means" else spread: groups for name, groups in ties.items()}
+        named = {name if name == "means" else self._spread: groups for name, groups in ties.items()}
         return checked_ties(named, self.parameters)
 
     @cached_property
@@ -100,10 +100,13 @@ class Gaussian(CompiledEmission):
     def is_diagonal(self) -> bool:
         return self.covariance in ("diag", "spherical")
 
+    @property
+    def _spread(self) -> str:
+        return "variances" if self.is_diagonal else "covariances"
+
     def fields(self) -> dict[str, Any]:
-        spread = {"variances": self.variances} if self.is_diagonal else {"covariances": self.covariances}
         ties = {"shared": self.shared} if self.shared else {}
-        return {"means": self.means, **spread, "covariance": self.covariance, **ties}
+        return {"means": self.means, self._spread: getattr(self, self._spread), "covariance": self.covariance, **ties}
 
     @property
     def links(self) -> Mapping[str, str]:  # type: ignore[override]
@@ -115,12 +118,6 @@ class Gaussian(CompiledEmission):
         if name == "covariances" and self.covariance == "tied":
             return np.zeros(self.n_states, np.int64)
         return super().leaders(name)
-
-    @property
-    def _spread_leaders(self) -> IntArray | None:
-        """The groups that `shared` makes of the variances, unless all are tied anyway."""
-        name = "variances" if self.is_diagonal else "covariances"
-        return None if self.covariance == "tied" else leaders_of(self.shared, name)
 
     @property
     def n_states(self) -> int:
@@ -209,21 +206,14 @@ class Gaussian(CompiledEmission):
         scatter = squares - shift[:, :, None] * sums[:, :1, 1:]
         return Moments(sums[:, 0, :1], centres + shift, scatter), squares.diagonal(axis1=1, axis2=2)
 
-    def maximize(self, stats: Moments, **settings: Any) -> Self:
-        return self.update(stats, (), **settings)
-
-    def update(self, stats: Moments, frozen: Collection[str], **settings: Any) -> Self:
-        return self.update_tied(stats, frozen, self.n_states if self.covariance == "tied" else 1, **settings)
-
-    def update_tied(
+    def update(
         self,
         stats: Moments,
         frozen: Collection[str],
-        run: int,
         min_variance: Any = 0.0,
         prior: GaussianPrior | None = None,
+        **_: Any,
     ) -> Self:
-        """`update`, where each `run` consecutive states share one covariance."""
         # The prior's imaginary rows move the mean and add scatter, but do not count towards the variance's weight.
         rows = stats if prior is None else stats + _imaginary_rows(prior, stats)
         means = by_column(self.means)
@@ -235,10 +225,9 @@ class Gaussian(CompiledEmission):
             return self.replace(means=means.reshape(self.means.shape))
         scatter = rows.scatter_about(means)
         before = by_column(self.variances) if self._by_cell else self.covariances
-        scatter, weight = pool(scatter, self._spread_leaders), pool(stats.weight, self._spread_leaders)
-        spread = estimate(
-            scatter, weight, before, self.covariance == "spherical", run, min_variance, (prior or GaussianPrior())[2:]
-        )
+        scatter, weight = self.pooled(self._spread, scatter), self.pooled(self._spread, stats.weight)
+        spherical, imaginary = self.covariance == "spherical", (prior or GaussianPrior())[2:]
+        spread = self.as_tied(self._spread, estimate(scatter, weight, before, spherical, min_variance, imaginary))
         if self.is_diagonal:
             return self.replace(means=means.reshape(self.means.shape), variances=spread)
         return self.replace(means=means.reshape(self.means.shape), covariances=spread.reshape(self.covariances.shape))
@@ -254,7 +243,17 @@ class Gaussian(CompiledEmission):
         pull = self.pooled("means", precision @ (own - previous)[:, :, None])
         return self.as_tied("means", previous + np.linalg.solve(self.pooled("means", precision), pull)[:, :, 0])
 
-    def log_prior(self, prior: GaussianPrior | None = None, run: int | None = None, **settings: Any) -> float:
+    def slopes(self, stats: Moments) -> dict[str, FloatArray]:
+        gap, scatter = stats.mean - by_column(self.means), stats.scatter_about(by_column(self.means))
+        if self.is_diagonal:
+            variances = by_column(self.variances)
+            return {"means": stats.weight * gap / variances, "variances": (scatter / variances - stats.weight) / 2}
+        precisions = np.linalg.inv(self.covariances)
+        excess = scatter.reshape(precisions.shape) - stats.weight[:, :, None] * self.covariances
+        by_mean = stats.weight * (precisions @ gap[:, :, None])[:, :, 0]
+        return {"means": by_mean, "covariances": precisions @ excess @ precisions / 2}
+
+    def log_prior(self, prior: GaussianPrior | None = None, **settings: Any) -> float:
         if prior is None:
             return 0.0
         precisions = np.linalg.inv(self.covariances)
@@ -268,9 +267,7 @@ class Gaussian(CompiledEmission):
         spread = (precisions * scatter).sum(axis=(1, 2)) - np.linalg.slogdet(precisions)[1] * np.mean(
             prior.scatter_weight
         )
-        sharers = run or (
-            self.n_states if self.covariance == "tied" else pool(np.ones(self.n_states), self._spread_leaders)
-        )
+        sharers = self.pooled(self._spread, np.ones(self.n_states))
         return float(-0.5 * (pull + spread / sharers).sum())
 
     def sample(self, states: AnyArray, rng: np.random.Generator) -> AnyArray:

@@ -61,6 +61,9 @@ class LogNormal(Parametric):
         best = self._of_logs.update(stats, kept, min_variance=min_log_variance)
         return self.replace(log_means=best.means, log_variances=best.variances)
 
+    def slopes(self, stats: Moments) -> dict[str, FloatArray]:
+        return {f"log_{name}": values for name, values in self._of_logs.slopes(stats).items()}
+
     def default_settings(self, x: FloatArray) -> dict[str, Any]:
         return {"min_log_variance": log_variance_floor(x)}
 

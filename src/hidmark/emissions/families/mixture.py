@@ -1,20 +1,22 @@
 """Mixtures of normal distributions."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from hidmark.arrays import AnyArray, FloatArray, check_shape, distributions, parameter, safe_log, whole_number
 from hidmark.data.batch import Batch
-from hidmark.emissions.base import CompiledEmission, Support, split_vector
+from hidmark.emissions.base import Support
 from hidmark.emissions.covariance import check_structure
 from hidmark.emissions.families.categorical import dirichlet_log_prior
 from hidmark.emissions.families.gaussian import Gaussian
+from hidmark.emissions.links import Link, reshaped
+from hidmark.emissions.standard import StandardEmission
 from hidmark.emissions.statistics import LEAST_COUNT, Moments, proportions
-from hidmark.errors import ModelError
+from hidmark.emissions.ties import Ties, checked_ties, read_ties
 from hidmark.kernels.clustering import k_means, standardize
 from hidmark.kernels.densities.mixture import mix, share_out
 from hidmark.kernels.recursions.sampling import draw_from_rows
@@ -31,7 +33,7 @@ class MixtureStatistics(NamedTuple):
 
 @storable("gaussian_mixture")
 @dataclass(frozen=True, eq=False, init=False, repr=False)
-class GaussianMixture(CompiledEmission):
+class GaussianMixture(StandardEmission):
     """Measurements with a mixture of normal distributions in each state.
 
     Parameters
@@ -40,6 +42,7 @@ class GaussianMixture(CompiledEmission):
     means : (n_states, n_components) or (n_states, n_components, n_columns) array
     variances, covariances, covariance : as for Gaussian, with a second axis for the components.
         "tied" covariances are shared within each state, and may be given as (n_states, n_columns, n_columns).
+    shared : "weights", "means" or "variances". The states of a group share them component by component.
 
     Options of `family`: those of Gaussian, with "diag" as the default covariance; `components` (2 by default);
     and `pseudocount`, which is added to every component's count.
@@ -48,15 +51,21 @@ class GaussianMixture(CompiledEmission):
     weights: FloatArray
     means: FloatArray
     covariance: str
+    shared: Ties | None
     #: Every component of every state, as the states of one Gaussian.
     components: Gaussian
 
-    links: ClassVar = {"weights": "distribution"}
-    structure_options = ("components", "covariance")
+    structure_options = ("components", "covariance", "shared")
     fitting_options = (*Gaussian.fitting_options, "pseudocount", "least_count")
 
     def __init__(
-        self, weights: Any, means: Any, variances: Any = None, covariances: Any = None, covariance: str | None = None
+        self,
+        weights: Any,
+        means: Any,
+        variances: Any = None,
+        covariances: Any = None,
+        covariance: str | None = None,
+        shared: Any = None,
     ):
         weights, means = distributions("weights", weights, 2), parameter("means", means, 2, 3)
         check_shape("means", means, weights.shape + means.shape[2:], "the weights")
@@ -65,11 +74,12 @@ class GaussianMixture(CompiledEmission):
             covariance = covariance or "tied"
         parts = {"means": means, "variances": variances, "covariances": covariances}
         flat = {name: _flatten(name, part, weights.shape) for name, part in parts.items() if part is not None}
-        components = Gaussian(**flat, covariance="full" if covariance == "tied" else covariance)
-        self.set_fields(weights=weights, means=means, components=components)
+        ties = read_ties(shared, ("weights", "means", "variances", "covariances"), len(weights))
+        checked_ties(ties and {name: ties[name] for name in ties.keys() & {"weights"}}, {"weights": weights})
+        inner = _component_ties(ties or {}, weights.shape, covariance == "tied")
+        components = Gaussian(**flat, covariance="full" if covariance == "tied" else covariance, shared=inner)
+        self.set_fields(weights=weights, means=means, components=components, shared=ties)
         self.set_fields(covariance=covariance or components.covariance)
-        if covariance == "tied" and (self.covariances != self.covariances[:, :1]).any():
-            raise ModelError("Tied covariances must be the same in every component of a state.")
 
     def _by_state(self, flat: FloatArray) -> FloatArray:
         return flat.reshape(self.weights.shape + flat.shape[1:])
@@ -83,7 +93,8 @@ class GaussianMixture(CompiledEmission):
         return self._by_state(self.components.covariances)
 
     def fields(self) -> dict[str, Any]:
-        return {"weights": self.weights, **self._fields_of(self.components), "covariance": self.covariance}
+        form = {"covariance": self.covariance, "shared": self.shared}
+        return {"weights": self.weights, **self._fields_of(self.components), **form}
 
     def _fields_of(self, components: Gaussian) -> dict[str, FloatArray]:
         return {name: self._by_state(flat) for name, flat in components.parameters.items()}
@@ -101,14 +112,13 @@ class GaussianMixture(CompiledEmission):
         return self.components.support
 
     @property
-    def _sharers(self) -> int:
-        return self.weights.shape[1] if self.covariance == "tied" else 1
+    def links(self) -> Mapping[str, str]:  # type: ignore[override]
+        return {"weights": "distribution", **self.components.links}
 
-    def free_parameters(self) -> dict[str, int]:
-        counts = self.components.free_parameters()
-        if "covariances" in counts:
-            counts["covariances"] //= self._sharers
-        return {"weights": int(np.count_nonzero(self.weights)) - self.n_states, **counts}
+    def link(self, name: str) -> Link:
+        if name == "weights":
+            return super().link(name)
+        return reshaped(self.components.link(name), getattr(self.components, name).shape)
 
     @cached_property
     def _log_weights(self) -> FloatArray:
@@ -134,28 +144,32 @@ class GaussianMixture(CompiledEmission):
             shares *= ~np.isnan(block).all(axis=0)
         return MixtureStatistics(self._by_state(shares.sum(axis=1)), self.components.block_statistics(block, shares))
 
-    def maximize(self, stats: MixtureStatistics, **settings: Any) -> Self:
-        return self.update(stats, (), **settings)
-
     def update(self, stats: MixtureStatistics, frozen: Collection[str], **settings: Any) -> Self:
         counts, least = stats.counts + settings.pop("pseudocount", 0.0), settings.pop("least_count", LEAST_COUNT)
-        weights = self.weights if "weights" in frozen else proportions(counts, self.weights, least)
-        components = self.components.update_tied(stats.moments, frozen, self._sharers, **settings)
+        weights = (
+            self.weights if "weights" in frozen else proportions(self.pooled("weights", counts), self.weights, least)
+        )
+        components = self.components.update(stats.moments, frozen, **settings)
         return self.replace(weights=weights, **self._fields_of(components))
 
+    def slopes(self, stats: MixtureStatistics) -> dict[str, FloatArray]:
+        return {"weights": stats.counts, **self.components.slopes(stats.moments)}
+
     def log_prior(self, pseudocount: Any = 0.0, **settings: Any) -> float:
-        return dirichlet_log_prior(self.weights, pseudocount) + self.components.log_prior(run=self._sharers, **settings)
+        return dirichlet_log_prior(self.weights, pseudocount) + self.components.log_prior(**settings)
 
     def sample(self, states: AnyArray, rng: np.random.Generator) -> AnyArray:
         chosen = states * self.weights.shape[1] + draw_from_rows(self.weights, states, rng)
         return self.components.sample(chosen, rng)
 
     @classmethod
-    def blank(cls, data: Batch, n_states: int, components: int = 2, covariance: str = "diag") -> Self:
+    def blank(
+        cls, data: Batch, n_states: int, components: int = 2, covariance: str = "diag", shared: Any = None
+    ) -> Self:
         shape = (n_states, whole_number("components", components))
         flat = Gaussian.blank(data, shape[0] * shape[1], check_structure(covariance))
         parts = {name: part.reshape(shape + part.shape[1:]) for name, part in flat.parameters.items()}
-        return cls(np.ones(shape) / components, **parts, covariance=covariance)
+        return cls(np.ones(shape) / components, **parts, covariance=covariance, shared=shared)
 
     def default_settings(self, x: FloatArray) -> dict[str, Any]:
         return self.components.default_settings(x)
@@ -177,21 +191,6 @@ class GaussianMixture(CompiledEmission):
     def expected(self) -> FloatArray:
         return np.einsum("ncd,nc->nd", self._by_state(self.components.expected()), self.weights)
 
-    @property
-    def _tied_components(self) -> Gaussian:
-        groups = np.arange(self.weights.size) // self._sharers
-        return self.components.replace(shared={"variances": groups.tolist()})
-
-    def unconstrained(self) -> FloatArray:
-        return np.concatenate([self.free_entries("weights"), self._tied_components.unconstrained()])
-
-    def from_unconstrained(self, vector: Any) -> Self:
-        components = self._tied_components
-        own, rest = split_vector(vector, [self.free_entries("weights"), components.unconstrained()])
-        return self.replace(
-            weights=self.rebuilt("weights", own), **self._fields_of(components.from_unconstrained(rest))
-        )
-
 
 def _flatten(name: str, values: Any, shape: tuple[int, ...]) -> FloatArray:
     array = parameter(name, values, 0, 2, 3, 4)
@@ -199,3 +198,12 @@ def _flatten(name: str, values: Any, shape: tuple[int, ...]) -> FloatArray:
         return array
     check_shape(name, array, shape + array.shape[2:], "the weights")
     return array.reshape(-1, *array.shape[2:])
+
+
+def _component_ties(ties: Ties, shape: tuple[int, ...], tied_within_states: bool) -> dict[str, list[int]] | None:
+    """The groups of components that share each parameter, from those of states."""
+    groups = {name.replace("covariances", "variances"): own for name, own in ties.items() if name != "weights"}
+    labels = {name: np.add.outer(np.multiply(own, shape[1]), np.arange(shape[1])) for name, own in groups.items()}
+    if tied_within_states:
+        labels["variances"] = np.repeat(groups.get("variances", np.arange(shape[0])), shape[1])
+    return {name: own.ravel().tolist() for name, own in labels.items()} or None

@@ -1,6 +1,6 @@
 """Counts that vary more than Poisson counts do."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, Self
@@ -79,23 +79,16 @@ class NegativeBinomial(Parametric):
         return Histogram(bins)
 
     def update(self, stats: Histogram, frozen: Collection[str], least_count: float = LEAST_COUNT, **_: Any) -> Self:
-        from scipy.special import gammaln
-
-        used = np.flatnonzero(stats.weights.any(axis=(0, 2)))
-        bins, counts, values = stats.weights[:, used].transpose(2, 0, 1), NODES[used], dict(self.values)
-        weight, total = bins.sum(axis=-1), bins @ counts
-        total = np.maximum(total, least_count * np.minimum(weight, 1.0))
-
-        def objective(means: FloatArray, sizes: FloatArray) -> FloatArray:
-            ways = ((gammaln(counts + sizes[..., None]) - gammaln(sizes)[..., None]) * bins).sum(axis=-1)
-            return ways - total * np.log1p(sizes / means) - weight * sizes * np.log1p(means / sizes)
-
+        (objective, weight, total), values = _objective(stats, least_count), dict(self.values)
         # A state's own best mean is its average. One that is shared by states of different sizes is not.
         limits: dict[str, Any] = {} if self.leaders("means") is None else {"means": (_LEAST_MEAN, np.inf)}
         if not limits and "means" not in frozen:
             values["means"] = np.maximum(ratio(total, weight, values["means"]), _LEAST_MEAN)
         limits["sizes"] = (_LEAST_SIZE, _POISSON_LIMIT * np.maximum(self.pooled("sizes", values["means"]), 1.0))
-        return self.with_values(self.climbed(objective, weight, values, limits, frozen))
+        return self.with_values(self.newton_update(objective, weight, values, limits, frozen))
+
+    def slopes(self, stats: Histogram) -> dict[str, FloatArray]:
+        return self.differences(_objective(stats, 0.0)[0], self.values)
 
     def features(self, x: FloatArray) -> FloatArray:
         """Like a square root for small counts, and like a logarithm for large ones."""
@@ -112,3 +105,19 @@ class NegativeBinomial(Parametric):
 
     def expected(self) -> FloatArray:
         return self.values["means"]
+
+
+def _objective(stats: Histogram, least_count: float) -> tuple[Callable[..., FloatArray], FloatArray, FloatArray]:
+    """The expected log-density as a function of the parameters; and each state's weight and total count."""
+    from scipy.special import gammaln
+
+    used = np.flatnonzero(stats.weights.any(axis=(0, 2)))
+    bins, counts = stats.weights[:, used].transpose(2, 0, 1), NODES[used]
+    weight = bins.sum(axis=-1)
+    total = np.maximum(bins @ counts, least_count * np.minimum(weight, 1.0))
+
+    def objective(means: FloatArray, sizes: FloatArray) -> FloatArray:
+        ways = ((gammaln(counts + sizes[..., None]) - gammaln(sizes)[..., None]) * bins).sum(axis=-1)
+        return ways - total * np.log1p(sizes / means) - weight * sizes * np.log1p(means / sizes)
+
+    return objective, weight, total

@@ -1,6 +1,7 @@
 """Counts with a Poisson distribution."""
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Self
@@ -9,7 +10,8 @@ import numpy as np
 
 from hidmark.arrays import AnyArray, FloatArray, non_negative, safe_log
 from hidmark.data.batch import Batch
-from hidmark.emissions.base import CompiledEmission, Support, by_column, cells_of
+from hidmark.emissions.base import Support, by_column, cells_of
+from hidmark.emissions.standard import StandardEmission
 from hidmark.emissions.statistics import LEAST_COUNT, ratio
 from hidmark.emissions.ties import Ties, checked_ties
 from hidmark.kernels.densities.counts import count_features
@@ -30,7 +32,7 @@ class GammaPrior(NamedTuple):
 
 @storable("poisson")
 @dataclass(frozen=True, eq=False, init=False, repr=False)
-class Poisson(CompiledEmission):
+class Poisson(StandardEmission):
     """Counts, independent across columns given the state.
 
     Parameters
@@ -73,12 +75,26 @@ class Poisson(CompiledEmission):
         with Workspace.borrow() as space:
             return weighted_sums(weights, count_features_of(block, space)[:-1])
 
-    def maximize(self, stats: FloatArray, prior: GammaPrior | None = None, least_count: float = LEAST_COUNT) -> Self:
+    def update(
+        self,
+        stats: FloatArray,
+        frozen: Collection[str],
+        prior: GammaPrior | None = None,
+        least_count: float = LEAST_COUNT,
+        **_: Any,
+    ) -> Self:
         count, exposure = prior or GammaPrior()
         totals, weights = stats[:, : self.n_columns] + count, stats[:, self.n_columns :] + exposure
         totals, weights, previous = self.pooled("rates", totals), self.pooled("rates", weights), by_column(self.rates)
         rates = ratio(np.maximum(totals, least_count * np.minimum(weights, 1.0)), weights, previous)
-        return self.replace(rates=np.where(previous > 0, rates, 0.0).reshape(self.rates.shape))
+        return (
+            self
+            if "rates" in frozen
+            else self.replace(rates=np.where(previous > 0, rates, 0.0).reshape(self.rates.shape))
+        )
+
+    def slopes(self, stats: FloatArray) -> dict[str, FloatArray]:
+        return {"rates": stats[:, : self.n_columns] - stats[:, self.n_columns :] * by_column(self.rates)}
 
     def log_prior(self, prior: GammaPrior | None = None, **settings: Any) -> float:
         if prior is None:

@@ -9,10 +9,12 @@ import numpy as np
 
 from hidmark.arrays import AnyArray, FloatArray, IntArray, check_shape, distinct_names, parameter, whole_number
 from hidmark.data.batch import Batch
-from hidmark.emissions.base import CompiledEmission, Support, as_block, by_column
+from hidmark.emissions.base import Response, Roles, Support, as_block, by_column, check_width
 from hidmark.emissions.covariance import estimate, variance_floor
 from hidmark.emissions.families.gaussian import MEASUREMENT, Gaussian
 from hidmark.emissions.least_squares import best_table, joint_moments, residual_forms, residual_moments
+from hidmark.emissions.links import LINKS, Link, reshaped, tied
+from hidmark.emissions.standard import StandardEmission
 from hidmark.emissions.statistics import Moments
 from hidmark.emissions.ties import Ties, read_ties
 from hidmark.errors import DataError, ModelError
@@ -24,7 +26,7 @@ MOST_TERMS = 1000
 
 @storable("regression")
 @dataclass(frozen=True, eq=False, init=False, repr=False)
-class Regression(CompiledEmission):
+class Regression(StandardEmission):
     """A linear regression with normal noise in each state.
 
     A row is scored only if its responses, its covariates and its lags are all there. So the first `lags` rows of a
@@ -131,6 +133,12 @@ class Regression(CompiledEmission):
         return (False,) * len(self.response)
 
     @cached_property
+    def roles(self) -> Roles:
+        names = tuple(key if isinstance(key, str) else None for key in self.columns)
+        responses = tuple(Response(self.columns.index(key), place, self) for place, key in enumerate(self.response))
+        return Roles(names, responses, tuple(map(self.columns.index, self.covariates)), self.lags)
+
+    @cached_property
     def _table(self) -> FloatArray:
         """(N, D, 1 + K): the intercepts, then the coefficients."""
         slopes = self.coefficients.reshape(self.n_states, len(self.response), -1)
@@ -145,28 +153,20 @@ class Regression(CompiledEmission):
             [ties.get("intercepts", own), *(ties.get(term, ties.get("coefficients", own)) for term in terms)]
         ).T
 
-    def _tied(self, table: FloatArray) -> FloatArray:
+    def _tied(self, table: AnyArray) -> AnyArray:
         return np.take_along_axis(table, self._term_leaders[:, None, :], axis=0)
 
-    @property
-    def _leading(self) -> Any:
-        """Which of the coefficients are not copies of another state's."""
-        own = self._term_leaders[:, None, 1:] == np.arange(self.n_states)[:, None, None]
-        return own.repeat(len(self.response), axis=1)
-
-    def free_entries(self, name: str) -> FloatArray:
-        return self._table[:, :, 1:][self._leading] if name == "coefficients" else super().free_entries(name)
-
-    def rebuilt(self, name: str, entries: FloatArray) -> FloatArray:
+    def link(self, name: str) -> Link:
         if name != "coefficients":
-            return super().rebuilt(name, entries)
-        table = self._table.copy()
-        table[:, :, 1:][self._leading] = entries
-        return self._tied(table)[:, :, 1:].reshape(self.coefficients.shape)
+            return super().link(name)
+        # Each term has ties of its own, so the leaders are found entry by entry.
+        entries = np.arange(self._table.size).reshape(self._table.shape)
+        leaders = np.searchsorted(entries[:, :, 1:].ravel(), self._tied(entries)[:, :, 1:].ravel())
+        return reshaped(tied(LINKS["real"], leaders), (-1,))
 
     def _read(self, data: Batch, keys: tuple[Any, ...]) -> FloatArray:
         if data.names is None or not all(isinstance(key, str) for key in keys):
-            self.check_width(data)
+            check_width(self, data)
             used = data.take_columns([self.columns.index(key) for key in keys])
         else:
             used = data.select(keys)
@@ -201,9 +201,6 @@ class Regression(CompiledEmission):
     def block_statistics(self, block: FloatArray, weights: FloatArray) -> Moments:
         return joint_moments(block, weights)
 
-    def maximize(self, stats: Moments, **settings: Any) -> Self:
-        return self.update(stats, (), **settings)
-
     def update(self, stats: Moments, frozen: Collection[str], min_variance: Any = 0.0, **_: Any) -> Self:
         free = np.array(["intercepts" not in frozen] + ["coefficients" not in frozen] * self.coefficients.shape[-1])
         table, spread = best_table(stats, self._table, self.covariances, self._term_leaders, free), self.covariances
@@ -217,6 +214,15 @@ class Regression(CompiledEmission):
             coefficients=table[:, :, 1:].reshape(self.coefficients.shape),
             **{self._spread: self.as_tied(self._spread, spread).reshape(getattr(self, self._spread).shape)},
         )
+
+    def slopes(self, stats: Moments) -> dict[str, FloatArray]:
+        (mean, squares), d = residual_moments(stats, self._table), len(self.response)
+        scatter = squares - stats.square(mean, stats.weight)
+        residuals = Moments(stats.weight, mean + by_column(self.intercepts), scatter[:, 0] if d == 1 else scatter)
+        by_noise = self.noise.slopes(residuals)
+        centred = np.linalg.solve(self.covariances, residual_forms(self._table) @ stats.scatter[:, :, d:])
+        by_slope = centred + by_noise["means"][:, :, None] * stats.mean[:, None, d:]
+        return {"intercepts": by_noise["means"], "coefficients": by_slope, **by_noise}
 
     @classmethod
     def blank(
@@ -269,9 +275,6 @@ class Regression(CompiledEmission):
     def cdf_below(self, x: FloatArray) -> FloatArray:
         return self.cdf(x)
 
-    def expected(self) -> FloatArray:
-        raise ModelError("A regression's means depend on its regressors. Use `predict`, or `simulate`.")
-
     def sample(self, states: AnyArray, rng: np.random.Generator) -> AnyArray:
         return self.simulate(states, rng)
 
@@ -285,19 +288,13 @@ class Regression(CompiledEmission):
         """
         paths = np.atleast_2d(np.array(states, np.int64))
         before = self._levels()[paths[:, :1]] if history is None or not self.lags else self._latest(history)
-        return self.simulate_from(paths, rng, before, covariates).reshape(np.shape(states) + self.intercepts.shape[1:])
-
-    def simulate_from(
-        self, paths: IntArray, rng: np.random.Generator, before: Any, covariates: Any = None
-    ) -> FloatArray:
-        """(paths, steps, D) responses, where each path may have its own (paths, lags, D) responses `before` it."""
         series = np.empty((len(paths), self.lags + paths.shape[1], len(self.response)))
         series[:, : self.lags] = before
         series[:, self.lags :] = self.noise.sample(paths.ravel(), rng).reshape(*paths.shape, -1)
         for term, values in enumerate(self._given(covariates, paths.shape[1]).T, 1):
             series[:, self.lags :] += self._table[paths, :, term] * values[:, None]
         add_lags(np.ascontiguousarray(paths), self._lag_terms, series)
-        return series[:, self.lags :]
+        return series[:, self.lags :].reshape(np.shape(states) + self.intercepts.shape[1:])
 
     @cached_property
     def _lag_terms(self) -> FloatArray:
@@ -336,7 +333,7 @@ class Regression(CompiledEmission):
 def guarded_noise(squares: FloatArray, weight: FloatArray, previous: FloatArray, terms: int, floor: Any) -> FloatArray:
     """(N, D, D) covariances of residuals. A state with so few rows that it could pass through them keeps its own."""
     cells = (slice(None), 0) if squares.shape[1] == 1 else slice(None)
-    best = estimate(squares[cells], weight, previous[cells], False, 1, floor, (0.0, 0.0)).reshape(previous.shape)
+    best = estimate(squares[cells], weight, previous[cells], False, floor, (0.0, 0.0)).reshape(previous.shape)
     few = weight[:, 0] < 2 * terms
     if few.any():
         few &= np.linalg.slogdet(best)[1] < np.linalg.slogdet(previous)[1]

@@ -11,6 +11,7 @@ from hidmark.arrays import AnyArray, FloatArray
 from hidmark.emissions.base import cells_of
 from hidmark.emissions.covariance import variance_floor
 from hidmark.emissions.families.gaussian import MEASUREMENT, Gaussian
+from hidmark.emissions.fitting import restart
 from hidmark.emissions.parametric import Parametric, Values, log_gamma
 from hidmark.emissions.statistics import ratio
 from hidmark.emissions.ties import Ties
@@ -78,8 +79,13 @@ class StudentT(Parametric):
         least = np.sqrt(np.maximum(min_variance, 1e-300))
         limits = {"locations": (-np.inf, np.inf), "scales": (least, np.inf), "dof": (_FEWEST_DOF, _MOST_DOF)}
         bound = _lower_bound(stats.sums, origin, unit)
-        best = self.climbed(bound, weight, origin | {"locations": np.zeros_like(weight)}, limits, frozen)
+        best = self.newton_update(bound, weight, origin | {"locations": np.zeros_like(weight)}, limits, frozen)
         return self.with_values(best | {"locations": origin["locations"] + unit * best["locations"]})
+
+    def slopes(self, stats: StudentStatistics) -> Values:
+        unit = self.values["scales"]
+        slopes = self.differences(_lower_bound(stats.sums, self.values, unit), self.values | {"locations": 0 * unit})
+        return slopes | {"locations": slopes["locations"] / unit}
 
     def default_settings(self, x: FloatArray) -> dict[str, Any]:
         return {"min_variance": variance_floor(self.features(x))}
@@ -95,7 +101,7 @@ class StudentT(Parametric):
         names = {"locations": "means", "scales": "variances"}
         ties = {names[name]: groups for name, groups in (self.shared or {}).items() if name in names}
         normal = Gaussian(np.zeros_like(self.values["dof"]), 1.0, covariance="diag", shared=ties)
-        normal = normal.restart(np.ascontiguousarray(self.features(block.T).T), weights, rng, **settings)
+        normal = restart(normal, np.ascontiguousarray(self.features(block.T).T), weights, rng, settings)
         dof = np.full(normal.means.shape, _STARTING_DOF)
         return self.with_values({"locations": normal.means, "scales": np.sqrt(normal.variances), "dof": dof})
 

@@ -59,12 +59,6 @@ class LogDensity(CompiledEmission):
     def sample(self, states: AnyArray, rng: np.random.Generator) -> AnyArray:
         raise ModelError("A LogDensity emission has no distribution to draw observations from.")
 
-    def unconstrained(self) -> FloatArray:
-        return np.empty(0)
-
-    def from_unconstrained(self, vector: FloatArray) -> Self:
-        return self
-
     @classmethod
     def blank(cls, data: Batch, n_states: int) -> Self:
         return cls(n_states)

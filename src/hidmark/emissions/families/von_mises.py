@@ -38,6 +38,7 @@ class VonMises(ExponentialFamily):
     cell, neutral = ANGLE, (0.0, 1.0)
     kinds = np.array([ONE, COSINE, SINE])
     fitting_options = ("min_variance",)
+    circular = True
 
     @staticmethod
     def natural(means: FloatArray, concentrations: FloatArray) -> tuple[FloatArray, ...]:
@@ -72,10 +73,6 @@ class VonMises(ExponentialFamily):
             -np.pi - means, concentrations
         )
         return np.where(np.isnan(cells), np.nan, np.clip(below, 0.0, 1.0))
-
-    @property
-    def circular(self) -> tuple[bool, ...]:
-        return (True,) * self.n_columns
 
     def expected(self) -> FloatArray:
         """The mean directions."""

@@ -9,9 +9,13 @@ import numpy as np
 
 from hidmark.arrays import AnyArray, FloatArray, check_shape, parameter, require, safe_log
 from hidmark.data.batch import Batch
-from hidmark.emissions.base import CompiledEmission, Emission, Family, Support, as_block, cells_of, split_vector
+from hidmark.emissions import fitting
+from hidmark.emissions.base import Emission, Family, Support, as_block, cells_of, split_vector
+from hidmark.emissions.links import Link
+from hidmark.emissions.protocols import HasCDF, HasMean, offering
+from hidmark.emissions.standard import StandardEmission
 from hidmark.emissions.statistics import LEAST_COUNT, Statistics, add, chances
-from hidmark.emissions.ties import Ties, checked_ties
+from hidmark.emissions.ties import Ties, checked_ties, ties_among
 from hidmark.errors import ModelError
 from hidmark.kernels.densities.features import inflate_zeros, split_zeros
 from hidmark.kernels.products import BLOCK_ROWS, weighted_sums
@@ -27,7 +31,7 @@ class InflatedStatistics(NamedTuple):
 
 @storable("zero_inflated")
 @dataclass(frozen=True, eq=False, repr=False)
-class ZeroInflated(CompiledEmission):
+class ZeroInflated(StandardEmission):
     """One column that is exactly zero with some probability, and otherwise comes from `base`.
 
     A base of counts can give zeros too. A continuous one gives none.
@@ -49,7 +53,7 @@ class ZeroInflated(CompiledEmission):
     fitting_options = ("least_count",)
 
     def __post_init__(self) -> None:
-        if not isinstance(self.base, Emission) or len(self.base.support) != 1 or hasattr(self.base, "symbols"):
+        if not isinstance(self.base, Emission) or len(self.base.support) != 1 or self.base.roles.responses[0].symbols:
             raise ModelError("base must be an emission of one column of numbers. For several columns, use hm.Mixed.")
         probs = parameter("zero_probs", self.zero_probs, 1)
         check_shape("zero_probs", probs, (self.base.n_states,), "the base's states")
@@ -90,7 +94,7 @@ class ZeroInflated(CompiledEmission):
         return super().replace(**changes, **({"base": self.base.replace(**inner)} if inner else {}))
 
     def take(self, states: AnyArray) -> Self:
-        return type(self)(self.base.take(states), self.zero_probs[states], self.ties_among(states))
+        return type(self)(self.base.take(states), self.zero_probs[states], ties_among(self.shared, states))
 
     @cached_property
     def _log_terms(self) -> tuple[FloatArray, FloatArray, FloatArray]:
@@ -127,11 +131,8 @@ class ZeroInflated(CompiledEmission):
         stats = add(stats, self.base.block_statistics(np.zeros((1, BLOCK_ROWS)), as_block(own[None], fill=0.0)))
         return InflatedStatistics(zeros - own, others + own, stats)
 
-    def maximize(self, stats: InflatedStatistics, **settings: Any) -> Self:
-        return self.update(stats, (), **settings)
-
     def update(self, stats: InflatedStatistics, frozen: Collection[str], **settings: Any) -> Self:
-        base = self.base.update(stats.base, frozen, **settings.get("base", {}))
+        base = fitting.m_step(self.base, stats.base, frozen, settings.get("base", {}))
         return self._with_zeros(base, stats.extra, stats.rest, frozen, settings)
 
     def _with_zeros(self, base: Emission, extra: Any, rest: Any, frozen: Collection[str], settings: Any) -> Self:
@@ -139,15 +140,15 @@ class ZeroInflated(CompiledEmission):
         probs = chances(counts[0], counts[1], self.zero_probs, settings.get("least_count", LEAST_COUNT))
         return self.replace(base=base, zero_probs=self.zero_probs if "zero_probs" in frozen else probs)
 
-    def settings(self, x: FloatArray, family: Family | None, least_count: float) -> dict[str, Any]:
-        base = self.base.settings(self._of_base(x), family.options["base"] if family else None, least_count)
-        return {**super().settings(x, family, least_count), "base": base}
+    def part_settings(self, x: FloatArray, family: Family | None, least_count: float) -> fitting.Settings:
+        own = family.options["base"] if family else None
+        return {"base": fitting.settings_for(self.base, self._of_base(x), own, least_count)}
 
     def _of_base(self, x: FloatArray) -> FloatArray:
         return x if self._base_has_zeros else np.where(x == 0, np.nan, x)
 
     def log_prior(self, **settings: Any) -> float:
-        return self.base.log_prior(**settings.get("base", {}))
+        return fitting.log_prior(self.base, settings.get("base", {}))
 
     @classmethod
     def blank(cls, data: Batch, n_states: int, base: Family | None = None, shared: Any = None) -> Self:
@@ -156,14 +157,14 @@ class ZeroInflated(CompiledEmission):
         return cls(base.blank(data, n_states), np.full(n_states, 0.5), shared)
 
     def features(self, x: FloatArray) -> FloatArray:
-        features = self.base.features(self._of_base(x))
+        features = fitting.features(self.base, self._of_base(x))
         # As a column of its own, a rare zero would stand out so far as to take a cluster for itself.
         return np.hstack([features, np.where(np.isnan(x), np.nan, x == 0)]) if (x == 0).mean() > 0.05 else features
 
     def restart(self, block: FloatArray, weights: FloatArray, rng: np.random.Generator, **settings: Any) -> Self:
         """The base starts from the other values, and half of the zeros if it can give any."""
         zeros = (block[0] == 0) * (0.5 if self._base_has_zeros else 1.0)
-        base = self.base.restart(self._of_base(block), weights * (1 - zeros), rng, **settings.get("base", {}))
+        base = fitting.restart(self.base, self._of_base(block), weights * (1 - zeros), rng, settings.get("base", {}))
         return self._with_zeros(base, weights @ zeros, weights @ (np.isfinite(block[0]) - zeros), (), settings)
 
     def sample(self, states: AnyArray, rng: np.random.Generator) -> AnyArray:
@@ -172,17 +173,30 @@ class ZeroInflated(CompiledEmission):
         return values
 
     def cdf(self, x: FloatArray) -> FloatArray:
-        return self.zero_probs[:, None] * (cells_of(x) >= 0) + (1 - self.zero_probs[:, None]) * self.base.cdf(x)
+        return self.zero_probs[:, None] * (cells_of(x) >= 0) + (1 - self.zero_probs[:, None]) * offering(
+            self.base, HasCDF
+        ).cdf(x)
 
     def cdf_below(self, x: FloatArray) -> FloatArray:
         return self.zero_probs[:, None] * (cells_of(x) > 0) + (1 - self.zero_probs[:, None]) * self.base.cdf_below(x)
 
     def expected(self) -> FloatArray:
-        return (1 - self.zero_probs[:, None]) * self.base.expected()
+        return (1 - self.zero_probs[:, None]) * offering(self.base, HasMean).expected()
+
+    def link(self, name: str) -> Link:
+        return super().link(name) if name == "zero_probs" else self.base.link(name)
 
     def unconstrained(self) -> FloatArray:
-        return np.concatenate([self.base.unconstrained(), self.free_entries("zero_probs")])
+        return np.concatenate([self.base.unconstrained(), super().unconstrained()])
+
+    def slopes(self, stats: InflatedStatistics) -> dict[str, FloatArray]:
+        return {"zero_probs": stats.extra - (stats.extra + stats.rest) * self.zero_probs}
+
+    def gradient(self, stats: InflatedStatistics) -> Any:
+        base = fitting.gradient(self.base, stats.base)
+        return None if base is None else np.concatenate([base, super().gradient(stats)])
 
     def from_unconstrained(self, vector: Any) -> Self:
-        base, own = split_vector(vector, [self.base.unconstrained(), self.free_entries("zero_probs")])
-        return self.replace(base=self.base.from_unconstrained(base), zero_probs=self.rebuilt("zero_probs", own))
+        base, own = split_vector(vector, [len(self.base.unconstrained()), len(super().unconstrained())])
+        zero_probs = self.link("zero_probs").rebuilt(self.zero_probs, own)
+        return self.replace(base=self.base.from_unconstrained(base), zero_probs=zero_probs)

@@ -6,8 +6,8 @@ from typing import Any
 
 from hidmark.data.batch import Batch
 from hidmark.data.names import index_of
-from hidmark.emissions import Categorical, Emission, Family, Mixed
-from hidmark.emissions.choice import FAMILIES, canonical_name
+from hidmark.emissions import Categorical, Emission, Family
+from hidmark.emissions.choice import FAMILIES, canonical_name, covariates_of
 from hidmark.errors import DataError, naming
 from hidmark.io.tables.dialect import ReadOptions
 from hidmark.io.tables.reading import EITHER, NUMBERS, SYMBOLS, Table, read_table
@@ -58,6 +58,7 @@ def plan_for_fitting(
     default = None if by_column else emission
     wanted = list(dict.fromkeys([*map(table.name, columns or ()), *named])) or None
     beside = dict.fromkeys(map(table.name, covariates), NUMBERS) | ({table.name(labels): SYMBOLS} if labels else {})
+    beside |= {own: NUMBERS for name in covariates_of(named) if (own := table.name(name)) not in (wanted or ())}
     roles = assign_roles(table, wanted, by, time, list(beside), _reading_for(default))
     readings = {name: _reading_for(named.get(name, default)) for name in roles.observed}
     # What the first file holds settles how a column is read in all the others.
@@ -80,8 +81,8 @@ def plan_for_model(
     """The caller's `columns`, `by` and `time` replace those that the model remembers."""
     by = _remembered(table, model.by) if by is None else by
     time = _remembered(table, model.time) if time is None else time
-    own, readings = own_columns(model), readings_of(model.emission)
-    beside = dict.fromkeys(model.operator.covariates, NUMBERS) | ({labels: SYMBOLS} if labels else {})
+    own, readings = model.emission_columns, readings_of(model.emission)
+    beside = dict.fromkeys(model.driving_columns, NUMBERS) | ({labels: SYMBOLS} if labels else {})
     roles = assign_roles(table, columns or own, by, time, list(beside), readings[0])
     if len(roles.observed) != len(readings):
         raise DataError(
@@ -109,10 +110,6 @@ def covariates_for_model(path: PathLike, model: Any, options: ReadOptions | None
         return batch
 
 
-def own_columns(model: Any) -> tuple[str, ...] | None:
-    return model.columns or (tuple(model.emission.parts) if isinstance(model.emission, Mixed) else None)
-
-
 def _remembered(table: Table, name: str | None) -> str | None:
     if name is not None and not present(table, name):
         progress.notice(f"The model was fitted with a column {name!r}, which this table lacks.")
@@ -121,6 +118,5 @@ def _remembered(table: Table, name: str | None) -> str | None:
 
 def readings_of(emission: Emission) -> list[str]:
     """How to read each of the emission's columns."""
-    if isinstance(emission, Mixed):
-        return [reading for part in emission.parts.values() for reading in readings_of(part)]
-    return [SYMBOLS if isinstance(emission, Categorical) else NUMBERS] * emission.n_columns
+    symbolic = {response.source for response in emission.roles.responses if response.symbols}
+    return [SYMBOLS if place in symbolic else NUMBERS for place in range(emission.n_columns)]

@@ -1,56 +1,59 @@
 """The dynamic Bayesian network."""
 
 import itertools
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
-import numpy as np
-
-from hidmark import inference
-from hidmark.arrays import IntArray, whole_number
+from hidmark.arrays import AnyArray, FloatArray, IntArray
 from hidmark.data.batch import Batch
+from hidmark.emissions.links import Link, multinomial_logit
+from hidmark.emissions.statistics import proportions
 from hidmark.errors import ModelError
-from hidmark.inference import Chain, Observations
-from hidmark.inference.sampling import LONGEST_SAMPLE, Walker
-from hidmark.io import model_file
-from hidmark.learning import Fit
-from hidmark.models.hmm import per_sequence
-from hidmark.models.network.emission import Product
+from hidmark.inference import Chain, Counts
+from hidmark.models.base import Estimate
+from hidmark.models.constraints import Constraints
+from hidmark.models.coordinates import emission_estimates, emission_link
+from hidmark.models.discrete import DiscreteModel
+from hidmark.models.network import additive
+from hidmark.models.network.emission import JointEmission
 from hidmark.models.network.joint import JointSpace
-from hidmark.models.network.learning import fit
 from hidmark.models.network.results import JointPath, Marginals, NetworkSample
 from hidmark.models.network.variables import Hidden, Observed, Slot
-from hidmark.results import Labelled, Path, Posterior
-from hidmark.runtime.files import PathLike
-from hidmark.transitions import Transitions
-from hidmark.values import Value, storable
+from hidmark.results import Labelled, Path, Posterior, View
+from hidmark.values import storable
 
 
 @storable("network")
 @dataclass(frozen=True, eq=False, repr=False)
-class Network(Value):
+class Network(DiscreteModel):
     """Several discrete hidden variables, and observed variables that depend on them. Inference is exact.
 
     Parameters
     ----------
     hidden : a `Hidden` for each name
     observed : an `Observed` for each name. Data without column names has their columns in this order.
+    by, time : as for HMM
+
+    `frozen` names variables, or parts of them: "rain.start", "power.means".
     """
 
     hidden: dict[str, Hidden]
     observed: dict[str, Observed]
+    by: str | None = None
+    time: str | None = None
 
     def __post_init__(self) -> None:
         hidden, observed = _checked("hidden", self.hidden, Hidden), _checked("observed", self.observed, Observed)
         if both := hidden.keys() & observed.keys():
             raise ModelError(f"{min(both)!r} names both a hidden and an observed variable.")
-        self.set_fields(hidden=hidden, observed=observed, _space=JointSpace(hidden, observed))
+        self.set_fields(hidden=hidden, observed=observed, space=JointSpace(hidden, observed))
+        self._set_names(self.columns, len(self.columns), self.by, self.time)
 
-    @property
+    @cached_property
     def space(self) -> JointSpace:
-        return self.__dict__["_space"]
+        return JointSpace(self.hidden, self.observed)
 
     @property
     def n_states(self) -> int:
@@ -58,18 +61,14 @@ class Network(Value):
         return self.space.n_states
 
     @cached_property
-    def states(self) -> tuple[Any, ...]:
+    def states(self) -> tuple[Any, ...]:  # type: ignore[override]
         """The joint states: each variable's value, then any earlier values that the network depends on."""
         return tuple(itertools.product(*(self.hidden[slot.name].states for slot in self.space.slots)))
 
     @cached_property
-    def columns(self) -> tuple[str, ...]:
+    def columns(self) -> tuple[str, ...]:  # type: ignore[override]
         """The columns that are read from a data frame."""
-        names: list[str] = []
-        for name, variable in self.observed.items():
-            count = variable.emission.n_columns
-            names += variable.columns or ([name] if count == 1 else [f"{name}{k}" for k in range(count)])
-        return tuple(names)
+        return self.emission.column_names
 
     @cached_property
     def _watched(self) -> list[Slot]:
@@ -77,9 +76,13 @@ class Network(Value):
         return list(dict.fromkeys(slot for variable in self.observed.values() for slot in variable.slots))
 
     @cached_property
-    def emission(self) -> Product:
-        rows = [self.space.codes(variable.slots, self._watched) for variable in self.observed.values()]
-        return Product(tuple(variable.emission for variable in self.observed.values()), np.array(rows))
+    def emission(self) -> JointEmission:  # type: ignore[override]
+        variables = self.observed.items()
+        return JointEmission(
+            {name: variable.emission for name, variable in variables},
+            {name: variable.columns_as(name) for name, variable in variables},
+            {name: self.space.codes(variable.slots, self._watched) for name, variable in variables},
+        )
 
     @cached_property
     def chain(self) -> Chain:
@@ -87,69 +90,85 @@ class Network(Value):
             self.hidden, None if self._watched == self.space.slots else self.space.codes(self._watched)
         )
 
-    @property
-    def operator(self) -> Transitions:
-        return self.chain.transitions
+    @cached_property
+    def views(self) -> list[View]:
+        return [View(name, own.states, self.space.codes([Slot(name, 0)])) for name, own in self.hidden.items()]
 
-    def observations(self, data: Any) -> Observations:
-        """`data` ready for the recursions, with a frame's columns matched by name."""
-        batch = Batch.of(data)
-        return Observations.of(batch if batch.names is None else batch.select(self.columns), self.emission)
-
-    def log_likelihood(self, data: Any) -> Any:
-        """log P(observations): a float, or an array with one for each sequence of a Batch. -inf if impossible."""
-        observed = self.observations(data)
-        return per_sequence(inference.log_likelihoods(self.chain, self.emission, observed), observed.batch)
-
-    def smooth(self, data: Any) -> Marginals:
-        """Each variable's probabilities at each step, given the whole sequence."""
-        return self._marginals(data, smooth=True)
-
-    def filter(self, data: Any) -> Marginals:
-        """Each variable's probabilities at each step, given the past and the present only."""
-        return self._marginals(data, smooth=False)
-
-    def _marginals(self, data: Any, smooth: bool) -> Marginals:
-        observed, variables = self.observations(data), {}
-        scores, joint = inference.posteriors(self.chain, self.emission, observed, smooth)
-        members = [np.eye(size)[self.space.codes([Slot(name, 0)])] for name, size in self.space.sizes.items()]
-        each = np.split(joint @ np.hstack(members), np.cumsum(list(self.space.sizes.values()))[:-1], axis=1)
-        for (name, variable), probs in zip(self.hidden.items(), each):
-            variables[name] = Posterior(observed.batch, variable.states, probs, per_sequence(scores, observed.batch))
-        return Marginals(observed.batch, (), variables)
-
-    def viterbi(self, data: Any) -> JointPath:
-        """The most probable path of all the variables together."""
-        observed = self.observations(data)
-        scores, path = inference.best_paths(self.chain, self.emission, observed)
-        return JointPath(
-            observed.batch, (), self._split(Path, observed.batch, path, per_sequence(scores, observed.batch))
+    def _as_posterior(self, batch: Batch, probs: FloatArray, log_likelihood: Any) -> Marginals:
+        return Marginals(
+            batch, (), {v.name: Posterior(batch, v.states, v.probs(probs), log_likelihood) for v in self.views}
         )
 
-    def _split(self, kind: type, batch: Batch, path: IntArray, *more: Any) -> dict[str, Any]:
-        codes = {name: self.space.codes([Slot(name, 0)])[path] for name in self.hidden}
-        return {name: kind(batch, variable.states, codes[name], *more) for name, variable in self.hidden.items()}
+    def _as_path(self, batch: Batch, path: IntArray, log_prob: Any) -> JointPath:
+        return JointPath(batch, (), {v.name: Path(batch, v.states, v.path(path), log_prob) for v in self.views})
 
-    def sample(self, length: int, seed: Any = None, *, sequences: int | None = None) -> NetworkSample:
-        """Draw one sequence of `length` steps, or as many as `sequences`."""
-        whole_number("length", length, 1, LONGEST_SAMPLE)
-        count = 1 if sequences is None else whole_number("sequences", sequences, 1, LONGEST_SAMPLE // length)
-        rng, walker = np.random.default_rng(seed), Walker(np.exp(self.chain.log_start), self.operator, None)
-        path = np.concatenate([walker.path(length, rng) for _ in range(count)])
-        batch = Batch.of(path) if sequences is None else Batch.from_lengths(path, [length] * count)
-        observations = self.emission.sample(self.chain.emission_of[path], rng)
-        return NetworkSample(batch, (), self._split(Labelled, batch, path), observations, self.columns)
+    def _as_sample(self, batch: Batch, path: IntArray, x: AnyArray) -> NetworkSample:
+        hidden = {view.name: Labelled(batch, view.states, view.path(path)) for view in self.views}
+        return NetworkSample(batch, (), hidden, x, self.observed_columns)
 
-    def fit(self, data: Any, frozen: Collection[str] = (), *, max_iter: int = 1000, tol: float | None = 1e-4) -> Fit:
-        """Learn the tables and emissions by EM from this model. Zeros in them stay zero.
+    @cached_property
+    def _tables(self) -> dict[str, FloatArray]:
+        return _flat({name: variable.tables for name, variable in self.hidden.items()})
 
-        `frozen` names variables to leave as they are, or parts of them: "rain.start", "power.means".
-        """
-        return fit(self, data, [frozen] if isinstance(frozen, str) else frozen, max_iter, tol)
+    def _designs(self, constraints: Constraints) -> dict[str, FloatArray]:
+        """Of the additive variables whose means are free."""
+        free = (
+            name for name, own in self.observed.items() if own.additive and f"{name}.means" not in constraints.frozen
+        )
+        return {name: additive.design_of(self.space, self.observed[name].slots) for name in free}
 
-    def save(self, path: PathLike) -> None:
-        """Write the model as JSON, for `hm.load`."""
-        model_file.save(self, path)
+    def _held_in_emission(self, constraints: Constraints) -> frozenset[str]:
+        """Additive means are the network's to move, not their emission's."""
+        return constraints.frozen | {f"{name}.means" for name, own in self.observed.items() if own.additive}
+
+    def parts(self) -> dict[str, list[str]]:
+        own = {name: list(variable.tables) for name, variable in self.hidden.items()}
+        own |= {name: list(variable.emission.free_parameters()) for name, variable in self.observed.items()}
+        return {name: [f"{name}.{part}" for part in parts] for name, parts in own.items()}
+
+    def maximize(self, counts: Counts, constraints: Constraints) -> Self:
+        tables = _flat(self.space.table_counts(self.hidden, counts))
+        values = {
+            k: proportions(tables[k], self._tables[k], constraints.least_count)
+            for k in tables.keys() - constraints.frozen
+        }
+        for name, design in self._designs(constraints).items():
+            values[f"{name}.means"] = additive.best_means(
+                self.parameter(f"{name}.means"), design, counts.emission[name]
+            )
+        model = self.with_parameters(values, constraints)
+        emission = model.emission.update(counts.emission, self._held_in_emission(constraints), **constraints.settings)
+        return model.with_parameters({"emission": emission}, constraints)
+
+    def links(self, constraints: Constraints) -> dict[str, Link]:
+        links = {
+            name: multinomial_logit(table) for name, table in self._tables.items() if name not in constraints.frozen
+        }
+        links |= {f"{name}.means": additive.terms_link(design) for name, design in self._designs(constraints).items()}
+        return links | {"emission": emission_link(self.emission, self._held_in_emission(constraints))}
+
+    def parameter(self, name: str) -> Any:
+        return self.emission if name == "emission" else (self._tables | self.emission.parameters)[name]
+
+    def with_parameters(self, values: dict[str, Any], constraints: Constraints) -> Self:
+        hidden, emissions = dict(self.hidden), dict(values.get("emission", self.emission).parts)
+        for key in values.keys() - {"emission"}:
+            name, _, part = key.rpartition(".")
+            owners: Any = hidden if name in hidden else emissions
+            owners[name] = owners[name].replace(**{part: values[key]})
+        observed = {name: variable.replace(emission=emissions[name]) for name, variable in self.observed.items()}
+        emission = self.emission.replace(parts=emissions)
+        return self.with_estimates(hidden=hidden, observed=observed, space=self.space, emission=emission)
+
+    def slopes(self, counts: Counts, constraints: Constraints) -> dict[str, Any]:
+        additives = {
+            name: own.emission.slopes(counts.emission[name]) for name, own in self.observed.items() if own.additive
+        }
+        return _flat(self.space.table_counts(self.hidden, counts) | additives) | {"emission": counts.emission}
+
+    def estimates(self) -> dict[str, Estimate]:
+        tables = {name: Estimate(table, "probability") for name, table in self._tables.items()}
+        return tables | emission_estimates(self.emission)
 
 
 def _checked(what: str, variables: Any, kind: type) -> dict[str, Any]:
@@ -159,3 +178,7 @@ def _checked(what: str, variables: Any, kind: type) -> dict[str, Any]:
         if not isinstance(name, str) or not name or name != name.strip() or {"[", "]"} & set(name):
             raise ModelError(f"{name!r} cannot name a variable: a name is text, with no brackets or outer spaces.")
     return dict(variables)
+
+
+def _flat(by_variable: dict[str, dict[str, FloatArray]]) -> dict[str, FloatArray]:
+    return {f"{name}.{part}": values for name, parts in by_variable.items() for part, values in parts.items()}

@@ -7,27 +7,28 @@ import numpy as np
 
 from hidmark.arrays import AnyArray
 from hidmark.data.batch import Batch
-from hidmark.results import Result, unused_name
+from hidmark.results import Result, unused_name, variable_columns
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ByVariable(Result):
     """`result["name"]` is a variable's own result. For a Batch, `result[i]` is sequence i's."""
 
-    variables: dict[str, Any]
+    results: dict[str, Any]
+
+    @property
+    def variables(self) -> dict[str, Any]:
+        return self.results
 
     def __getitem__(self, key: int | str) -> Any:
         return self.variables[key] if isinstance(key, str) else super().__getitem__(key)
 
     def _sequence(self, index: int, rows: slice) -> dict[str, Any]:
-        return {"variables": {name: result[index] for name, result in self.variables.items()}}
+        own = {name: result[index] for name, result in self.variables.items()}
+        return super()._sequence(index, rows) | {"results": own}
 
     def _columns(self) -> dict[str, AnyArray]:
-        columns: dict[str, AnyArray] = {}
-        for name, result in self.variables.items():
-            for key, cells in result._columns().items():
-                columns[unused_name(name if key == "state" else f"p_{name}{key[1:]}", columns)] = cells
-        return columns
+        return variable_columns({name: result._columns() for name, result in self.variables.items()})
 
     @property
     def _any(self) -> Any:
@@ -60,17 +61,12 @@ class NetworkSample(ByVariable):
     observations: AnyArray
     columns: tuple[str, ...]
 
+    by_row = ("observations",)
+
     @property
     def data(self) -> Batch:
         """The observations as a Batch, ready to score or fit."""
         return self.batch.with_values(self.observations, self.columns)
-
-    def _sequence(self, index: int, rows: slice) -> dict[str, Any]:
-        own = {
-            name: result.__class__(self.batch[index], result.state_names, result.states[rows])
-            for name, result in self.variables.items()
-        }
-        return {"variables": own, "observations": self.observations[rows]}
 
     def _columns(self) -> dict[str, AnyArray]:
         hidden = {unused_name(name, self.columns): cells for name, cells in super()._columns().items()}

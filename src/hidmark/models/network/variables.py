@@ -9,10 +9,11 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from hidmark.arrays import distinct_names, distributions, parameter
+from hidmark.arrays import FloatArray, distinct_names, distributions, parameter
 from hidmark.emissions import Emission, Gaussian
 from hidmark.emissions.base import by_column
 from hidmark.errors import ModelError
+from hidmark.models.base import column_names
 from hidmark.values import Value, storable
 
 MOST_STATES = 1 << 16
@@ -88,6 +89,10 @@ class Hidden(Value):
         return [Slot.parse(parent) for parent in self.parents]
 
     @property
+    def tables(self) -> dict[str, FloatArray]:
+        return {"table": self.table} if self.start is None else {"table": self.table, "start": self.start}
+
+    @property
     def start_slots(self) -> list[Slot]:
         """The parents that `start` has an axis for."""
         return [slot for slot in self.slots if not slot.lag] if self.start.ndim > 1 else []
@@ -114,13 +119,9 @@ class Observed(Value):
     def __post_init__(self) -> None:
         if not isinstance(self.emission, Emission):
             raise ModelError(f"emission is {self.emission!r}, but must be an emission such as hm.Poisson(rates).")
-        if getattr(self.emission, "lags", 0):
-            raise ModelError("A network's emissions cannot depend on earlier observations.")
         if self.additive and not (isinstance(self.emission, Gaussian) and self.emission.covariance == "tied"):
             raise ModelError("An additive variable needs a Gaussian with one covariance. Use hm.Observed.sum_of.")
-        if self.columns is not None:
-            names = [self.columns] if isinstance(self.columns, str) else map(str, self.columns)
-            self.set_fields(columns=distinct_names("columns", names, self.emission.n_columns))
+        self.set_fields(columns=column_names("columns", self.columns, self.emission.n_columns))
         self.set_fields(parents=_checked_parents(self.parents))
 
     @classmethod
@@ -137,6 +138,12 @@ class Observed(Value):
         spread = parameter("variance", variance, 0, 1, 2)
         spread = spread if spread.ndim == 2 else np.diag(spread if spread.ndim else np.full(means.shape[1], spread))
         return cls(list(terms), Gaussian(means, covariances=spread, covariance="tied"), columns, additive=True)
+
+    def columns_as(self, name: str) -> tuple[str, ...]:
+        """The columns that it reads, when it is called `name`."""
+        roles = self.emission.roles
+        alone = {roles.responses[0].source: name} if len(roles.responses) == 1 else {}
+        return self.columns or tuple(own or alone.get(k, f"{name}{k}") for k, own in enumerate(roles.names))
 
     @property
     def slots(self) -> list[Slot]:

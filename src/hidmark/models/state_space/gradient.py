@@ -5,11 +5,19 @@ from typing import Any
 import numpy as np
 
 from hidmark.arrays import FloatArray
-from hidmark.models.state_space.covariances import diffuse_states, finite_part
+from hidmark.models.state_space.covariances import diffuse_states, finite_part, square_root
 from hidmark.models.state_space.passes import SMOOTH, Recursion, Series, packed_start
 
 #: The parameters by name, with a square root in the place of each covariance but the start's.
 Parts = dict[str, Any]
+
+
+def has_gradient(parts: Parts) -> bool:
+    """Whether every covariance is far enough from singular for `gradient` to keep its digits."""
+    known = ~diffuse_states(parts["start_covariance"])
+    start = square_root(finite_part(parts["start_covariance"]))[np.ix_(known, known)]
+    roots = (start, parts["dynamics_noise"], parts["observation_noise"])
+    return all((root.diagonal() > 1e-6 * np.linalg.norm(root, axis=1)).all() for root in roots)
 
 
 def gradient(parts: Parts, series: Series, inputs: FloatArray | None, weights: FloatArray) -> Parts:

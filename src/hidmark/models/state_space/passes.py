@@ -26,11 +26,6 @@ class Series(NamedTuple):
     values: FloatArray
     drift: FloatArray
 
-    @classmethod
-    def of(cls, batch: Batch, values: FloatArray, inputs: Any, control: Any, observation_control: Any) -> "Series":
-        values = values if observation_control is None else values - inputs @ observation_control.T
-        return cls(batch, values, np.empty((0, 0)) if control is None else inputs @ control.T)
-
 
 class Estimates(NamedTuple):
     scores: FloatArray  # each sequence's log-likelihood

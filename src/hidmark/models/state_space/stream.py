@@ -4,11 +4,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from hidmark.arrays import FloatArray, whole_number
+from hidmark.arrays import AnyArray, FloatArray, whole_number
 from hidmark.data.batch import Batch
 from hidmark.errors import DataError
-from hidmark.inference.stream import LONGEST_LAG
+from hidmark.inference.stream import LONGEST_LAG, one_row
 from hidmark.models.state_space.passes import FILTER, SCORE, SMOOTH, Estimates, Series
+from hidmark.models.state_space.results import means_and_sds
 
 if TYPE_CHECKING:
     from hidmark.models.state_space.model import LinearGaussian
@@ -52,7 +53,7 @@ class LinearStream:
         """
         if observation is None:
             observation = [None] * self.model.n_columns
-        means, covariances = self.extend(_one_row(observation), None if inputs is None else _one_row(inputs))
+        means, covariances = self.extend(one_row(observation), None if inputs is None else one_row(inputs))
         return Belief(means[0], covariances[0]) if len(means) else None
 
     def extend(self, rows: Any, inputs: Any = None) -> Beliefs:
@@ -63,7 +64,7 @@ class LinearStream:
         if hasattr(rows, "__len__") and not len(rows):
             return self._answer(0)
         model, latest = self.model, self._latest.copy()
-        series = model.series(*model.read(rows, inputs))
+        series = model.series(model.observations(rows, inputs))
         if len(series.batch) > 1:
             raise DataError("A stream follows one sequence. Open one for each.")
         found = model.recursion.run(series, latest, FILTER, self.steps > 0, end=True)
@@ -83,6 +84,10 @@ class LinearStream:
         self._answered, self._waiting = self._latest.copy(), self._waiting[:0]
         return Beliefs(found.means, found.covariances)
 
+    def to_dict(self, answers: Beliefs) -> dict[str, AnyArray]:
+        """What `extend` or `flush` gave, as the columns of `filter(...).to_dict()`."""
+        return means_and_sds(self.model.states, *answers, {})
+
     def _answer(self, count: int) -> Beliefs:
         n = self.model.n_states
         means, covariances = np.empty((count, n)), np.empty((count, n, n))
@@ -98,7 +103,3 @@ class LinearStream:
         d, rows = self.model.n_columns, self._waiting[:count]
         series = Series(Batch.of(rows), rows[:, :d].copy(), rows[:, d:].copy())
         return self.model.recursion.run(series, self._answered, mode, self.steps > len(self._waiting), mode == SCORE)
-
-
-def _one_row(row: Any) -> Any:
-    return {name: [row[name]] for name in dict(row)} if hasattr(row, "keys") else [row]

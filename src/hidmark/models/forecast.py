@@ -1,14 +1,16 @@
-"""What comes next: the states, and the observations with intervals."""
+"""What comes next under a model with discrete states: the states, and the observations with intervals."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from hidmark.arrays import AnyArray, FloatArray, safe_log, whole_number
+from hidmark.arrays import AnyArray, FloatArray, check_level, safe_log, whole_number
 from hidmark.data.batch import Batch
-from hidmark.emissions import Categorical, Emission, LogDensity, Mixed, Regression
-from hidmark.errors import DataError, ModelError
+from hidmark.emissions import Emission, LogDensity
+from hidmark.emissions.composite import Composite
+from hidmark.emissions.protocols import HasCDF, HasMean, Simulates, offering
+from hidmark.errors import DataError, ModelError, argument
 from hidmark.inference.chain import Chain
 from hidmark.inference.observations import Observations
 from hidmark.inference.passes import posteriors
@@ -16,10 +18,14 @@ from hidmark.inference.sampling import paths_from
 from hidmark.results import Result, label_array
 from hidmark.transitions.covariate import read_covariates
 
+if TYPE_CHECKING:
+    from hidmark.models.discrete import DiscreteModel
+
 #: The limit on steps times sequences.
 MOST_ROWS = 1_000_000
 _DRAWS, _MOST_DRAWN = 20_000, 10_000_000
 _BISECTIONS = 56
+_ROWS_AT_ONCE = 1 << 16
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -28,7 +34,7 @@ class Forecast(Result):
 
     Attributes
     ----------
-    probs : (steps, N) state probabilities
+    probs : (steps, N) state probabilities. For a network they are joint, and `forecast["name"]` has a variable's.
     mean, lower, upper : (steps, D) each column's mean and central interval; NaN for a column of symbols
     symbols : for each column of symbols, by name, each symbol's (steps,) probabilities
     """
@@ -40,6 +46,13 @@ class Forecast(Result):
     upper: FloatArray
     symbols: dict[str, dict[Any, FloatArray]]
     level: float
+    #: The states' probabilities, as `filter` would give them.
+    hidden: Result
+
+    by_row = ("probs", "mean", "lower", "upper")
+
+    def __getitem__(self, key: int | str) -> Any:
+        return self.hidden.variables[key] if isinstance(key, str) else super().__getitem__(key)
 
     @property
     def labels(self) -> list[Any]:
@@ -48,11 +61,10 @@ class Forecast(Result):
 
     def _sequence(self, index: int, rows: slice) -> dict[str, Any]:
         symbols = {name: {symbol: probs[rows] for symbol, probs in own.items()} for name, own in self.symbols.items()}
-        return {"symbols": symbols} | {name: getattr(self, name)[rows] for name in ("probs", "mean", "lower", "upper")}
+        return super()._sequence(index, rows) | {"symbols": symbols, "hidden": self.hidden[index]}
 
     def _columns(self) -> dict[str, AnyArray]:
-        table = {"ahead": self.batch.column(0), "state": np.array(self.labels, dtype=object)}
-        table |= {f"p_{state}": probs for state, probs in zip(self.state_names, self.probs.T)}
+        table = {"ahead": self.batch.column(0), **self.hidden._columns()}
         for index, name in enumerate(self.columns):
             if name in self.symbols:
                 table |= {f"{name}_p_{symbol}": probs for symbol, probs in self.symbols[name].items()}
@@ -65,49 +77,53 @@ class Forecast(Result):
 
 
 def forecast(
-    model: Any, observed: Observations, steps: int | None, level: float, given: Any, rng: np.random.Generator
+    model: "DiscreteModel",
+    observed: Observations,
+    steps: int | None,
+    level: float,
+    given: Any,
+    rng: np.random.Generator,
 ) -> Forecast:
-    """See `HMM.forecast`."""
-    if not 0 < level < 1:
-        raise ModelError(f"level is {level}, but it must lie between 0 and 1.")
-    batch, chain = observed.batch, model.chain
-    future, steps = _future(batch, steps, given, model.covariates)
-    latest = posteriors(chain, model.emission, observed, smooth=False)[1][batch.offsets[1:] - 1]
-    covariates = read_covariates(future, chain.transitions.covariates) if chain.transitions.covariates else None
-    probs = chain.pooled(propagate(chain, latest, steps, covariates), model.n_states)
-    if isinstance(model.emission, Regression):
+    batch, chain, emission, responses = observed.batch, model.chain, model.emission, model.emission.roles.responses
+    future, ahead = plan_ahead(batch, steps, level, given, model.covariates)
+    steps = int(ahead.lengths[0])
+    latest = posteriors(chain, emission, observed, smooth=False)[1][batch.offsets[1:] - 1]
+    covariates = read_covariates(future, model.driving_columns) if model.driving_columns else None
+    chain_probs = propagate(chain, latest, steps, covariates)
+    summary, symbols = predictive(emission, chain.pooled(chain_probs, emission.n_states), level, rng)
+    if simulated := [k for k, response in enumerate(responses) if response.emission.roles.are_conditional]:
         each = zip(batch, latest, [None] * len(batch) if future is None else future)
-        draws = (_simulate(model, *sequence, steps, rng) for sequence in each)
-        mean, lower, upper = np.hstack([summarize_draws(own, np.ones(len(own)), level) for own in draws])
-        symbols: list[Any] = []
-    else:
-        (mean, lower, upper), symbols = predictive(model.emission, probs, level, rng)
-    ahead = Batch.from_lengths(np.tile(np.arange(1, steps + 1), len(batch)), np.full(len(batch), steps))
-    ahead.ids, ahead.by, ahead.single = batch.ids, batch.by, batch.single
-    by_column = {name: own for name, own in zip(model.observed_columns, symbols) if own is not None}
-    return Forecast(ahead, model.states, probs, model.observed_columns, mean, lower, upper, by_column, level)
+        draws = (_simulate(model, *sequence, steps, rng)[..., simulated].astype(np.float64) for sequence in each)
+        summary[..., simulated] = np.hstack([summarize_draws(own, np.ones(len(own)), level) for own in draws])
+    probs, columns = model.view.probs(chain_probs), model.observed_columns
+    by_column = {name: own for name, own in zip(columns, symbols) if own is not None}
+    hidden = model._as_posterior(ahead, probs, np.zeros(len(ahead)))
+    return Forecast(ahead, model.states, probs, columns, *summary, by_column, level, hidden)  # type: ignore[call-arg, arg-type]
 
 
 def _simulate(
-    model: Any, past: Batch, latest: FloatArray, future: Any, steps: int, rng: np.random.Generator
+    model: "DiscreteModel", past: Batch, latest: FloatArray, future: Any, steps: int, rng: np.random.Generator
 ) -> FloatArray:
     """A regression's (draws, steps, D) responses after `past`, whose last row has the probabilities `latest`."""
     chain, names = model.chain, model.chain.transitions.covariates
     covariates = read_covariates(future, names)[[0, *range(steps)]] if names else None
     count = int(np.clip(_MOST_DRAWN // steps, 100, _DRAWS))
     paths = chain.emission_of[paths_from(chain, latest, steps + 1, covariates, count, rng)[:, 1:]]
-    return model.emission.simulate(paths, rng, past, future).reshape(count, steps, -1)
+    return offering(model.emission, Simulates).simulate(paths, rng, past, future).reshape(count, steps, -1)
 
 
-def _future(batch: Batch, steps: int | None, given: Any, needed: tuple[str, ...]) -> tuple[Any, int]:
-    """The covariates of each sequence's next steps, and how many steps those are."""
+def plan_ahead(batch: Batch, steps: int | None, level: float, given: Any, needed: tuple[str, ...]) -> tuple[Any, Batch]:
+    """The covariates of each sequence's next steps; and those steps, counted from 1."""
+    check_level(level)
     future = None if given is None else Batch.of(given)
     if future is None and needed:
-        raise DataError(f"The forecast needs the future values of {', '.join(needed)} (given=, or --given).")
+        raise DataError(f"The forecast needs the future values of {', '.join(needed)} ({argument('given')}).")
     default = 1 if future is None else int(future.lengths.min())
     steps = whole_number("steps", default if steps is None else steps, 1, max(MOST_ROWS // len(batch), 1))
+    ahead = Batch.from_lengths(np.tile(np.arange(1, steps + 1), len(batch)), np.full(len(batch), steps))
+    ahead.ids, ahead.by, ahead.single = batch.ids, batch.by, batch.single
     if future is None:
-        return None, steps
+        return None, ahead
     places = {name: place for place, name in enumerate(future.ids or ())}
     if batch.ids and places and set(batch.ids) <= set(places):
         order = np.array([places[name] for name in batch.ids])
@@ -117,7 +133,7 @@ def _future(batch: Batch, steps: int | None, given: Any, needed: tuple[str, ...]
         raise DataError("The future covariates must be one sequence for all, or one for each of the data's sequences.")
     if future.lengths[order].min() < steps:
         raise DataError(f"The future covariates cover {future.lengths[order].min()} steps, not {steps}.")
-    return future.windows(future.offsets[order], np.full(len(batch), steps)), steps
+    return future.windows(future.offsets[order], ahead.lengths), ahead
 
 
 def propagate(chain: Chain, probs: FloatArray, steps: int, covariates: FloatArray | None = None) -> FloatArray:
@@ -133,27 +149,44 @@ def propagate(chain: Chain, probs: FloatArray, steps: int, covariates: FloatArra
     return ahead.reshape(rows.shape)[:, 1:].reshape(-1, n)
 
 
+def predictive_cdf(chain: Chain, emission: Emission, observed: Observations) -> FloatArray:
+    filtered, parts = posteriors(chain, emission, observed, smooth=False)[1], []
+    for first in range(0, len(filtered), _ROWS_AT_ONCE):
+        rows = np.arange(first, min(first + _ROWS_AT_ONCE, len(filtered)))
+        before, opening = filtered[rows - 1], np.isin(rows, observed.batch.offsets)
+        predicted = propagate(chain, before, 1, None if observed.covariates is None else observed.covariates[rows])
+        predicted[opening] = np.exp(chain.log_start)
+        x, predicted = observed.values[rows].astype(np.float64), chain.pooled(predicted, emission.n_states)
+        cdfs = (emission.cdf_below, offering(emission, HasCDF).cdf)
+        parts.append([np.einsum("tn,tnd->td", predicted, cdf(x)) for cdf in cdfs])
+    return np.concatenate(parts, axis=1)
+
+
 def predictive(
     emission: Emission, probs: FloatArray, level: float, rng: np.random.Generator
 ) -> tuple[FloatArray, list[Any]]:
     """For a mixture of the states by each row of `probs`: the (3, rows, D) mean, lower and upper limits; and for each
-    column its symbols' probabilities, or None."""
-    if isinstance(emission, Mixed):
-        parts = [predictive(part, probs, level, rng) for part in emission.parts.values()]
-        return np.concatenate([part[0] for part in parts], axis=2), [part[1][0] for part in parts]
-    nothing = np.full((3, len(probs), emission.n_columns), np.nan)
-    if isinstance(emission, Categorical):
-        return nothing, [dict(zip(emission.symbols or range(emission.n_symbols), (probs @ emission.probs).T))]
-    summary = nothing if isinstance(emission, LogDensity) else _summarize(emission, probs, level, rng)
-    return summary, [None] * emission.n_columns
+    column its symbols' probabilities, or None. Responses that depend on other values are left as NaN."""
+    if isinstance(emission, Composite):
+        shares = (probs @ member.per_state(np.eye(member.emission.n_states), 0) for member in emission.members)
+        parts = [predictive(part, own, level, rng) for part, own in zip(emission.parts.values(), shares)]
+        return np.dstack([summary for summary, _ in parts]), [own for _, symbols in parts for own in symbols]
+    responses = emission.roles.responses
+    nothing = np.full((3, len(probs), len(responses)), np.nan)
+    if symbols := responses[0].symbols:
+        chances = np.exp(emission.log_density(label_array(symbols)))
+        return nothing, [dict(zip(symbols, chances @ probs.T))]
+    unknown = emission.roles.are_conditional or isinstance(emission, LogDensity)
+    return nothing if unknown else _summarize(emission, probs, level, rng), [None] * len(responses)
 
 
 def _summarize(emission: Emission, probs: FloatArray, level: float, rng: np.random.Generator) -> FloatArray:
     shares = np.array([(1 - level) / 2, (1 + level) / 2])
-    circular = any(emission.circular)
+    circular = emission.circular
     if not circular:
         try:
-            return np.stack([probs @ emission.expected(), *(_quantiles(emission, probs, share) for share in shares)])
+            mean = probs @ offering(emission, HasMean).expected()
+            return np.stack([mean, *(_quantiles(emission, probs, share) for share in shares)])
         except ModelError:
             pass  # a family of the user's own need have no mean or CDF
     each = _DRAWS // min(emission.n_states, 10)
@@ -177,7 +210,7 @@ def _quantiles(emission: Emission, probs: FloatArray, share: float) -> FloatArra
 
     def reached(x: FloatArray) -> Any:
         inside = np.clip(np.where(emission.discrete, np.floor(x), x), bottom, top)
-        return (np.einsum("tn,tnd->td", probs, emission.cdf(inside)) >= share) & (x >= bottom)
+        return (np.einsum("tn,tnd->td", probs, offering(emission, HasCDF).cdf(inside)) >= share) & (x >= bottom)
 
     draws = emission.sample(np.arange(emission.n_states).repeat(8), np.random.default_rng(0)).reshape(-1, len(top))
     low, high = (np.tile(edge, (len(probs), 1)).astype(np.float64) for edge in (draws.min(axis=0), draws.max(axis=0)))

@@ -1,0 +1,195 @@
+"""The options of `fit`, and the blank model that they describe."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from hidmark.arrays import whole_number
+from hidmark.data.batch import Batch
+from hidmark.emissions import Emission, Family, Gaussian, GaussianMixture, Mixed, Poisson, Regression
+from hidmark.emissions.choice import covariates_of, family_for
+from hidmark.emissions.parametric import Parametric
+from hidmark.errors import DataError, ModelError, argument
+from hidmark.learning import structure
+from hidmark.learning.labels import state_names
+from hidmark.models.base import Model
+from hidmark.models.constraints import Prior
+from hidmark.models.hmm import HMM
+from hidmark.models.semi_markov import DURATION_FAMILIES, SemiMarkov
+from hidmark.transitions import CovariateTransitions
+
+MOST_STATES = 2000
+#: The options that not every model takes, and their values when they are not given.
+_OPTIONAL = {"start": "free", "end": False, "covariates": (), "method": "em"} | dict.fromkeys(
+    ["emission", "labels", "inputs", "topology", "durations", "max_duration", "tied", "prior", "restarts"]
+)
+#: What cannot go together.
+_CONFLICTS = [
+    *(("method", other) for other in ("durations", "covariates", "frozen", "tied", "start")),
+    *(("durations", other) for other in ("covariates", "end", "start")),
+    *((one, other) for one in ("covariates", "end") for other in ("tied", "start")),
+    ("covariates", "end"),
+    ("labels", "restarts"),
+]
+
+
+@dataclass(frozen=True)
+class FitOptions:
+    """See `fit`. They are checked here, before any work: each takes effect, or is refused."""
+
+    n_states: int | None
+    emission: Any
+    seed: Any
+    init: Any
+    labels: Any
+    inputs: Any
+    start: str
+    topology: Any
+    end: bool
+    covariates: tuple[str, ...]
+    durations: str | None
+    max_duration: int | None
+    tied: Any
+    prior: Prior | None
+    frozen: tuple[str, ...]
+    method: str
+    restarts: int | None
+    max_iter: int
+    tol: float | None
+
+    def __post_init__(self) -> None:
+        whole_number(argument("restarts"), 1 if self.restarts is None else self.restarts)
+        whole_number(argument("max_iter"), self.max_iter, 0)
+        if self.n_states is not None:
+            whole_number(argument("n_states"), self.n_states, 1, np.inf if self.init else MOST_STATES)
+        if self.tol is not None and not (isinstance(self.tol, int | float) and self.tol >= 0):
+            raise ModelError(f"tol is {self.tol!r}, but it must be None or a number that is not negative.")
+        if not isinstance(self.prior, Prior | None):
+            raise ModelError(f"prior must be an hm.Prior, not {self.prior!r}.")
+        _check_choice("start", self.start, ("free", "stationary"))
+        _check_choice("durations", self.durations, (None, *DURATION_FAMILIES))
+        _check_choice("method", self.method, ("em", "variational"))
+        given = self._given()
+        for pair in _CONFLICTS:
+            if given.issuperset(pair):
+                one, other = (self._spelled(name) for name in pair)
+                raise ModelError(f"{one} cannot be combined with {other}.")
+        if self.max_duration is not None and not (self.durations or isinstance(self.init, SemiMarkov)):
+            raise ModelError(f"{argument('max_duration')} goes with {argument('durations')}.")
+        if self.init is not None:
+            self._check_init(given - {"frozen"})
+        elif needs_model := given & {"frozen", "inputs"}:
+            raise ModelError(
+                f"{argument(min(needs_model))} goes with a starting model. Give one as {argument('init')}."
+            )
+
+    def _given(self) -> set[str]:
+        unset = _OPTIONAL | {"frozen": ()}
+        return {
+            k
+            for k, default in unset.items()
+            if type(getattr(self, k)) is not type(default) or getattr(self, k) != default
+        }
+
+    def _spelled(self, name: str) -> str:
+        return argument(name, value if isinstance(value := getattr(self, name), str) else None)
+
+    def _check_init(self, given: set[str]) -> None:
+        init, kind = self.init, type(self.init).__name__
+        if not isinstance(init, Model):
+            raise ModelError(f"init must be a model, such as an earlier fit's .model, not a {kind}.")
+        if refused := given - set(init.fit_options):
+            raise ModelError(f"{self._spelled(min(refused))} does not apply to a fit that starts from a given {kind}.")
+        if self.n_states not in (None, init.n_states):
+            raise ModelError(f"{argument('n_states')} is {self.n_states}, but init has {init.n_states} states.")
+        if self.end and self.init.end is None:
+            raise ModelError("init has no end probabilities, so end= has none to learn.")
+        if isinstance(init, SemiMarkov) and self.max_duration not in (None, longest := init.durations.shape[1]):
+            raise ModelError(f"{argument('max_duration')} is {self.max_duration}, but that of init is {longest}.")
+
+    def digest(self) -> str:
+        """The same for the same options. More steps continue the same fit, so `max_iter` is left out."""
+        options = {name: value for name, value in vars(self).items() if name not in ("max_iter", "labels", "inputs")}
+        with np.printoptions(precision=17, threshold=10_000):
+            return hashlib.sha256(repr(options).encode()).hexdigest()
+
+    def template(self, batch: Batch, known: Batch | None) -> tuple[HMM, Family | None]:
+        """A model that reads the data as the fitted one will, with no learning in it; and its emission's family."""
+        choice, n_states = self.emission, self.n_states
+        if isinstance(choice, Emission):
+            if n_states not in (None, choice.n_states):
+                raise ModelError(f"n_states is {n_states}, but the emission has {choice.n_states} states.")
+            n_states = choice.n_states
+        states = None if known is None else state_names(known, n_states)
+        n_states = n_states if states is None else whole_number("The number of labels", len(states), 1, MOST_STATES)
+        if n_states is None:
+            raise ModelError("fit needs n_states, or else init= or labels=.")
+        if n_states > batch.n_rows:
+            raise DataError(f"{batch.n_rows} rows are too few to fit {n_states} states.")
+        regressors = covariates_of(choice)
+        if isinstance(choice, Mapping) and batch.names:
+            batch = batch.select(list(dict.fromkeys([*choice, *regressors])))
+        elif self.covariates:
+            batch = batch.without([name for name in self.covariates if name not in regressors])
+        family = None if isinstance(choice, Emission) else family_for(choice, batch)
+        emission = choice if family is None else _shaped(family.blank(batch, n_states), batch)
+        if isinstance(emission, Regression) and batch.names and family is not None:
+            # Later data need not have the columns that the regression leaves unused.
+            batch, emission = batch.select(emission.response + emission.covariates), emission.replace(columns=None)
+        if isinstance(emission, Mixed) and batch.names:
+            batch = batch.select(emission.column_names)
+        names = {"states": states, "columns": batch.names, "by": batch.by, "time": batch.time}
+        allowed = structure.allowed_moves(self.topology, n_states)
+        return structure.blank_model(emission, allowed, self.end, batch, **names), family
+
+    def family_beside_init(self, batch: Batch) -> Family:
+        """The fitting options that `emission=` gives when there is an `init`."""
+        init: Any = self.init
+        batch = batch.select(init.emission_columns) if init.emission_columns and batch.names else batch
+        family = family_for(self.emission, batch)
+        _check_form(family, family.blank(batch, init.n_states), init.emission)
+        return family
+
+    def with_covariates(self, model: Any, ranges: Any = None) -> Any:
+        """`model`, with transitions that can depend on the covariates, whose values span `ranges`."""
+        if isinstance(model, HMM) and model.operator.covariates:
+            if self.covariates not in ((), model.operator.covariates):
+                raise ModelError(f"init has the covariates {model.operator.covariates}, not {self.covariates}.")
+            return model if ranges is None else model.replace(transitions=model.transitions.replace(ranges=ranges))
+        if not self.covariates:
+            return model
+        return model.replace(transitions=CovariateTransitions.constant(model.matrix, self.covariates, ranges))
+
+
+def _shaped(emission: Emission, batch: Batch) -> Emission:
+    """For flat data, parameters of shape (N,) and not (N, 1), so that samples are flat too."""
+    if not batch.flat or not isinstance(emission, Gaussian | GaussianMixture | Parametric | Poisson):
+        return emission
+    by_column = (name for name in emission.parameters if name not in ("weights", "covariances"))
+    return emission.replace(**{name: emission.parameters[name][..., 0] for name in by_column})
+
+
+def _check_choice(name: str, value: Any, choices: tuple[str | None, ...]) -> None:
+    if not isinstance(value, str | None) or value not in choices:
+        raise ModelError(f"{argument(name)} is {value!r}, but must be one of: {', '.join(filter(None, choices))}.")
+
+
+def _check_form(family: Family, asked: Any, own: Any) -> None:
+    """Refuse a `family`, whose blank is `asked`, that has another form than the starting model's `own` emission."""
+    if not issubclass(type(own), family.kind):
+        raise ModelError(f"{argument('emission')} is {family.kind.__name__}, but that of init is {type(own).__name__}.")
+    for name, option in family.options.items():
+        if name == "families":
+            for column, part in option.items():
+                _check_form(part, asked[column], own.parts.get(column))
+        elif name == "base":
+            _check_form(option, asked.base, own.base)
+        elif name in family.kind.structure_options and _form(asked, name) != _form(own, name):
+            raise ModelError(f"The emission has {argument(name, option)}, but that of init has {_form(own, name)!r}.")
+
+
+def _form(emission: Any, option: str) -> Any:
+    return emission.weights.shape[1] if option == "components" else getattr(emission, option, None)

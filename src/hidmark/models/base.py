@@ -1,0 +1,220 @@
+"""What every kind of model has: it reads data, scores it, can be fitted, and can be saved."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterator
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+
+import hidmark
+from hidmark.arrays import FloatArray, distinct_names, read_only
+from hidmark.data.batch import Batch
+from hidmark.emissions import Emission
+from hidmark.emissions.choice import family_name
+from hidmark.emissions.links import Link
+from hidmark.emissions.statistics import Statistics
+from hidmark.errors import DataError, ModelError
+from hidmark.inference import Observations
+from hidmark.io import model_file
+from hidmark.io.tables.folders import Files
+from hidmark.models.constraints import Constraints
+from hidmark.results import per_sequence
+from hidmark.runtime.files import PathLike
+from hidmark.transitions.covariate import read_covariates
+from hidmark.values import Value
+
+
+class Estimate(NamedTuple):
+    """An array of parameters as users see it, and its range: "real", "positive", "probability" or "covariance"."""
+
+    values: FloatArray
+    range: str
+
+
+class Model(Value, ABC):
+    """An immutable value, checked once.
+
+    Every verb takes one sequence (a list, an array or a data frame, time first) or a `Batch` of several.
+    It also takes a table's path, a folder, a glob or `Files`, as a Batch.
+    """
+
+    #: Whether `maximize` exists. Without it, a fit takes quasi-Newton steps.
+    has_m_step: ClassVar[bool] = True
+    #: The options of `fit` that apply, besides those that every model takes.
+    fit_options: ClassVar[tuple[str, ...]] = ()
+
+    states: tuple[Any, ...]
+    emission: Emission
+    columns: tuple[str, ...] | None
+    by: str | None
+    time: str | None
+
+    @property
+    def n_states(self) -> int:
+        return len(self.states)
+
+    def _set_names(self, columns: Any, count: int, by: str | None, time: str | None) -> None:
+        if not all(name is None or isinstance(name, str) for name in (by, time)):
+            raise ModelError("by and time must be the names of columns.")
+        self.set_fields(columns=column_names("columns", columns, count), by=by, time=time)
+
+    # Columns
+
+    @property
+    def driving_columns(self) -> tuple[str, ...]:
+        """The names of the columns that the hidden state's moves depend on."""
+        return ()
+
+    @property
+    def emission_columns(self) -> tuple[str, ...] | None:
+        """The names of the columns that the emission reads, if they are known."""
+        own: Any = self.emission.roles.names
+        return self.columns or (own if all(own) else None)
+
+    def _column_name(self, place: int) -> str:
+        own = self.columns or self.emission.roles.names
+        return own[place] or ("x" if len(own) == 1 else f"x{place}")
+
+    @property
+    def observed_columns(self) -> tuple[str, ...]:
+        """The names of the columns that are modelled, which leaves out any covariates."""
+        return tuple(self._column_name(response.source) for response in self.emission.roles.responses)
+
+    @property
+    def covariates(self) -> tuple[str, ...]:
+        """The names of the columns that the model depends on, but does not model."""
+        return tuple(dict.fromkeys([*self.driving_columns, *map(self._column_name, self.emission.roles.covariates)]))
+
+    @property
+    def column_families(self) -> dict[str, str]:
+        """The name of each observed column's family."""
+        families = (family_name(response.emission) for response in self.emission.roles.responses)
+        return dict(zip(self.observed_columns, families))
+
+    # Data
+
+    def batch(self, frame: Any) -> Batch:
+        """Split and sort a data frame by this model's id and time columns."""
+        return Batch.from_frame(frame, by=self.by, time=self.time)
+
+    def observations(self, data: Any, inputs: Any = None) -> Observations:
+        """`data` ready for the recursions, with a frame's columns matched by name. This is where a path is read."""
+        if isinstance(data, Observations):
+            return data
+        if (files := Files.of(data)) is not None:
+            data = Batch.concatenate(list(self._each_file(files)))
+        batch, driving = Batch.of(data), self.driving_columns if inputs is None else ()
+        if batch.names is not None and self.by is not None and batch.by is None:
+            batch.check_single_id(self.by)
+        covariates = read_covariates(batch, driving) if driving else self._read_inputs(inputs, batch)
+        if batch.names is not None and (self.columns or driving):
+            batch = batch.select(self.columns) if self.columns else self._beside(batch, driving)
+        return Observations(batch, self._encode(batch), covariates)
+
+    def _beside(self, batch: Batch, driving: tuple[str, ...]) -> Batch:
+        return batch if self.emission_columns else batch.without(driving)
+
+    def _encode(self, batch: Batch) -> FloatArray:
+        return self.emission.encode(batch)
+
+    def _read_inputs(self, inputs: Any, batch: Batch) -> FloatArray | None:
+        if inputs is not None:
+            raise DataError("The model has no control for inputs.")
+        return None
+
+    def _each_file(self, files: Files) -> Iterator[Batch]:
+        read = files.reader_for_model(self)
+        for path in files.paths:
+            with read(path) as batch:
+                yield batch
+
+    def log_likelihood(self, data: Any, inputs: Any = None) -> Any:
+        """log P(observations): a float, or an array with one for each sequence of a Batch. -inf if impossible."""
+        if inputs is None and (files := Files.of(data)) is not None:
+            return np.concatenate([self.log_likelihood(batch) for batch in self._each_file(files)])
+        observed = self.observations(data, inputs)
+        return per_sequence(self.log_likelihoods(observed), observed.batch)
+
+    @abstractmethod
+    def log_likelihoods(self, observed: Observations) -> FloatArray: ...
+
+    @abstractmethod
+    def predictive_cdf(self, observed: Observations) -> FloatArray:
+        """(2, T, D): P(X < x) and P(X <= x) for each cell, given the rows before it."""
+
+    def fit(self, data: Any, frozen: Collection[str] = (), **options: Any) -> "hidmark.Fit":
+        """`hm.fit`, from this model. Its zeros stay zero, and the parts named in `frozen` stay as they are."""
+        return hidmark.fit(data, init=self, frozen=frozen, **options)
+
+    def save(self, path: PathLike) -> None:
+        """Write the model as JSON, for `hm.load`."""
+        model_file.save(self, path)
+
+    # What fitting and standard errors ask of a model
+
+    @abstractmethod
+    def expect(self, observed: Observations) -> tuple[FloatArray, Statistics]:
+        """The E-step: each sequence's term of the objective, and statistics that add."""
+
+    def objective_terms(self, observed: Observations) -> FloatArray:
+        """The first result of `expect` alone, which is cheaper."""
+        return self.log_likelihoods(observed)
+
+    def occupancy(self, counts: Statistics) -> FloatArray:
+        """The expected number of steps in each state."""
+        return np.ones(self.n_states)
+
+    def log_prior(self, constraints: Constraints) -> float:
+        return 0.0
+
+    def conformed(self, constraints: Constraints) -> Self:
+        """The nearest model that obeys the constraints. Raises a ModelError for those that cannot apply."""
+        return self
+
+    def has_collapsed(self, x: FloatArray) -> bool:
+        """Whether the likelihood grows without bound from here, given some encoded rows `x`."""
+        return False
+
+    @abstractmethod
+    def parts(self) -> dict[str, list[str]]:
+        """What `frozen` may name: groups, and the parameters in each."""
+
+    def unidentified(self, n_sequences: int) -> frozenset[str]:
+        """The parameters that so few sequences cannot estimate, and that a fit therefore holds."""
+        return frozenset()
+
+    @abstractmethod
+    def links(self, constraints: Constraints) -> dict[str, Link]:
+        """For each `parameter` that a fit estimates, its map to unconstrained numbers."""
+
+    def parameter(self, name: str) -> Any:
+        return getattr(self, name)
+
+    def with_parameters(self, values: dict[str, Any], constraints: Constraints) -> Self:
+        return self.with_estimates(**values)
+
+    @abstractmethod
+    def slopes(self, counts: Statistics, constraints: Constraints) -> dict[str, Any]:
+        """What each link's `pull` takes, from an E-step at this model. Any that is not known is left out."""
+
+    @abstractmethod
+    def estimates(self) -> dict[str, Estimate]:
+        """The parameters as users see them."""
+
+    def n_parameters(self, constraints: Constraints | None = None) -> int:
+        """How many numbers a fit estimates. Zeros are structure, not estimates."""
+        links = self.links(constraints or Constraints())
+        return sum(len(link.free(self.parameter(k))) if link.size is None else link.size for k, link in links.items())
+
+    def with_estimates(self, **changes: Any) -> Self:
+        """`replace`, without the checks: for a fit's own values, which are valid, and which on short data they slow."""
+        model = object.__new__(type(self))
+        estimates = {name: read_only(own) if isinstance(own, np.ndarray) else own for name, own in changes.items()}
+        model.set_fields(**Value.fields(self) | estimates)
+        return model
+
+
+def column_names(what: str, names: Any, count: int) -> tuple[str, ...] | None:
+    if names is None:
+        return None
+    return distinct_names(what, [names] if isinstance(names, str) else map(str, names), count)
