@@ -238,6 +238,8 @@ class GMMHMM(_Floored):
         scatter = given(prior, 0.0) + np.zeros(self._covars_shape)
         neutral = -(d + 1 + (m if self.covariance_type == "tied" else 1))
         weight = given(weight, neutral) + np.zeros(scatter.shape[:-2]) - neutral
+        if self.covariance_type == "tied":
+            scatter, weight = scatter.repeat(m, axis=0), weight.repeat(m)
         return scatter.reshape((-1, 1) if self._by_column else (-1, d, d)), weight.reshape(-1, 1)
 
     def _maximize(self, emission: GaussianMixture, statistics: MixtureStatistics) -> Emission:
