@@ -12,7 +12,7 @@ import hidmark as hm
 
 tracks = hm.Files(sys.argv[1], by="id")
 families = {"step_km": "zero-inflated-gamma", "angle_rad": "von-mises"}
-fit = hm.fit(tracks, n_states=2, emission=families, covariates=["dist_water_m"])
+fit = hm.fit(tracks, n_states=2, emission=families, covariates=["dist_water_m"], start="free")
 print(f"logL {fit.log_likelihood:.3f}, AIC {fit.aic:.3f}")
 print(f"{(fit.model.viterbi(tracks).states == 0).sum()} of {fit.n_rows} positions are encamped")
 for metres in (0, 1000, 3000):

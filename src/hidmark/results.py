@@ -120,8 +120,9 @@ class Result:
         return columns
 
     def to_frame(self, backend: str | None = None) -> Any:
-        """A data frame with a row for each observation. Rows that came from a frame are in that frame's order."""
-        return make_frame(self.to_dict(), backend)
+        """A data frame with a row for each observation. Rows that came from a frame keep its order and index."""
+        frame, index = make_frame(self.to_dict(), backend), self.batch.index
+        return frame.set_axis(index) if index is not None and hasattr(frame, "set_axis") else frame
 
     def _size(self) -> str:
         return f"{self.batch.n_rows} steps" + ("" if self.batch.single else f" in {len(self)} sequences")

@@ -54,7 +54,7 @@ def test_help_needs_no_numba():
 )
 def test_published_fits(run, data, name, options, expected):
     path = data / "series" / f"{name}.csv"
-    summary = run("fit", path, *options.split(), "-o", "model.json", "--json").json
+    summary = run("fit", path, *options.split(), "--start", "free", "-o", "model.json", "--json").json
     assert summary["log_likelihood"] >= expected - 6e-4
     assert summary["log_likelihood"] == pytest.approx(run("score", "model.json", path, "--json").json["log_likelihood"])
     assert summary["converged"]

@@ -139,7 +139,7 @@ def test_steps_from_afar_never_lose_and_reach_the_maximum(name):
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_default_fit_is_as_good_as_one_from_the_truth(name, tmp_path):
     x = draw(EXAMPLES[name], blanks=0.05)
-    fit = hm.fit(x, 2, name)
+    fit = hm.fit(x, 2, name, start="free")
     assert fit.converged and family_name(fit.model.emission) == name
     assert fit.log_likelihood > hm.fit(x, init=model_of(EXAMPLES[name])).log_likelihood - 0.01
     assert np.diff(fit.history).min() > -1e-7

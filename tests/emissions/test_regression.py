@@ -69,10 +69,12 @@ def test_default_fit_agrees_with_statsmodels(shared):
 def test_regimes_that_differ_in_slope_alone_are_found_in_any_units(seed):
     truth = hm.Regression([0, 0], [[1, 0], [-1, 0]], 1.0, response="y", covariates=["a", "b"])
     data, family = table(truth, seed=seed), hm.Regression.family(response="y")
-    fit = hm.fit(data, 2, family)
+    fit = hm.fit(data, 2, family, start="free")
     assert fit.log_likelihood > hm.fit(data, init=hm.HMM([0.5, 0.5], MOVES, truth)).log_likelihood - 0.01
     moved = {"a": data["a"] * 1e-8, "b": data["b"] + 1e7, "y": data["y"] * 1e6, "constant": np.full(400, 0.1)}
-    assert hm.fit(moved, 2, family).log_likelihood + 400 * np.log(1e6) == pytest.approx(fit.log_likelihood, abs=1e-3)
+    assert hm.fit(moved, 2, family, start="free").log_likelihood + 400 * np.log(1e6) == pytest.approx(
+        fit.log_likelihood, abs=1e-3
+    )
 
 
 @pytest.mark.parametrize("shared", [(), ("lags",), ("intercepts", "variances")])

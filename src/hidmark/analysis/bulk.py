@@ -24,7 +24,7 @@ _PARTS = 32
 
 def score(model: Model, data: Any, client: Any = None) -> FloatArray:
     """Each sequence's log-likelihood, for a Batch, a folder, a glob or `Files`."""
-    if (files := Files.of(data)) is not None:
+    if (files := Files.of(data, model)) is not None:
         return np.concatenate([part["log_likelihood"] for part in score_files(model, files, client)])
     return np.concatenate(list(workers_for(client).each("Scoring", model.log_likelihood, _parts(model, data, client))))
 
@@ -49,7 +49,7 @@ def decode(model: Model, data: Any, output: PathLike | None = None, method: str 
     """
     if method not in METHODS:
         raise ModelError(f"method is {method!r}, but must be one of: {', '.join(METHODS)}.")
-    workers, files = workers_for(client), Files.of(data)
+    workers, files = workers_for(client), Files.of(data, model)
     if files is None:
         parts = workers.each("Decoding", getattr(model, method), _parts(model, data, client))
         return [result for part in parts for result in part]

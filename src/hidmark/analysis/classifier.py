@@ -38,6 +38,9 @@ class SequenceClassifier(ClassifierMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         batch = _batch(X, sample_weight)
+        y = np.ravel(y) if np.shape(y)[1:] == (1,) else np.asarray(y)
+        if y.dtype.kind == "f" and (y % 1 != 0).any():
+            raise DataError(f"y has the value {y[y % 1 != 0][0]:g}. It must hold classes, not continuous values.")
         if np.shape(y) != (len(batch),):
             raise DataError(f"y has shape {np.shape(y)}, but there are {len(batch)} sequences.")
         self.classes_, members = np.unique(np.asarray(y), return_inverse=True)

@@ -55,6 +55,7 @@ def select(
     criterion: str = "bic",
     *,
     client: Any = None,
+    warn: bool = True,
     **options: Any,
 ) -> Selection:
     """Fit each number of states, and compare by "bic", "aic" or "held-out" likelihood. Other options go to `fit`.
@@ -75,11 +76,14 @@ def select(
     attempt = partial(_attempt, files or Batch.of(data), criterion, options)
     fits, scores = zip(*workers.each("Trying numbers of states", attempt, candidates))
     selection = Selection(dict(zip(candidates, fits)), dict(zip(candidates, scores)), criterion)
-    warn_about(selection.best, options.get("tol", 0.0))
+    if warn and options.get("tol", 0.0) is not None:
+        warn_about(selection.best)
     return selection
 
 
 def _attempt(data: Any, criterion: str, options: dict[str, Any], n_states: int) -> tuple[Fit, float]:
+    if n_states == 1:  # a state that is never left has no durations
+        options = options | {"durations": None, "max_duration": None}
     whole = fit(data, n_states, **options)
     if criterion != "held-out":
         return whole, getattr(whole, criterion)

@@ -1,68 +1,82 @@
 """Decoding a table row by row, as it arrives."""
 
-import csv
 from collections import deque
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
+from hidmark.data.batch import Batch
 from hidmark.data.names import find_name, index_of
 from hidmark.data.times import sort_key
+from hidmark.emissions.base import Response
 from hidmark.errors import DataError, naming
 from hidmark.io.tables.folders import Files
 from hidmark.io.tables.live import LiveTable, read_live
 from hidmark.io.tables.models import readings_of
 from hidmark.io.tables.reading import NUMBERS
-from hidmark.io.tables.writing import as_text
+from hidmark.io.tables.writing import write_rows
+from hidmark.models.base import Model
 from hidmark.results import unused_name
-from hidmark.runtime.files import write_text
+
+
+@dataclass
+class _Row:
+    cells: list[str]
+    answer: tuple[Any, ...] | None = None
 
 
 class _Sequence:
     """One id's stream, and its rows that are waiting for an answer."""
 
-    def __init__(self, model: Any, lag: int, emit: Callable[[list[str], Any], None]) -> None:
-        self.stream, self.emit, self.waiting = model.stream(lag), emit, deque[list[str]]()
+    def __init__(self, stream: Any) -> None:
+        self.stream, self.waiting = stream, deque[_Row]()
         self.latest: Any = None
 
-    def check_order(self, time: str) -> None:
-        key = sort_key(time)
+    def check_order(self, time: str, date_format: str | None) -> None:
+        key = sort_key(time, date_format)
         if key is not None and type(key) is type(self.latest) and key <= self.latest:
             raise DataError(f'the time {time} is not after the one before. Sort the rows, or give --time "".')
         self.latest = key
 
-    def answer(self, answers: Any) -> None:
-        for row in zip(*(column.tolist() for column in self.stream.to_dict(answers).values())):
-            self.emit(self.waiting.popleft(), row)
+    def answer(self, answers: Any) -> list[_Row]:
+        ready = []
+        for answer in zip(*(column.tolist() for column in self.stream.to_dict(answers).values())):
+            ready.append(self.waiting.popleft())
+            ready[-1].answer = answer
+        return ready
 
 
 def decode_live(model: Any, files: Files, lag: int, output: str | None) -> None:
-    """Write each row as soon as `lag` more rows of its sequence have come."""
-    with read_live(files.paths[0], files.options) as table, write_text(output) as stream:
+    """Answer each row once `lag` more rows of its sequence have come.
+
+    A file's rows keep their order. A pipe's are written as they are answered, so that a silent id holds up no other.
+    """
+    with read_live(files.paths[0], files.options) as table:
         by, time = (_place(table, given, own) for given, own in ((files.by, model.by), (files.time, model.time)))
-        sources = _sources(table, model, files.columns, {by, time})
-        writer, sequences = csv.writer(stream, lineterminator="\n"), dict[str, _Sequence]()
-        idle = model.stream()
+        sources, idle = _sources(table, model, files.columns, {by, time}), model.stream()
         added = [unused_name(name, table.names) for name in idle.to_dict(idle.flush())]
-        writer.writerow(map(as_text, table.names + added))
+        sequences, unwritten = dict[str, _Sequence](), deque[_Row]()
+        with write_rows(table.names + added, output, table.live) as write:
 
-        def emit(cells: list[str], answer: Any) -> None:
-            writer.writerow(
-                [as_text(cell) if isinstance(cell, str) else cell for cell in (*table.tidy(cells), *answer)]
-            )
-            stream.flush()
+            def emit(ready: list[_Row]) -> None:
+                unwritten.extend(ready if table.live else ())
+                while unwritten and (answer := unwritten[0].answer) is not None:
+                    write([*table.tidy(unwritten.popleft().cells), *answer])
 
-        for cells in table:
-            row = {name: [table.value(cells, *source)] for name, source in sources.items()}
-            key = "" if by is None else cells[by]
-            sequence = sequences.get(key) or sequences.setdefault(key, _Sequence(model, lag, emit))
-            sequence.waiting.append(cells)
-            with naming(table.place):
-                if time is not None:
-                    sequence.check_order(table.tidy(cells)[time])
-                ready = sequence.stream.extend(row)
-            sequence.answer(ready)
-        for sequence in sequences.values():
-            sequence.answer(sequence.stream.flush())
+            try:
+                for cells in table:
+                    values = {name: [table.value(cells, *source)] for name, source in sources.items()}
+                    key = "" if by is None else cells[by]
+                    sequence = sequences.get(key) or sequences.setdefault(key, _Sequence(model.stream(lag)))
+                    with naming(table.place):
+                        if time is not None:
+                            sequence.check_order(table.tidy(cells)[time], table.options.date_format)
+                        answers = sequence.stream.extend(values)
+                    sequence.waiting.append(row := _Row(cells))
+                    unwritten.extend(() if table.live else [row])
+                    emit(sequence.answer(answers))
+            finally:  # however a pipe ends, the rows that have come are answered
+                emit([row for sequence in sequences.values() for row in sequence.answer(sequence.stream.flush())])
 
 
 def _place(table: LiveTable, given: str | None, own: str | None) -> int | None:
@@ -71,12 +85,26 @@ def _place(table: LiveTable, given: str | None, own: str | None) -> int | None:
     return None if own is None else find_name(own, table.names)
 
 
-def _sources(table: LiveTable, model: Any, columns: Any, keys: set[int | None]) -> dict[str, tuple[str, str]]:
-    """For each column as the model calls it: its name in the table, and how to read it."""
+def _sources(table: LiveTable, model: Model, columns: Any, keys: set[int | None]) -> dict[str, tuple[Any, ...]]:
+    """For each column as the model calls it: its name in the table, how to read it, and which values it may hold."""
     own, readings = model.emission_columns, readings_of(model.emission)
     others = [name for k, name in enumerate(table.names) if k not in keys and name not in model.driving_columns]
     names = columns or own or others
     if len(names) != len(readings):
         raise DataError(f"The model reads {len(readings)} columns, not {', '.join(names)}. Name them with --columns.")
-    sources = dict(zip(own or names, zip(names, readings)))
-    return sources | {name: (name, NUMBERS) for name in model.driving_columns if name not in sources}
+    checks = {response.source: _checker(model, response) for response in model.emission.roles.responses}
+    sources = dict(zip(own or names, zip(names, readings, map(checks.get, range(len(names))))))
+    return {name: (name, NUMBERS) for name in model.driving_columns} | sources
+
+
+def _checker(model: Model, response: Response) -> Callable[[Any], bool]:
+    low, high, whole = model.emission.bounds[:, response.place]
+
+    def is_symbol(value: Any) -> bool:
+        try:
+            response.emission.check_support(response.emission.encode(cell := Batch.of([value])), cell)
+        except DataError:
+            return False
+        return True
+
+    return is_symbol if response.symbols else lambda value: low <= value <= high and not (whole and value % 1)

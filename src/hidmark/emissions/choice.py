@@ -27,6 +27,7 @@ from hidmark.emissions.families.supplied import LogDensity
 from hidmark.emissions.families.von_mises import VonMises
 from hidmark.emissions.families.zero_inflated import ZeroInflated
 from hidmark.emissions.mixed import Mixed
+from hidmark.emissions.statistics import LEAST_COUNT
 from hidmark.errors import DataError, ModelError
 
 FAMILIES: dict[str, type[Emission]] = {
@@ -57,6 +58,8 @@ _BY_LETTERS = {name.replace("-", ""): name for name in FAMILIES} | {"normal": "g
 _NEAR_ZERO = 20
 #: More than this share of exact zeros is more than a continuous distribution explains.
 _PILE = 0.05
+#: Whole numbers with no more different values than this are codes, unless they behave as counts.
+_MOST_CODES = 10
 
 
 def family_for(choice: Any, data: Batch) -> Family:
@@ -124,9 +127,22 @@ def _family_of_column(data: Batch, index: int) -> Family:
     if numbers is None:
         return Categorical.family()
     present = numbers[numbers == numbers]
-    if len(present) and ((present == 0) | (present == 1)).all():
-        return Categorical.family()
-    return _family_of_numbers(present[np.isfinite(present)].astype(np.float64))
+    values = present[np.isfinite(present)].astype(np.float64)
+    if index in data.categorical or (len(present) and ((present == 0) | (present == 1)).all()):
+        return Categorical.family(floor=LEAST_COUNT)
+    family = _family_of_numbers(values)
+    return Categorical.family(floor=LEAST_COUNT) if _are_codes(values, family) else family
+
+
+def _are_codes(values: AnyArray, family: Family) -> bool:
+    """On so few values, each state of a continuous family would collapse onto one."""
+    if len(np.unique(values[:1000])) > _MOST_CODES or (values % 1).any():
+        return False
+    distinct = np.unique(values)
+    if not 1 < len(distinct) <= min(_MOST_CODES, len(values) / 5):
+        return False
+    # Counts that are this small would often be zero.
+    return family.kind is Gaussian or bool(distinct[0] > 0 and len(values) * np.exp(-values.mean()) > 10)
 
 
 def _family_of_numbers(values: AnyArray) -> Family:

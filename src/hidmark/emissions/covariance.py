@@ -11,6 +11,8 @@ from hidmark.errors import ModelError
 STRUCTURES = ("full", "diag", "spherical", "tied")
 # A variance given the other columns stays above this share of the column's own, or rounding could make it negative.
 _LEAST_UNEXPLAINED = 1e-10
+#: A spread within this factor of its floor is held up by it.
+NEAR_FLOOR = 1.05
 
 
 def check_structure(structure: str, allowed: tuple[str, ...] = STRUCTURES) -> str:
@@ -109,7 +111,7 @@ def variance_floor(x: FloatArray) -> FloatArray:
         column = column[~np.isnan(column)]
         size = max(abs(column[0]), abs(column[-1])) if len(column) else 0.0
         gaps = np.diff(column)
-        gaps = np.sort(gaps[gaps > 4e-16 * size])
+        gaps = np.sort(gaps[gaps > 4e-16 * np.abs(column[1:])])
         if len(gaps):
             floors[index] = min(gaps[len(gaps) // 10] ** 2 / 12, 1e-4 * column.var())
         else:

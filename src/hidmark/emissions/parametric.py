@@ -8,10 +8,11 @@ from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 
-from hidmark.arrays import FloatArray, IntArray, check_shape, parameter, positive, read_only, require
+from hidmark.arrays import BoolArray, FloatArray, IntArray, check_shape, parameter, positive, read_only, require
 from hidmark.data.batch import Batch
 from hidmark.emissions.ascent import ascend
 from hidmark.emissions.base import Support, by_column
+from hidmark.emissions.covariance import NEAR_FLOOR
 from hidmark.emissions.links import logistic, logit
 from hidmark.emissions.standard import StandardEmission
 from hidmark.emissions.statistics import NO_DATA
@@ -146,6 +147,11 @@ class ExponentialFamily(Parametric):
 
     def limits(self, **settings: Any) -> Limits:
         return {}
+
+    def at_floor(self, **floors: Any) -> BoolArray:
+        """Where the last parameter, a concentration, has reached its limit."""
+        limits, name = self.limits(**floors), list(self.links)[-1]
+        return NEAR_FLOOR * self.values[name] >= (limits[name][1] if name in limits else np.inf)
 
     @cached_property
     def _coefficients(self) -> FloatArray:

@@ -5,7 +5,7 @@ from typing import Any, Protocol, Self, TypeGuard, TypeVar, runtime_checkable
 
 import numpy as np
 
-from hidmark.arrays import FloatArray, IntArray
+from hidmark.arrays import BoolArray, FloatArray, IntArray
 from hidmark.data.batch import Batch
 from hidmark.emissions.statistics import Statistics
 from hidmark.errors import ModelError
@@ -56,6 +56,12 @@ class HasBlank(Protocol):
 class HasFloors(Protocol):
     def default_settings(self, x: FloatArray) -> dict[str, Any]:
         """Options for `maximize` that scale with the data, from a sample `x` of its rows."""
+
+
+@runtime_checkable
+class CanCollapse(Protocol):
+    def at_floor(self, **floors: Any) -> BoolArray:
+        """(N, D): whether each state has shrunk onto one value of each response, given `default_settings`."""
 
 
 @runtime_checkable

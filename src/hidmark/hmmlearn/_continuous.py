@@ -10,7 +10,7 @@ from hidmark.emissions.covariance import check_structure
 from hidmark.emissions.families.gaussian import GaussianPrior
 from hidmark.emissions.families.mixture import MixtureStatistics
 from hidmark.emissions.statistics import Moments
-from hidmark.hmmlearn._defaults import COVARS_PRIOR, EM_STEPS, MIN_COVAR, given
+from hidmark.hmmlearn._defaults import COVARS_PRIOR, EM_STEPS, MIN_COVAR, START_PRIOR, given
 from hidmark.hmmlearn._em import BaseHMM, less_one
 from hidmark.hmmlearn._estimator import Sampler, running_totals
 from hidmark.hmmlearn._families import (
@@ -80,7 +80,7 @@ class GaussianHMM(Measurements, _Floored):
         n_components: int = 1,
         covariance_type: str = "diag",
         min_covar: float = MIN_COVAR,
-        startprob_prior: Any = 1.0,
+        startprob_prior: Any = START_PRIOR,
         transmat_prior: Any = 1.0,
         means_prior: Any = 0,
         means_weight: Any = 0,
@@ -159,7 +159,7 @@ class GMMHMM(_Floored):
         n_components: int = 1,
         n_mix: int = 1,
         min_covar: float = MIN_COVAR,
-        startprob_prior: Any = 1.0,
+        startprob_prior: Any = START_PRIOR,
         transmat_prior: Any = 1.0,
         weights_prior: Any = 1.0,
         means_prior: Any = 0.0,

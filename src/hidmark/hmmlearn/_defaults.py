@@ -19,6 +19,8 @@ class DefaultFloat(float):
 EM_STEPS, VARIATIONAL_STEPS = DefaultInt(10), DefaultInt(100)
 #: Stand for a floor that scales with the data, and for no prior.
 MIN_COVAR, COVARS_PRIOR = DefaultFloat(1e-3), DefaultFloat(1e-2)
+#: Stands, where the search runs, for one imaginary sequence that begins in every state alike.
+START_PRIOR = DefaultFloat(1.0)
 
 _MOST_STEPS = 1000
 

@@ -10,7 +10,7 @@ from hidmark.emissions import Categorical, Emission, Family, Multinomial, Poisso
 from hidmark.emissions.base import by_column
 from hidmark.emissions.families.poisson import GammaPrior
 from hidmark.errors import DataError, ModelError
-from hidmark.hmmlearn._defaults import EM_STEPS
+from hidmark.hmmlearn._defaults import EM_STEPS, START_PRIOR
 from hidmark.hmmlearn._em import BaseHMM, less_one
 from hidmark.hmmlearn._estimator import Sampler, as_drawn
 from hidmark.hmmlearn._families import Symbols, Tabular, check_counts, complete_rows
@@ -49,7 +49,7 @@ class CategoricalHMM(Symbols, _Proportions):
     def __init__(
         self,
         n_components: int = 1,
-        startprob_prior: Any = 1.0,
+        startprob_prior: Any = START_PRIOR,
         transmat_prior: Any = 1.0,
         *,
         emissionprob_prior: Any = 1.0,
@@ -89,7 +89,7 @@ class MultinomialHMM(_Proportions):
         self,
         n_components: int = 1,
         n_trials: Any = None,
-        startprob_prior: Any = 1.0,
+        startprob_prior: Any = START_PRIOR,
         transmat_prior: Any = 1.0,
         algorithm: str = "viterbi",
         random_state: Any = None,
@@ -149,7 +149,7 @@ class PoissonHMM(Tabular, BaseHMM):
     def __init__(
         self,
         n_components: int = 1,
-        startprob_prior: Any = 1.0,
+        startprob_prior: Any = START_PRIOR,
         transmat_prior: Any = 1.0,
         lambdas_prior: Any = 0.0,
         lambdas_weight: Any = 0.0,

@@ -10,7 +10,7 @@ from sklearn.utils import check_random_state
 from hidmark.arrays import AnyArray, FloatArray, distributions
 from hidmark.emissions import Emission
 from hidmark.emissions.statistics import LEAST_COUNT, Statistics, proportions
-from hidmark.hmmlearn._defaults import EM_STEPS
+from hidmark.hmmlearn._defaults import EM_STEPS, START_PRIOR, given
 from hidmark.hmmlearn._estimator import Parts
 from hidmark.hmmlearn._fitting import AbstractHMM, Stats
 from hidmark.models.hmm import HMM
@@ -46,7 +46,7 @@ class BaseHMM(AbstractHMM):
     def __init__(
         self,
         n_components: int = 1,
-        startprob_prior: Any = 1.0,
+        startprob_prior: Any = START_PRIOR,
         transmat_prior: Any = 1.0,
         algorithm: str = "viterbi",
         random_state: Any = None,
@@ -91,6 +91,11 @@ class BaseHMM(AbstractHMM):
         attributes = {"s": "startprob_", "t": "transmat_", **self._attribute_of}
         self._adopt(model, "".join(code for code, name in attributes.items() if self._needs_init(code, name)))
 
+    def _given_chain(self) -> dict[str, FloatArray]:
+        names = {"s": ("start", "startprob_"), "t": ("transitions", "transmat_")}
+        kept = (pair for code, pair in names.items() if code not in self.init_params and hasattr(self, pair[1]))
+        return {part: np.asarray(getattr(self, attribute), float) for part, attribute in kept}
+
     def _adopt(self, model: HMM | Parts, letters: str) -> None:
         """Set the attributes with these letters from `model`, whose other parts are already this estimator's."""
         values = {"s": model.start, "t": model.transitions, **self._parameters_of(model.emission)}
@@ -111,7 +116,8 @@ class BaseHMM(AbstractHMM):
         model, least = self._model(), self._least_count
         start, transitions, emission = model.start, model.transitions, model.emission
         if "s" in self.params:
-            start = proportions(stats["start"] + less_one(self.startprob_prior), start, least)
+            spread = 1 / np.count_nonzero(start) if self._searched else 0.0
+            start = proportions(stats["start"] + less_one(given(self.startprob_prior, 1.0 + spread)), start, least)
         if "t" in self.params:
             transitions = proportions(stats["trans"] + less_one(self.transmat_prior), transitions, least)
         if not set(self._emission_letters).isdisjoint(self.params):

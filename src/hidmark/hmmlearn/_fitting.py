@@ -10,11 +10,12 @@ from hidmark.arrays import AnyArray, FloatArray, safe_log, whole_number
 from hidmark.emissions import Emission, Family
 from hidmark.emissions.statistics import Statistics
 from hidmark.errors import DataError, ModelError
-from hidmark.hmmlearn._defaults import step_limit
+from hidmark.hmmlearn._defaults import given, step_limit
 from hidmark.hmmlearn._estimator import DENSITY_HOOKS, Estimator, batch_of, split
 from hidmark.hmmlearn._lattices import lattices, supplied
 from hidmark.hmmlearn._monitor import ConvergenceMonitor, log
 from hidmark.inference import Chain, Observations
+from hidmark.learning.structure import suiting
 from hidmark.models.hmm import HMM
 
 Stats = dict[str, Any]
@@ -112,21 +113,31 @@ class AbstractHMM(Estimator):
     # Starting values
 
     def _leaves_start_to_us(self) -> bool:
-        if not self._emission_letters or not {*"st", *self._emission_letters} <= {*self.init_params} & {*self.params}:
+        """Whether the emission is ours to find. The start and the transitions may be the user's."""
+        ours, chain = {*self.init_params} & {*self.params}, self._given_chain()
+        settled = {"s"} if "start" in chain else set()
+        settled |= {"t"} if "transitions" in chain else set()
+        if not self._emission_letters or not {*"st", *self._emission_letters} <= ours | settled:
             return False
         return not self._overrides("_init", *self._expectation_hooks, *self._statistics_hooks)
+
+    def _given_chain(self) -> dict[str, FloatArray]:
+        """The "start" and "transitions" that the user has set, and that `fit` is to begin from."""
+        return {}
 
     def _search(self, X: AnyArray, lengths: Any, steps: int) -> None:
         """Start from the best fit that `hidmark.fit` finds."""
         self._check_and_set_n_features(X)
         self._warn_if_too_little(X)
         seed = int(check_random_state(self.random_state).randint(2**31))
-        data, family = batch_of(X, lengths), self._family()
+        data, family, chain = batch_of(X, lengths), self._family(), self._given_chain()
+        options: Any = {"seed": seed, "max_iter": steps, "warn": False, "topology": chain.get("transitions")}
+        options["start"] = None if given(getattr(self, "startprob_prior", None), None) is None else "free"
         with np.errstate(under="ignore"):
-            fit = learning.fit(data, self.n_components, family, seed=seed, max_iter=steps, warn=False)
+            fit = learning.fit(data, self.n_components, family, **options)
         if fit.unused_states:
             log.warning("The data never visits the states %s, so their parameters mean nothing.", fit.unused_states)
-        self._start_from(fit.model, X, lengths)
+        self._start_from(suiting(fit.model, chain, data) if chain else fit.model, X, lengths)
 
     def _family(self) -> Family:
         raise NotImplementedError

@@ -3,9 +3,11 @@
 import os
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from hidmark.errors import FormatError, HMMError
 from hidmark.io import model_file
 from hidmark.learning.em import Run
 from hidmark.models.base import Model
@@ -14,6 +16,7 @@ from hidmark.runtime.files import PathLike
 from hidmark.values import Value, storable
 
 SECONDS_BETWEEN_SAVES = 5.0
+_OPENING = b'{"format":"hidmark","version":%d,"kind":"checkpoint"' % model_file.FORMAT_VERSION
 
 
 @storable("checkpoint")
@@ -24,6 +27,11 @@ class Saved(Value):
     history: list[float]
     memory: dict[str, Any]
 
+    def __post_init__(self) -> None:
+        numbers = [*self.history, *self.memory.values()]
+        if not (isinstance(self.model, Model) and self.history and all(isinstance(n, int | float) for n in numbers)):
+            raise FormatError("its model, history or memory is damaged.")
+
 
 class Checkpoint:
     """The file for one `request`: a digest of the fit's options. With no path, nothing is saved."""
@@ -31,15 +39,16 @@ class Checkpoint:
     def __init__(self, path: PathLike | None, request: str) -> None:
         self.path, self.request, self._due = path, request, time.monotonic() + SECONDS_BETWEEN_SAVES
         self._latest: Saved | None = None
-        # Any other kind of file in its place is an error here, and so is never overwritten.
-        self._found = model_file.load(path, Saved) if path is not None and os.path.exists(path) else None
+        self._found = _load(path) if path is not None and os.path.exists(path) else None
 
     def resume(self, begin: Callable[[Model], Run]) -> Run | None:
         """The saved run, if it was made with these options and its last objective is what this data gives."""
         saved = self._found
         if saved is None:
             return None
-        run = begin(saved.model) if saved.request == self.request else None
+        run = None
+        with suppress(HMMError):  # the model may not even read this data
+            run = begin(saved.model) if saved.request == self.request else None
         if run is None or abs(run.objective - saved.history[-1]) > 1e-12 * abs(run.objective):
             progress.notice(f"{self.path} is from a fit with other data or options. Starting afresh.")
             return None
@@ -55,9 +64,25 @@ class Checkpoint:
 
     def save(self) -> None:
         if self.path is not None and self._latest is not None:
-            model_file.save(self._latest, self.path)
+            try:
+                model_file.save(self._latest, self.path)
+            except (OSError, HMMError) as error:  # the fit itself can still finish
+                progress.notice(f"No checkpoint is being kept: {error}")
             self._due = time.monotonic() + SECONDS_BETWEEN_SAVES
 
     def remove(self) -> None:
         if self.path is not None and os.path.exists(self.path):
             os.remove(self.path)
+
+
+def _load(path: PathLike) -> Saved | None:
+    """None for a damaged checkpoint. Any other kind of file is an error, and so is never overwritten."""
+    try:
+        return model_file.load(path, Saved)
+    except FormatError:
+        with open(path, "rb") as file:
+            opening = b"".join(file.read(200).split()).strip(b"\0")
+        if not (opening.startswith(_OPENING) or _OPENING.startswith(opening)):
+            raise FormatError(f"{path} is in the way of the checkpoint, and is not one. Move or delete it.") from None
+    progress.notice(f"{path} is damaged. Starting afresh.")
+    return None

@@ -8,11 +8,14 @@ import numpy as np
 from hidmark import inference
 from hidmark.arrays import FloatArray, IntArray
 from hidmark.data.batch import Batch
+from hidmark.emissions.outliers import is_wild
 from hidmark.inference import Counts, Observations
 from hidmark.models.base import Model
 from hidmark.models.discrete import DiscreteModel
 
 _WINDOW = 250
+#: With more cells than this far from the rest, they are a regime and not a fault.
+MOST_WILD = 20
 
 
 class Evidence(Protocol):
@@ -66,17 +69,30 @@ class InMemory:
         """Each covariate's lowest, mean and highest value."""
         return np.stack([summary(self.observed.covariates, axis=0) for summary in (np.min, np.mean, np.max)])
 
-    def sample(self, share: float, seed: Any, whole: bool) -> Observations:
-        """About this share of the data (see `spread_windows`). Every label that occurs is in it."""
-        if share > 0.66:
+    def _wild_cells(self, fences: FloatArray) -> IntArray:
+        """The rows and columns of the cells beyond the fences; past MOST_WILD, not all."""
+        found = [np.empty((0, 2), np.int64)]
+        for first, part in self.observed.stretches() if np.isfinite(fences).any() else ():
+            if np.fmin.reduce(part, None) < fences[0].max() or np.fmax.reduce(part, None) > fences[1].min():
+                found.append(np.argwhere(is_wild(part, fences))[: MOST_WILD + 1] + np.array([first, 0]))
+        return np.concatenate(found)
+
+    def name_wild_cells(self, fences: FloatArray, sources: dict[int, int]) -> list[str]:
+        """`sources` has the data's column for each encoded one."""
+        batch, values = self.observed.batch, self.observed.values
+        return [f"{batch.locate(row, sources[k])} is {values[row, k]:g}" for row, k in self._wild_cells(fences)]
+
+    def sample(self, share: float, seed: Any, whole: bool, fences: FloatArray) -> Observations:
+        """About this share of the data (see `spread_windows`), with every label that occurs and any wild cells."""
+        if share > 0.5:
             return self.observed
         starts, lengths = spread_windows(self.observed.batch, share, np.random.default_rng(seed), whole)
+        extra = self._wild_cells(fences)[:, 0]
         if self.observed.labels is not None:
             known = np.flatnonzero(~np.isnan(self.observed.labels[:, 0]))
             labels = self.observed.labels[known, 0]
-            extra = np.concatenate([known[:0], *(known[labels == label][:_WINDOW] for label in np.unique(labels))])
-            starts, lengths = np.append(starts, extra), np.append(lengths, np.ones_like(extra))
-        return self.observed.windows(starts, lengths)
+            extra = np.concatenate([extra, *(known[labels == label][:_WINDOW] for label in np.unique(labels))])
+        return self.observed.windows(np.append(starts, extra), np.append(lengths, np.ones_like(extra)))
 
 
 def spread_windows(

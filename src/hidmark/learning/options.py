@@ -23,12 +23,24 @@ from hidmark.transitions import CovariateTransitions
 
 MOST_STATES = 2000
 #: The options that not every model takes, and their values when they are not given.
-_OPTIONAL = {"start": "free", "end": False, "covariates": (), "method": "em"} | dict.fromkeys(
-    ["emission", "labels", "inputs", "topology", "durations", "max_duration", "tied", "prior", "restarts"]
+_OPTIONAL = {"end": False, "covariates": (), "method": "em"} | dict.fromkeys(
+    [
+        "emission",
+        "start",
+        "checkpoint",
+        "labels",
+        "inputs",
+        "topology",
+        "durations",
+        "max_duration",
+        "tied",
+        "prior",
+        "restarts",
+    ]
 )
 #: What cannot go together.
 _CONFLICTS = [
-    *(("method", other) for other in ("durations", "covariates", "frozen", "tied", "start")),
+    *(("method", other) for other in ("durations", "covariates", "frozen", "tied", "start", "checkpoint")),
     *(("durations", other) for other in ("covariates", "end", "start")),
     *((one, other) for one in ("covariates", "end") for other in ("tied", "start")),
     ("covariates", "end"),
@@ -46,7 +58,7 @@ class FitOptions:
     init: Any
     labels: Any
     inputs: Any
-    start: str
+    start: str | None
     topology: Any
     end: bool
     covariates: tuple[str, ...]
@@ -59,6 +71,7 @@ class FitOptions:
     restarts: int | None
     max_iter: int
     tol: float | None
+    checkpoint: Any
 
     def __post_init__(self) -> None:
         whole_number(argument("restarts"), 1 if self.restarts is None else self.restarts)
@@ -69,18 +82,18 @@ class FitOptions:
             raise ModelError(f"tol is {self.tol!r}, but it must be None or a number that is not negative.")
         if not isinstance(self.prior, Prior | None):
             raise ModelError(f"prior must be an hm.Prior, not {self.prior!r}.")
-        _check_choice("start", self.start, ("free", "stationary"))
+        _check_choice("start", self.start, (None, "free", "stationary"))
         _check_choice("durations", self.durations, (None, *DURATION_FAMILIES))
         _check_choice("method", self.method, ("em", "variational"))
         given = self._given()
         for pair in _CONFLICTS:
-            if given.issuperset(pair):
+            if given.issuperset(pair) and not ("start" in pair and self.start == "free"):
                 one, other = (self._spelled(name) for name in pair)
                 raise ModelError(f"{one} cannot be combined with {other}.")
         if self.max_duration is not None and not (self.durations or isinstance(self.init, SemiMarkov)):
             raise ModelError(f"{argument('max_duration')} goes with {argument('durations')}.")
         if self.init is not None:
-            self._check_init(given - {"frozen"})
+            self._check_init(given - {"frozen", "checkpoint"})
         elif needs_model := given & {"frozen", "inputs"}:
             raise ModelError(
                 f"{argument(min(needs_model))} goes with a starting model. Give one as {argument('init')}."
@@ -112,7 +125,11 @@ class FitOptions:
 
     def digest(self) -> str:
         """The same for the same options. More steps continue the same fit, so `max_iter` is left out."""
-        options = {name: value for name, value in vars(self).items() if name not in ("max_iter", "labels", "inputs")}
+        options = {
+            name: value
+            for name, value in vars(self).items()
+            if name not in ("max_iter", "labels", "inputs", "checkpoint")
+        }
         with np.printoptions(precision=17, threshold=10_000):
             return hashlib.sha256(repr(options).encode()).hexdigest()
 
@@ -141,7 +158,12 @@ class FitOptions:
             batch, emission = batch.select(emission.response + emission.covariates), emission.replace(columns=None)
         if isinstance(emission, Mixed) and batch.names:
             batch = batch.select(emission.column_names)
-        names = {"states": states, "columns": batch.names, "by": batch.by, "time": batch.time}
+        names = {
+            "states": states,
+            "columns": batch.names or (batch.name and (batch.name,)),
+            "by": batch.by,
+            "time": batch.time,
+        }
         allowed = structure.allowed_moves(self.topology, n_states)
         return structure.blank_model(emission, allowed, self.end, batch, **names), family
 

@@ -2,14 +2,15 @@
 
 import math
 import warnings
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-
 from hidmark.arrays import FloatArray
-from hidmark.emissions import Emission
-from hidmark.errors import FitWarning
+from hidmark.errors import FitWarning, argument
+from hidmark.learning import diagnostics
+from hidmark.learning.em import Run
+from hidmark.models.discrete import DiscreteModel
 from hidmark.models.hmm import HMM
 
 #: A state that explains fewer steps than this is reported as unused.
@@ -27,6 +28,8 @@ class Fit:
     history : the objective of the final run, before its first step and after each one. It is the log-likelihood,
         with any labels counted as observed, plus the log of any prior.
     occupancy : the expected number of steps in each state
+    choices : what the fit decided for itself, in plain sentences
+    diagnostics : what makes it doubtful, in plain sentences; empty if nothing is amiss
     """
 
     model: Any
@@ -38,6 +41,8 @@ class Fit:
     occupancy: FloatArray
     n_rows: int = 0
     n_sequences: int = 0
+    choices: tuple[str, ...] = ()
+    diagnostics: tuple[str, ...] = ()
     #: The training data and the constraints, for standard errors. The data is left out when a Fit is pickled.
     evidence: Any = None
     constraints: Any = None
@@ -71,27 +76,40 @@ class Fit:
         ending = f"converged in {self.n_iter} steps" if self.converged else f"not converged after {self.n_iter} steps"
         return f"Fit({self.n_states} states, log_likelihood={self.log_likelihood:.4f}, bic={self.bic:.4f}, {ending})"
 
+    def __str__(self) -> str:
+        return "\n".join([repr(self), *self.choices, *self.diagnostics])
 
-def warn_about(result: Fit, tol: float | None, expect_unused: bool = False) -> None:
-    """Warn of what makes a valid fit doubtful. Plain steps were asked for as they are, and get no warning."""
-    if tol is None:
-        return
-    doubts = []
-    if not result.converged:
-        doubts.append(f"The fit had not converged after {result.n_iter} steps. Raise max_iter, or use fewer states.")
-    # A network's joint states need not all occur, and only a plain emission has a row for each state.
-    is_hmm = isinstance(result.model, HMM)
-    if is_hmm and result.unused_states and not expect_unused:
-        doubts.append(f"The data never visits these states, which are unused: {result.unused_states}.")
-    if is_hmm and not result.unused_states and _has_twins(result.model.emission):
-        doubts.append("Some states have the same emission: the data may support fewer states.")
-    for doubt in doubts:
+
+def warn_about(result: Fit) -> None:
+    for doubt in result.diagnostics:
         warnings.warn(doubt, FitWarning, stacklevel=3)
 
 
-def _has_twins(emission: Emission) -> bool:
-    if not emission.parameters:
-        return False
-    table = np.hstack([values.reshape(emission.n_states, -1) for values in emission.parameters.values()])
-    table = (table - table[0]) / np.maximum(np.ptp(table, axis=0), 1e-6 * np.abs(table[0]) + 1e-300)
-    return len(np.unique(table.round(4) + 0.0, axis=0)) < len(table)
+def diagnosed(result: Fit, run: Run, x: FloatArray, wild: list[str]) -> Fit:
+    """`result` with its diagnostics. `x` is a sample of the encoded rows, and `wild` names far-off cells."""
+    model, doubts, is_bayesian = result.model, [], result.evidence is None
+    if not result.converged:
+        doubts.append(
+            f"The fit had not converged after {result.n_iter} steps. Raise {argument('max_iter')}, or simplify it."
+        )
+    if result.n_rows == result.n_sequences and model.n_states > 1:
+        doubts.append("Every sequence has one row, so no transition was seen, and the transitions are not estimates.")
+    if wild:
+        doubts.append(
+            f"{wild[0]}, far beyond the rest of its column, so it takes a state for itself or distorts one. "
+            "If it marks a missing value, make it missing."
+        )
+    if isinstance(model, HMM):  # other kinds have joint states, which need not all occur or differ
+        if result.unused_states and not is_bayesian:
+            doubts.append(f"The data never visits these states, which are unused: {result.unused_states}.")
+        if not result.unused_states and diagnostics.has_twins(model.emission):
+            doubts.append("Some states have the same emission: the data may support fewer states.")
+    redundant: dict[str, int] = Counter()
+    if isinstance(model, DiscreteModel):
+        doubts += [] if wild else diagnostics.collapsed_states(model, x, run.counts, result.unused_states)
+        for name, count in diagnostics.redundant_covariates(model, x, run.counts):
+            redundant[name] += 0 if run.constraints.frozen else count
+    doubts += [
+        f"The covariate {name!r} is constant, or a combination of the others. Leave it out." for name in redundant
+    ]
+    return replace(result, diagnostics=tuple(doubts), n_parameters=result.n_parameters - sum(redundant.values()))

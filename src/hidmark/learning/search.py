@@ -25,8 +25,13 @@ _STAGES = ((None, 4), (4, 5), (2, 10), (1, 60))
 _MOVE_STAGES = ((None, 3), (2, 5), (1, 10))
 #: While searching, a run has arrived when less than this many nats are left to gain.
 _TOLERANCE = 0.05
+STARTS_PER_SEARCH = 10
 _LEAST_GAIN = 0.2
 _MOST_SPLITS = 8
+_EXCHANGE_STAGES = ((None, 1), (3, 5), (1, 30))
+_MOST_EXCHANGES, _MOST_EXCHANGE_ROUNDS = 24, 8
+#: A state with this share of a symbol's rows has it to itself.
+_OWNED = 0.99
 _POWER_STEPS = 12
 _SURPRISE_WINDOWS = (7, 21)
 #: After a round of moves fails, one more merge is tried for every this many states, up to a limit.
@@ -59,9 +64,9 @@ class Search:
     def __init__(self, starts: Starts, race: Race) -> None:
         self.starts, self.race, self.evidence = starts, race, race.evidence
 
-    def best(self, restarts: int) -> HMM:
+    def best(self) -> HMM:
         starts, n = self.starts, self.starts.template.n_states
-        views = itertools.islice(starts.views(), restarts if n > 1 else 1)
+        views = itertools.islice(starts.views(), STARTS_PER_SEARCH if n > 1 else 1)
         leader = self.race([starts.from_labels(starts.clustered(points, n), sticky) for points, sticky in views])
         failures = 0
         for _ in range(3 * n if n > 1 else 0):
@@ -73,11 +78,41 @@ class Search:
             )
             if failures > n // _STATES_PER_RETRY or failures == _MOST_FAILURES:
                 break
-        return leader.model
+        return self._after_exchanges(leader).model
 
     @staticmethod
     def _is_catching_up(rival: BaumWelch, leader: BaumWelch) -> bool:
         return rival.objective + 10 * (rival.history[-1] - rival.history[-4:][0]) > leader.objective
+
+    def _after_exchanges(self, leader: BaumWelch) -> BaumWelch:
+        """Hand symbols to other states for as long as that gains. EM cannot: no other state gives them any weight."""
+        for _ in range(_MOST_EXCHANGE_ROUNDS):
+            models = list(self._exchanges(leader.model))
+            rival = self.race(models, _EXCHANGE_STAGES) if models else leader
+            if rival.objective < leader.objective + _LEAST_GAIN:
+                break
+            leader = rival
+        return leader
+
+    def _exchanges(self, model: HMM) -> Iterator[HMM]:
+        """Move the rows of one symbol, which a state has to itself beside others, to another state."""
+        starts, symbolic = self.starts, [own for own in model.emission.roles.responses if own.symbols]
+        if not symbolic or model.n_states < 2:
+            return
+        weights, options = as_block(self.evidence.posterior(model), fill=0.0), []
+        for response in symbolic:
+            counts = response.emission.block_statistics(starts.block[response.place][None], weights)
+            owned = (counts > _OWNED * counts.sum(axis=0)) & (counts < 0.5 * counts.sum(axis=1, keepdims=True))
+            options += [
+                (response.place, code, k)
+                for owner, code in np.argwhere(owned)
+                for k in range(len(counts))
+                if k != owner
+            ]
+        for index in starts.rng.permutation(len(options))[:_MOST_EXCHANGES] if options else ():
+            place, code, state = options[index]
+            moved = np.where(starts.block[place] == code, np.eye(len(weights))[state][:, None], weights)
+            yield starts.from_weights(moved, 0.0, blur=1e-5)
 
     def _moves(self, model: HMM, rank: int) -> Iterator[HMM]:
         """Free a state that another can stand in for: the easiest to spare, or the next easiest, as `rank` says.

@@ -4,6 +4,7 @@ import tempfile
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial, reduce
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -106,5 +107,9 @@ class Sharded:
         mean = np.average(ranges[:, 1], 0, list(self._each("n_rows")))
         return np.stack([ranges[:, 0].min(axis=0), mean, ranges[:, 2].max(axis=0)])
 
-    def sample(self, share: float, seed: Any, whole: bool) -> Observations:
-        return joined(self._each("sample", share, seed, whole))
+    def name_wild_cells(self, fences: FloatArray, sources: dict[int, int]) -> list[str]:
+        found = zip(self._each("name_wild_cells", fences, sources), self._workers.map(attrgetter("name"), self._shards))
+        return [f"{name}: {cell}" for cells, name in found for cell in cells]
+
+    def sample(self, share: float, seed: Any, whole: bool, fences: FloatArray) -> Observations:
+        return joined(self._each("sample", share, seed, whole, fences))

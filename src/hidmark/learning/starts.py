@@ -1,5 +1,6 @@
 """Starting models: from clusters of the data, or from any other guess at which rows belong to which state."""
 
+import copy
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
@@ -33,6 +34,12 @@ class Starts:
         self._seen[: self.n_rows] = ~np.isnan(self.block[:, : self.n_rows]).all(axis=0)
         if self.batch.weights is not None:
             self._seen[: self.n_rows] *= np.repeat(self.batch.weights, self.batch.lengths)
+
+    def for_template(self, template: HMM) -> "Starts":
+        """The same sample, for a model with other zeros."""
+        other = copy.copy(self)
+        other.template = template
+        return other
 
     def from_labels(self, labels: IntArray, sticky: float) -> HMM:
         """Labels are states; -1 is unknown."""

@@ -1,6 +1,7 @@
 """The shape of a model that is fitted from nothing: its zeros, its ends, and the order of its states."""
 
 import itertools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,10 @@ from hidmark.arrays import AnyArray, BoolArray, FloatArray, IntArray, check_shap
 from hidmark.data.batch import Batch
 from hidmark.data.cells import fold
 from hidmark.emissions import Emission
+from hidmark.emissions.outliers import fences
+from hidmark.emissions.statistics import proportions
 from hidmark.errors import ModelError
+from hidmark.learning.expectation import spread_windows
 from hidmark.learning.search import Search
 from hidmark.learning.starts import Starts
 from hidmark.models.hmm import HMM
@@ -18,6 +22,7 @@ from hidmark.transitions.topologies import TOPOLOGIES
 
 _SEGMENTATIONS = 6
 _MOST_STATES_ARRANGED = 32
+_ROWS_COMPARED = 2000
 
 
 def allowed_moves(topology: Any, n_states: int) -> BoolArray:
@@ -60,9 +65,29 @@ def reordered(model: HMM, order: AnyArray) -> HMM:
     )
 
 
+def suiting(model: HMM, chain: dict[str, FloatArray], data: Batch) -> HMM:
+    """`model`, with its states in the order that best suits a given start, or given transitions, or both."""
+    starts, lengths = spread_windows(data, _ROWS_COMPARED / data.n_rows, np.random.default_rng(0), whole=len(data) > 1)
+    observed = model.observations(data.windows(starts, lengths))
+
+    def score(order: IntArray) -> float:
+        return float(reordered(model, order).replace(**chain).log_likelihoods(observed).sum())
+
+    return reordered(model, _arranged(np.arange(model.n_states), score))
+
+
+def staying_where_unseen(model: HMM, moves: FloatArray) -> HMM:
+    """`model`, in which a state that no row follows, by the expected `moves`, stays put. The rest keep their floor."""
+    unseen = (moves.sum(axis=1) < 1e-4) & (model.transitions.diagonal() > 0)
+    if not unseen.any():
+        return model
+    staying = proportions(np.eye(model.n_states), model.transitions)
+    return model.replace(transitions=np.where(unseen[:, None], staying, model.transitions))
+
+
 def stable_order(x: FloatArray, probs: FloatArray) -> IntArray:
     """States by their mean of the first column, then of the next, and so on. Unused states go last."""
-    seen = ~np.isnan(x)
+    x, seen = np.clip(x, *fences(x[:: len(x) // 1024 + 1])), ~np.isnan(x)
     x = np.where(seen, x - x[seen.argmax(axis=0), np.arange(x.shape[1])], 0.0)
     means = probs.T @ x / (probs.T @ seen + 1e-300)
     keys = np.round(means / np.maximum(np.abs(x).max(axis=0), 1e-300), 9)
@@ -80,7 +105,7 @@ def best_with_zeros(search: Search, free: HMM) -> HMM:
     if not runs_one_way(allowed):
         moves = probs[:-1].T @ probs[1:]
         firsts = [*orders, stable_order(starts.block.T[: len(probs)], probs), _follow(moves)]
-        orders = [_arranged(order, moves, allowed) for order in firsts]
+        orders = [_arranged(first, lambda order: moves[np.ix_(order, order)][allowed].sum()) for first in firsts]
     cuts = [_segmented(starts, progress, even=not count) for count in range(_SEGMENTATIONS)]
     return search.race([starts.from_weights(weights[order], 0.2) for order in orders] + cuts).model
 
@@ -105,19 +130,15 @@ def _follow(moves: FloatArray) -> IntArray:
     return np.array(order)
 
 
-def _arranged(order: IntArray, moves: FloatArray, allowed: BoolArray) -> IntArray:
-    """Swap states, or reverse a run of them, for as long as that allows more of the moves."""
-
-    def kept(candidate: IntArray) -> float:
-        return round(float(moves[np.ix_(candidate, candidate)][allowed].sum()), 6)
-
+def _arranged(order: IntArray, score: Callable[[IntArray], float]) -> IntArray:
+    """Swap states, or reverse a run of them, for as long as that raises the score."""
     while len(order) <= _MOST_STATES_ARRANGED:
         rivals = [order]
         for i, j in itertools.combinations(range(len(order)), 2):
             swapped, flipped = order.copy(), order.copy()
             swapped[[i, j]], flipped[i : j + 1] = order[[j, i]], order[i : j + 1][::-1]
             rivals += [swapped, flipped]
-        best = max(rivals, key=kept)
+        best = max(rivals, key=lambda rival: round(score(rival), 6))
         if best is order:
             break
         order = best

@@ -71,19 +71,19 @@ class Model(Value, ABC):
         own: Any = self.emission.roles.names
         return self.columns or (own if all(own) else None)
 
-    def _column_name(self, place: int) -> str:
+    def column_name(self, place: int) -> str:
         own = self.columns or self.emission.roles.names
         return own[place] or ("x" if len(own) == 1 else f"x{place}")
 
     @property
     def observed_columns(self) -> tuple[str, ...]:
         """The names of the columns that are modelled, which leaves out any covariates."""
-        return tuple(self._column_name(response.source) for response in self.emission.roles.responses)
+        return tuple(self.column_name(response.source) for response in self.emission.roles.responses)
 
     @property
     def covariates(self) -> tuple[str, ...]:
         """The names of the columns that the model depends on, but does not model."""
-        return tuple(dict.fromkeys([*self.driving_columns, *map(self._column_name, self.emission.roles.covariates)]))
+        return tuple(dict.fromkeys([*self.driving_columns, *map(self.column_name, self.emission.roles.covariates)]))
 
     @property
     def column_families(self) -> dict[str, str]:
@@ -101,7 +101,7 @@ class Model(Value, ABC):
         """`data` ready for the recursions, with a frame's columns matched by name. This is where a path is read."""
         if isinstance(data, Observations):
             return data
-        if (files := Files.of(data)) is not None:
+        if (files := Files.of(data, self)) is not None:
             data = Batch.concatenate(list(self._each_file(files)))
         batch, driving = Batch.of(data), self.driving_columns if inputs is None else ()
         if batch.names is not None and self.by is not None and batch.by is None:
@@ -130,7 +130,7 @@ class Model(Value, ABC):
 
     def log_likelihood(self, data: Any, inputs: Any = None) -> Any:
         """log P(observations): a float, or an array with one for each sequence of a Batch. -inf if impossible."""
-        if inputs is None and (files := Files.of(data)) is not None:
+        if inputs is None and (files := Files.of(data, self)) is not None:
             return np.concatenate([self.log_likelihood(batch) for batch in self._each_file(files)])
         observed = self.observations(data, inputs)
         return per_sequence(self.log_likelihoods(observed), observed.batch)

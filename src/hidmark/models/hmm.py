@@ -133,12 +133,10 @@ class HMM(DiscreteModel):
     def _with_prior(self, counts: Counts, prior: Prior | None) -> Counts:
         if prior is None:
             return counts
-        moves = (
-            counts.transitions + self.operator.align(prior.transitions)
-            if _any(prior.transitions)
-            else counts.transitions
-        )
-        return Counts(counts.start + prior.start, moves, counts.end + prior.end, counts.emission)
+        start, moves, ends, stats = counts
+        if _any(prior.transitions):
+            moves = moves + self.operator.align(prior.transitions) * (self.operator.weights > 0)
+        return Counts(start + prior.start * (self.start > 0), moves, ends + prior.end, stats)
 
     def maximize(self, counts: Counts, constraints: Constraints, **changes: Any) -> Self:
         frozen, least, operator = constraints.frozen, constraints.least_count, self.operator
@@ -175,7 +173,8 @@ class HMM(DiscreteModel):
         total, prior = fitting.log_prior(self.emission, constraints.settings), constraints.prior
         if prior is not None:
             total += dirichlet_log_prior(self.start, prior.start)
-            total += dirichlet_log_prior(self.operator.weights, self.operator.align(prior.transitions))
+            if _any(prior.transitions):
+                total += dirichlet_log_prior(self.operator.weights, self.operator.align(prior.transitions))
             total += 0.0 if self.end is None else dirichlet_log_prior(self.end, prior.end)
         return total
 
@@ -230,7 +229,7 @@ def _checked_transitions(operator: Transitions, end: Any, n_states: int) -> tupl
 
 
 def _any(counts: Any) -> bool:
-    return bool(counts.nnz if hasattr(counts, "nnz") else np.any(counts))
+    return bool(counts if isinstance(counts, float) else counts.nnz if hasattr(counts, "nnz") else np.any(counts))
 
 
 def _check_prior(prior: Prior, model: HMM) -> None:

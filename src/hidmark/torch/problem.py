@@ -83,7 +83,8 @@ class Problem:
         return Observations(Batch.from_lengths(rows, lengths, weights), rows)
 
     def per_sequence(self, values: AnyArray) -> Tensor:
-        tensor = torch.from_numpy(values).to(self.device, self.dtype, copy=True)
+        # A long sequence's log-likelihood is beyond the range of half precision.
+        tensor = torch.from_numpy(values).to(self.device, torch.promote_types(self.dtype, torch.float32), copy=True)
         return tensor[0] if self.single else tensor
 
     def per_step(self, rows: AnyArray, fill: int = 0, factors: FloatArray | None = None) -> Tensor:

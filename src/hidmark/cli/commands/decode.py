@@ -1,7 +1,6 @@
 """hidmark decode"""
 
 import os
-import stat
 import sys
 from typing import Annotated, Any, Literal
 
@@ -40,8 +39,10 @@ def decode(
         ),
     ] = "viterbi",
     lag: Annotated[int, Option(min=0, metavar="N", help="With filter: also draw on this many later rows.")] = 0,
-    initial: Annotated[int, Option(metavar="N", help="With walk-forward: the rows of the first fit.")] = 250,
-    every: Annotated[int, Option(metavar="N", help="With walk-forward: the rows between refits.")] = 50,
+    initial: Annotated[
+        int | None, Option(metavar="N", help="With walk-forward: the rows of the first fit; 250.")
+    ] = None,
+    every: Annotated[int | None, Option(metavar="N", help="With walk-forward: the rows between refits; 50.")] = None,
     columns: Columns = None,
     by: By = None,
     time: Time = None,
@@ -59,19 +60,29 @@ def decode(
     loaded = load_model(model)
     if lag and method != "filter":
         raise DataError("--lag goes with --method filter.")
-    if lag or (method == "filter" and files.paths == ["-"] and _input_is_live()):
+    schedule = {name: rows for name, rows in (("initial", initial), ("every", every)) if rows is not None}
+    if schedule and method != "walk-forward":
+        raise DataError(f"--{min(schedule)} goes with --method walk-forward.")
+    is_live = lag > 0 or (method == "filter" and files.paths == ["-"] and _input_is_live())
+    if scheduler and (is_live or method == "walk-forward"):
+        raise DataError("This goes through the rows in order, so it cannot use --scheduler.")
+    if is_live:
         from hidmark.cli.live import decode_live
 
         decode_live(loaded, _only(files), lag, output)
     elif method == "walk-forward":
-        _walk_forward(loaded, _only(files), initial, every, output)
+        _walk_forward(loaded, _only(files), schedule, output)
     else:
         with connected(scheduler) as client:
             hm.decode(loaded, files, output, method, client)
 
 
 def _input_is_live() -> bool:
-    return not stat.S_ISREG(os.fstat(sys.stdin.fileno()).st_mode) and sys.stdin.buffer.peek(4)[:4] != b"PAR1"  # type: ignore[union-attr]
+    from hidmark.io.tables.live import is_pipe
+    from hidmark.io.tables.parquet import PARQUET_MAGIC
+    from hidmark.io.tables.workbooks import WORKBOOK_MAGIC
+
+    return is_pipe("-") and sys.stdin.buffer.peek(4)[:4] not in (PARQUET_MAGIC, *WORKBOOK_MAGIC)  # type: ignore[union-attr]
 
 
 def _only(files: Any) -> Any:
@@ -80,7 +91,7 @@ def _only(files: Any) -> Any:
     return files
 
 
-def _walk_forward(loaded: Any, files: Any, initial: int, every: int, output: str | None) -> None:
+def _walk_forward(loaded: Any, files: Any, schedule: dict[str, Any], output: str | None) -> None:
     """Only the model's form is used: its estimates may have seen the future."""
     import hidmark as hm
     from hidmark.io.tables import read_table, write_table
@@ -93,5 +104,5 @@ def _walk_forward(loaded: Any, files: Any, initial: int, every: int, output: str
         form = {"topology": loaded.transitions}
     with read_table(files.paths[0], files.options) as table:
         batch = batch_for_model(table, loaded, files.columns, files.by, files.time)
-        result = hm.walk_forward(batch, loaded.n_states, loaded.emission, initial=initial, every=every, **form)
+        result = hm.walk_forward(batch, loaded.n_states, loaded.emission, **schedule, **form)
         write_table(result.to_dict(keys=False), output, beside=table)

@@ -34,7 +34,9 @@ def register(app: typer.Typer) -> None:
 def fit(
     data: DataFiles,
     states: Annotated[str | None, Option(metavar="N|A-B", help="How many hidden states, or a range to try.")] = None,
-    criterion: Annotated[Literal["bic", "aic", "held-out"], Option(help="What chooses within a range.")] = "bic",
+    criterion: Annotated[
+        Literal["bic", "aic", "held-out"] | None, Option(help="What chooses within a range; bic by default.")
+    ] = None,
     columns: Columns = None,
     emission: Annotated[
         str | None,
@@ -47,7 +49,10 @@ def fit(
     lags: Annotated[int | None, Option(metavar="N", help="For a regression: how many of its own past values.")] = None,
     shared: Annotated[str | None, Option(metavar="A,B", help="Parameters that all states share.")] = None,
     topology: Annotated[str | None, Option(metavar="NAME", help="left-right, banded or cyclic.")] = None,
-    start: Annotated[Literal["free", "stationary"], Option(help="The distribution of the first state.")] = "free",
+    start: Annotated[
+        Literal["free", "stationary"] | None,
+        Option(help="The first state: the plain maximum, or the long run. By default it leaves every state open."),
+    ] = None,
     covariates: Annotated[str | None, Option(metavar="A,B", help="Columns that the transitions depend on.")] = None,
     durations: Annotated[str | None, Option(metavar="NAME", help="negative-binomial, poisson or free.")] = None,
     method: Annotated[Literal["em", "variational"], Option(help="Maximum likelihood, or Bayes.")] = "em",
@@ -71,9 +76,13 @@ def fit(
     files = hm.Files(data, explained and [*explained, *(split_names(regressors) or ())], by, time, read_options)
     for target in (output, report):
         check_output(target, init, *files.paths)
+    if output and report and os.path.realpath(output) == os.path.realpath(report):
+        raise ModelError(f"The model and the report cannot both be written to {output}.")
     if states is None and labels is None and init is None:
         raise ModelError("Say how many states to fit (--states), or name the column of known states (--labels).")
     candidates, families = _parse_states(states), _parse_families(emission)
+    if criterion and len(candidates) == 1:
+        raise ModelError("--criterion chooses within a range of states, such as --states 2-6.")
     options: dict[str, Any] = {"labels": labels, "topology": topology, "start": start, "durations": durations}
     options |= {"covariates": split_names(covariates) or (), "max_iter": max_iter, "seed": seed, "method": method}
     options["init"] = None if init is None else load_model(init)
@@ -85,9 +94,10 @@ def fit(
             choice = plan.families(choice)
         options |= {"covariates": plan.spelled(options["covariates"]), "client": client}
         if len(candidates) > 1:
-            selection = hm.select(source, candidates, choice, criterion, **options)
+            selection = hm.select(source, candidates, choice, criterion or "bic", **options)
         else:
-            checkpoint = f"{output}.checkpoint" if output and output != "-" and not output.startswith("/dev/") else None
+            is_file = output and output != "-" and not output.startswith("/dev/")
+            checkpoint = f"{output}.checkpoint" if is_file and method == "em" else None
             selection, result = None, hm.fit(source, candidates[0], choice, checkpoint=checkpoint, **options)
         result = selection.best if selection else result
         if output is not None:
@@ -163,7 +173,7 @@ def _summary(result: Any, selection: Any, left_out: dict[str, str]) -> dict[str,
         "sequences": result.n_sequences,
     }
     summary |= {"columns": result.model.column_families, "by": result.model.by, "time": result.model.time}
-    summary["left_out"] = left_out
+    summary |= {"left_out": left_out, "choices": result.choices, "diagnostics": result.diagnostics}
     if selection is not None:
         table = {name: values.tolist() for name, values in selection.to_dict().items()}
         summary |= {
@@ -182,6 +192,7 @@ def _describe(summary: dict[str, Any], model: Any) -> str:
     lines = [f"Read {summary['rows']:,} rows as {split}, {order}."]
     for title, items in (("Columns used", summary["columns"]), ("Left out", summary["left_out"])):
         lines += [f"{title}: {', '.join(f'{name} ({what})' for name, what in items.items())}."] if items else []
+    lines += summary["choices"]
     if candidates := summary.get("candidates"):
         table = format_table([list(candidates[0]), *(list(row.values()) for row in candidates)], "  ")
         lines += ["", f"Chosen by {summary['criterion']}, where lower is better:", table, ""]

@@ -1,5 +1,6 @@
 """Symbols from a finite alphabet."""
 
+import warnings
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,14 +8,14 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from hidmark.arrays import AnyArray, FloatArray, distinct_names, distributions, safe_log
+from hidmark.arrays import AnyArray, FloatArray, distinct_names, distributions, positive, safe_log
 from hidmark.data.batch import Batch
 from hidmark.data.cells import fold, is_missing, is_missing_cell
 from hidmark.emissions.base import Response, Roles, Support, cells_of, check_width
 from hidmark.emissions.standard import StandardEmission
 from hidmark.emissions.statistics import LEAST_COUNT, proportions
 from hidmark.emissions.ties import Ties, checked_ties
-from hidmark.errors import DataError
+from hidmark.errors import DataError, ReadWarning
 from hidmark.kernels.densities.categorical import look_up, tally
 from hidmark.kernels.recursions.sampling import draw_from_rows
 from hidmark.results import label_array
@@ -34,6 +35,7 @@ class Categorical(StandardEmission):
     ----------
     probs : (n_states, n_symbols) array
     symbols : the symbols' names. Unless some name is a number, the codes 0, 1, ... can stand for them in data.
+    floor : the probability, in every state, of any other whole number. By default such a number is an error.
 
     Options of `family`: `symbols` or `n_symbols` give the alphabet, and `pseudocount` is added to every count.
     """
@@ -41,15 +43,17 @@ class Categorical(StandardEmission):
     probs: FloatArray
     symbols: tuple[Any, ...] | None
     shared: Ties | None
+    floor: float | None
 
     links: ClassVar = {"probs": "distribution"}
-    structure_options = ("symbols", "n_symbols", "shared")
+    structure_options = ("symbols", "n_symbols", "shared", "floor")
     fitting_options = ("pseudocount", "least_count")
 
-    def __init__(self, probs: Any, symbols: Any = None, shared: Any = None) -> None:
+    def __init__(self, probs: Any, symbols: Any = None, shared: Any = None, floor: float | None = None) -> None:
         probs = distributions("probs", probs, 2)
         symbols = None if symbols is None else distinct_names("symbols", symbols, probs.shape[1])
         self.set_fields(probs=probs, symbols=symbols, shared=checked_ties(shared, {"probs": probs}))
+        self.set_fields(floor=None if floor is None else float(positive("floor", floor, 0)))
 
     @property
     def n_symbols(self) -> int:
@@ -61,7 +65,8 @@ class Categorical(StandardEmission):
 
     @property
     def support(self) -> list[Support]:
-        return [Support(f"a symbol code from 0 to {self.n_symbols - 1}", 0, self.n_symbols - 1, whole=True)]
+        # With a floor, one more code stands for every other whole number.
+        return [Support(f"a symbol code from 0 to {self.n_symbols - 1}", 0, self.n_symbols - (not self.floor), True)]
 
     @cached_property
     def roles(self) -> Roles:
@@ -78,7 +83,7 @@ class Categorical(StandardEmission):
         check_width(self, data)
         column = data.column(0)
         if self.symbols is None or (column.dtype.kind in "fiub" and len(self._code_of) > self.n_symbols + 1):
-            return data.numbers()
+            return self._with_others(data.numbers(), data) if self.floor else data.numbers()
         if column.dtype.kind != "O":
             distinct, first_rows, places = np.unique(column, return_index=True, return_inverse=True)
             codes = [self._code(cell, row, data) for cell, row in zip(distinct.tolist(), first_rows)]
@@ -87,6 +92,19 @@ class Categorical(StandardEmission):
             return np.fromiter(map(self._code_of.__getitem__, column), np.float64, len(column))[:, None]
         except (KeyError, TypeError):
             return np.array([self._code(cell, row, data) for row, cell in enumerate(column)])[:, None]
+
+    def _with_others(self, codes: AnyArray, data: Batch) -> AnyArray:
+        if np.fmin.reduce(codes, None) >= 0 and np.fmax.reduce(codes, None) < self.n_symbols:
+            return codes
+        others = ((codes < 0) | (codes >= self.n_symbols)) & np.isfinite(codes) & (np.floor(codes) == codes)
+        return np.where(others, self._other(int(others.argmax()), data), codes) if others.any() else codes
+
+    def _other(self, row: int, data: Batch) -> float:
+        place = f"{data.locate(row, 0)} is {data.column(0)[row]}"
+        warnings.warn(
+            f"{place}, which the fit never saw. Such values get the probability {self.floor:g}.", ReadWarning, 2
+        )
+        return float(self.n_symbols)
 
     @cached_property
     def _codes_by_spelling(self) -> dict[str, list[int]]:
@@ -103,6 +121,8 @@ class Categorical(StandardEmission):
         if cell in self._code_of:
             return self._code_of[cell]
         alike = self._codes_by_spelling.get(_spelling(cell), [])
+        if not alike and self.floor and _spelling(cell).removeprefix("-").isdecimal():
+            return self._other(row, data)
         if len(alike) != 1:
             known = ", ".join(map(repr, (self.symbols or ())[:12])) + (", ..." if self.n_symbols > 12 else "")
             raise DataError(f"{data.locate(row, 0)} is {cell!r}, which is not one of the model's symbols: {known}.")
@@ -110,18 +130,18 @@ class Categorical(StandardEmission):
 
     @cached_property
     def _log_table(self) -> FloatArray:
-        table = np.zeros((self.n_symbols + 1, self.n_states))
-        table[:-1] = safe_log(self.probs.T)
-        return table
+        """A row for each code, then one for missing cells."""
+        others = [np.full(self.n_states, self.floor)] if self.floor else []
+        return np.ascontiguousarray(safe_log(np.vstack([self.probs.T, *others, np.ones(self.n_states)])))
 
     def block_log_density(self, block: FloatArray, out: FloatArray) -> None:
         look_up(self._log_table, block, out)
 
     def block_statistics(self, block: FloatArray, weights: FloatArray) -> FloatArray:
         """(N, n_symbols) expected counts."""
-        counts = np.zeros((self.n_symbols + 1, self.n_states))
+        counts = np.zeros((self.n_symbols + 1 + bool(self.floor), self.n_states))
         tally(block, weights, counts)
-        return counts[:-1].T
+        return counts[: self.n_symbols].T
 
     def update(
         self,
@@ -146,12 +166,12 @@ class Categorical(StandardEmission):
 
     @classmethod
     def blank(
-        cls, data: Batch, n_states: int, symbols: Any = None, n_symbols: int | None = None, shared: Any = None
+        cls, data: Batch, n_states: int, symbols: Any = None, n_symbols: int | None = None, **options: Any
     ) -> Self:
         if symbols is None and n_symbols is None:
             symbols, n_symbols = _alphabet(data)
         count = len(symbols) if n_symbols is None else n_symbols
-        return cls(np.ones((n_states, count)) / count, symbols, shared)
+        return cls(np.ones((n_states, count)) / count, symbols, **options)
 
     def features(self, x: FloatArray) -> FloatArray:
         """One column per symbol; in a large alphabet the symbols share columns."""

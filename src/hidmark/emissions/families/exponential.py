@@ -5,9 +5,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from hidmark.arrays import AnyArray, FloatArray
+from hidmark.arrays import AnyArray, BoolArray, FloatArray
 from hidmark.emissions.base import Support, cells_of
-from hidmark.emissions.covariance import variance_floor
+from hidmark.emissions.covariance import NEAR_FLOOR, variance_floor
 from hidmark.emissions.parametric import ExponentialFamily, Values
 from hidmark.emissions.statistics import ratio
 from hidmark.emissions.ties import Ties
@@ -52,6 +52,9 @@ class Exponential(ExponentialFamily):
         # Only zeros can make a state collapse. One whose mean is far below every other value has no more to gain.
         smallest = np.where(x > 0, x, np.inf).min(axis=0)
         return {"min_variance": np.minimum(variance_floor(x), smallest**2 / 12)}
+
+    def at_floor(self, min_variance: FloatArray, **_: Any) -> BoolArray:
+        return self.values["means"] ** 2 <= NEAR_FLOOR * min_variance
 
     def features(self, x: FloatArray) -> FloatArray:
         """Fourth roots of exponential values are nearly normal."""

@@ -8,10 +8,18 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from hidmark.arrays import AnyArray, FloatArray, IntArray, parameter, read_only
+from hidmark.arrays import AnyArray, BoolArray, FloatArray, IntArray, parameter, read_only
 from hidmark.data.batch import Batch
 from hidmark.emissions.base import Support, by_column, cells_of
-from hidmark.emissions.covariance import check_structure, checked_matrices, checked_variances, estimate, variance_floor
+from hidmark.emissions.covariance import (
+    NEAR_FLOOR,
+    check_structure,
+    checked_matrices,
+    checked_variances,
+    estimate,
+    variance_floor,
+)
+from hidmark.emissions.outliers import fences, tamed
 from hidmark.emissions.standard import StandardEmission
 from hidmark.emissions.statistics import NO_DATA, Moments, ratio
 from hidmark.emissions.ties import Ties, checked_ties, read_ties
@@ -54,7 +62,8 @@ class Gaussian(StandardEmission):
     shared : "means" or "variances" (which covers covariances too), for all states or for groups of them
 
     Whichever was given, both `variances` and `covariances` read back, with a row for each state.
-    Options of `family`: `covariance` ("full" by default), `shared`, `min_variance`, and `prior`, a GaussianPrior.
+    Options of `family`: `covariance` (by default as much as the data supports),
+    `shared`, `min_variance`, and `prior`, a GaussianPrior.
     """
 
     means: FloatArray
@@ -283,6 +292,7 @@ class Gaussian(StandardEmission):
     def blank(cls, data: Batch, n_states: int, covariance: str = "full", shared: Any = None) -> Self:
         x = data.numbers()
         x = x[:: max(len(x) // 4096, 1)].astype(np.float64)
+        x = tamed(x, fences(x))
         x = np.ma.masked_where(~(np.abs(x) <= MEASUREMENT.high), x)
         means = np.tile(x.mean(axis=0).filled(0.0), (n_states, 1))
         variances = x.var(axis=0).filled(0.0)
@@ -294,6 +304,9 @@ class Gaussian(StandardEmission):
 
     def default_settings(self, x: FloatArray) -> dict[str, Any]:
         return {"min_variance": variance_floor(x)}
+
+    def at_floor(self, min_variance: FloatArray, **_: Any) -> BoolArray:
+        return by_column(self.variances) <= NEAR_FLOOR * min_variance
 
     def cdf(self, x: FloatArray) -> FloatArray:
         from scipy.special import ndtr

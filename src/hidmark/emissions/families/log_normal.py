@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from hidmark.arrays import AnyArray, FloatArray, safe_log
+from hidmark.arrays import AnyArray, BoolArray, FloatArray, safe_log
 from hidmark.emissions.families.gamma import POSITIVE, log_variance_floor
 from hidmark.emissions.families.gaussian import Gaussian
 from hidmark.emissions.parametric import Parametric, features_of
@@ -66,6 +66,9 @@ class LogNormal(Parametric):
 
     def default_settings(self, x: FloatArray) -> dict[str, Any]:
         return {"min_log_variance": log_variance_floor(x)}
+
+    def at_floor(self, min_log_variance: FloatArray, **_: Any) -> BoolArray:
+        return self._of_logs.at_floor(min_log_variance)
 
     def features(self, x: FloatArray) -> FloatArray:
         return np.log(x)

@@ -7,7 +7,16 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from hidmark.arrays import AnyArray, FloatArray, check_shape, distributions, parameter, safe_log, whole_number
+from hidmark.arrays import (
+    AnyArray,
+    BoolArray,
+    FloatArray,
+    check_shape,
+    distributions,
+    parameter,
+    safe_log,
+    whole_number,
+)
 from hidmark.data.batch import Batch
 from hidmark.emissions.base import Support
 from hidmark.emissions.covariance import check_structure
@@ -149,8 +158,18 @@ class GaussianMixture(StandardEmission):
         weights = (
             self.weights if "weights" in frozen else proportions(self.pooled("weights", counts), self.weights, least)
         )
-        components = self.components.update(stats.moments, frozen, **settings)
+        fewest, components = settings.pop("fewest_rows", 0), self.components.update(stats.moments, frozen, **settings)
+        components = self._without_spikes(components, stats.counts.ravel(), fewest)
         return self.replace(weights=weights, **self._fields_of(components))
+
+    def _without_spikes(self, best: Gaussian, counts: FloatArray, fewest: int) -> Gaussian:
+        """A component with so few rows that it could sit on them keeps its spread, if the `best` is narrower."""
+        name = "variances" if best.is_diagonal else "covariances"
+        few = best.pooled(name, counts) < fewest
+        if not few.any():
+            return best
+        few &= np.linalg.slogdet(best.covariances)[1] < np.linalg.slogdet(self.components.covariances)[1]
+        return best.replace(**{name: np.where(few, getattr(self.components, name).T, getattr(best, name).T).T})
 
     def slopes(self, stats: MixtureStatistics) -> dict[str, FloatArray]:
         return {"weights": stats.counts, **self.components.slopes(stats.moments)}
@@ -172,7 +191,10 @@ class GaussianMixture(StandardEmission):
         return cls(np.ones(shape) / components, **parts, covariance=covariance, shared=shared)
 
     def default_settings(self, x: FloatArray) -> dict[str, Any]:
-        return self.components.default_settings(x)
+        return self.components.default_settings(x) | {"fewest_rows": 2 * self.n_columns + 4}
+
+    def at_floor(self, min_variance: FloatArray, **_: Any) -> BoolArray:
+        return (self._by_state(self.components.at_floor(min_variance)) & (self.weights[:, :, None] > 1e-3)).any(axis=1)
 
     def restart(self, block: FloatArray, weights: FloatArray, rng: np.random.Generator, **settings: Any) -> Self:
         """Components that start alike would stay alike, so each state's rows are clustered among them."""

@@ -7,7 +7,16 @@ from typing import Any, Self
 
 import numpy as np
 
-from hidmark.arrays import AnyArray, FloatArray, IntArray, check_shape, distinct_names, parameter, whole_number
+from hidmark.arrays import (
+    AnyArray,
+    BoolArray,
+    FloatArray,
+    IntArray,
+    check_shape,
+    distinct_names,
+    parameter,
+    whole_number,
+)
 from hidmark.data.batch import Batch
 from hidmark.emissions.base import Response, Roles, Support, as_block, by_column, check_width
 from hidmark.emissions.covariance import estimate, variance_floor
@@ -156,6 +165,10 @@ class Regression(StandardEmission):
     def _tied(self, table: AnyArray) -> AnyArray:
         return np.take_along_axis(table, self._term_leaders[:, None, :], axis=0)
 
+    def count_slopes(self, term: int) -> int:
+        """How many different coefficients the states have for a term, in one response."""
+        return len(set(self._term_leaders[:, 1 + term].tolist()))
+
     def link(self, name: str) -> Link:
         if name != "coefficients":
             return super().link(name)
@@ -255,6 +268,9 @@ class Regression(StandardEmission):
         spread = np.ma.masked_invalid(x[:, : len(self.response)]).var(axis=0).filled(0.0)
         return {"min_variance": np.maximum(variance_floor(self._overall_residuals(x)), 1e-13 * spread)}
 
+    def at_floor(self, min_variance: FloatArray, **_: Any) -> BoolArray:
+        return self.noise.at_floor(min_variance)
+
     def features(self, x: FloatArray) -> FloatArray:
         """The residuals show other intercepts, and their products with the regressors other slopes."""
         residuals, regressors = self._overall_residuals(x), x[:, len(self.response) :]
@@ -342,7 +358,7 @@ def guarded_noise(squares: FloatArray, weight: FloatArray, previous: FloatArray,
 
 def _measurements(data: Batch) -> FloatArray:
     values = data.numbers()
-    if max(np.fmax.reduce(values, axis=None), -float(np.fmin.reduce(values, axis=None))) > MEASUREMENT.high:
+    if max(float(np.fmax.reduce(values, axis=None)), -float(np.fmin.reduce(values, axis=None))) > MEASUREMENT.high:
         Gaussian(np.zeros((1, data.n_columns)), 1.0).check_support(values, data)
     return values.astype(np.float64, copy=False)
 

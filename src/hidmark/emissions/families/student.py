@@ -7,9 +7,9 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from hidmark.arrays import AnyArray, FloatArray
+from hidmark.arrays import AnyArray, BoolArray, FloatArray
 from hidmark.emissions.base import cells_of
-from hidmark.emissions.covariance import variance_floor
+from hidmark.emissions.covariance import NEAR_FLOOR, variance_floor
 from hidmark.emissions.families.gaussian import MEASUREMENT, Gaussian
 from hidmark.emissions.fitting import restart
 from hidmark.emissions.parametric import Parametric, Values, log_gamma
@@ -89,6 +89,9 @@ class StudentT(Parametric):
 
     def default_settings(self, x: FloatArray) -> dict[str, Any]:
         return {"min_variance": variance_floor(self.features(x))}
+
+    def at_floor(self, min_variance: FloatArray, **_: Any) -> BoolArray:
+        return self.values["scales"] ** 2 <= NEAR_FLOOR * min_variance
 
     def features(self, x: FloatArray) -> FloatArray:
         """Outliers are drawn in, or each would get a cluster of its own."""

@@ -8,9 +8,9 @@ from hidmark.data.batch import Batch
 from hidmark.data.names import index_of
 from hidmark.emissions import Categorical, Emission, Family
 from hidmark.emissions.choice import FAMILIES, canonical_name, covariates_of
-from hidmark.errors import DataError, naming
+from hidmark.errors import DataError, file_argument, naming
 from hidmark.io.tables.dialect import ReadOptions
-from hidmark.io.tables.reading import EITHER, NUMBERS, SYMBOLS, Table, read_table
+from hidmark.io.tables.reading import EITHER, NUMBERS, SYMBOLS, Table, read_table, reading_for_symbols
 from hidmark.io.tables.roles import assign_roles, present
 from hidmark.runtime import progress
 from hidmark.runtime.files import PathLike
@@ -87,7 +87,7 @@ def plan_for_model(
     if len(roles.observed) != len(readings):
         raise DataError(
             f"The model reads {len(readings)} columns, but these are {len(roles.observed)}: "
-            f"{', '.join(roles.observed)}. Name them with --columns."
+            f"{', '.join(roles.observed)}. Name them with {file_argument('columns')}."
         )
     beside = {name: reading for name, reading in beside.items() if table.name(name) not in roles.observed}
     names = (*own, *beside) if columns and own else None
@@ -118,5 +118,5 @@ def _remembered(table: Table, name: str | None) -> str | None:
 
 def readings_of(emission: Emission) -> list[str]:
     """How to read each of the emission's columns."""
-    symbolic = {response.source for response in emission.roles.responses if response.symbols}
-    return [SYMBOLS if place in symbolic else NUMBERS for place in range(emission.n_columns)]
+    symbolic = {own.source: reading_for_symbols(own.symbols) for own in emission.roles.responses if own.symbols}
+    return [symbolic.get(place, NUMBERS) for place in range(emission.n_columns)]

@@ -1,0 +1,90 @@
+"""What makes a valid fit doubtful, in plain sentences."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hidmark.arrays import FloatArray
+from hidmark.emissions import Emission, Regression, ZeroInflated
+from hidmark.emissions.composite import Composite
+from hidmark.emissions.protocols import CanCollapse, HasFloors, offers
+from hidmark.inference import Counts
+from hidmark.models.base import Model
+from hidmark.models.discrete import DiscreteModel
+
+# A covariate with less than this share of its variance left, after the earlier ones, is a combination of them.
+_COLLINEAR = 1e-11
+
+
+class _Leaf(NamedTuple):
+    """A family inside any composites, with its own encoded columns and statistics."""
+
+    emission: Emission
+    columns: tuple[str, ...]
+    x: FloatArray
+    stats: Any
+
+
+def _leaves(leaf: _Leaf) -> Iterator[_Leaf]:
+    emission, columns, x, stats = leaf
+    if isinstance(emission, Composite):
+        for member in emission.members:
+            yield from _leaves(_Leaf(member.emission, member.columns, x[:, member.span], stats[member.name]))
+    elif isinstance(emission, ZeroInflated):
+        yield from _leaves(_Leaf(emission.base, columns, np.where(x == 0, np.nan, x), stats.base))
+    else:
+        yield leaf
+
+
+def _families(model: Model, x: FloatArray, counts: Counts) -> Iterator[_Leaf]:
+    names = tuple(map(model.column_name, range(model.emission.n_columns)))
+    return _leaves(_Leaf(model.emission, names, x, counts.emission))
+
+
+def collapsed_states(model: DiscreteModel, x: FloatArray, counts: Counts, unused: list[Any]) -> Iterator[str]:
+    """`x` is a sample of the encoded rows."""
+    for emission, columns, own, _ in _families(model, x, counts):
+        floors = emission.default_settings(own) if offers(emission, HasFloors) else None
+        shrunk = emission.at_floor(**floors) if floors and offers(emission, CanCollapse) else np.zeros((0, 0), bool)
+        names = model.states if len(shrunk) == model.n_states else range(len(shrunk))
+        states = [name for name, row in zip(names, shrunk) if row.any() and name not in unused]
+        if states:
+            column = columns[emission.roles.responses[shrunk.any(axis=0).argmax()].source]
+            yield (
+                f"The states {states} have collapsed onto single values of {column!r}, which inflates the likelihood. "
+                "If those are codes, fit them as categorical; if they mark missing cells, say so."
+            )
+
+
+def redundant_covariates(model: DiscreteModel, x: FloatArray, counts: Counts) -> Iterator[tuple[str, int]]:
+    """Each covariate that is constant or a combination of those before it, and how many coefficients it has."""
+    if model.driving_columns:
+        rule, products = model.chain.transitions.matrix, np.einsum("smimj->ij", counts.transitions.information)
+        scatter = products[1:, 1:] - np.outer(products[0, 1:], products[0, 1:]) / max(products[0, 0], 1e-300)
+        yield from ((rule.covariates[k], int(rule.free.sum())) for k in _dependent(scatter, products.diagonal()[1:]))
+    for emission, columns, _, stats in _families(model, x, counts):
+        if isinstance(emission, Regression) and emission.covariates:
+            weight, own = stats.weight.sum(), slice(d := len(emission.response), d + len(emission.covariates))
+            mean = (stats.weight * stats.mean).sum(axis=0) / weight
+            scatter = stats.scatter_about(mean).sum(axis=0)[own, own]
+            for k in _dependent(scatter, 1e-15 * weight * mean[own] ** 2):
+                yield columns[emission.roles.covariates[k]], d * emission.count_slopes(k)
+
+
+def _dependent(scatter: FloatArray, sizes: FloatArray) -> Iterator[int]:
+    """By Cholesky elimination. Scatter that is tiny beside `sizes` is rounding error."""
+    rest = scatter.copy()
+    for k, floor in enumerate(_COLLINEAR * np.maximum(scatter.diagonal(), sizes)):
+        if rest[k, k] <= floor:
+            yield k
+        else:
+            rest -= np.outer(rest[k], rest[k]) / rest[k, k]
+
+
+def has_twins(emission: Emission) -> bool:
+    if not emission.parameters:
+        return False
+    table = np.hstack([values.reshape(emission.n_states, -1) for values in emission.parameters.values()])
+    table = (table - table[0]) / np.maximum(np.ptp(table, axis=0), 1e-6 * np.abs(table[0]) + 1e-300)
+    return len(np.unique(table.round(4) + 0.0, axis=0)) < len(table)

@@ -1,0 +1,149 @@
+"""The model that a fit from nothing starts its final run from: the best that a search finds on a sample."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from hidmark.arrays import FloatArray
+from hidmark.emissions import Emission, Family, Gaussian, Regression, fitting
+from hidmark.emissions.base import as_block
+from hidmark.emissions.outliers import tamed
+from hidmark.inference import Observations
+from hidmark.learning import structure
+from hidmark.learning.em import BaumWelch
+from hidmark.learning.expectation import InMemory
+from hidmark.learning.labels import start_from_labels
+from hidmark.learning.search import Race, Search
+from hidmark.learning.starts import Starts
+from hidmark.learning.workers import Workers
+from hidmark.models.constraints import Constraints
+from hidmark.models.hmm import HMM
+
+#: With this many rows for each of the emission's parameters, the richest form can be searched on its own.
+_AMPLE_ROWS = 20
+#: With fewer rows than this for each state and column, a search of the richest form would only fit noise.
+_SCANT_ROWS = 3
+#: A regression with no more coefficients than this in a state has too few to fit noise with.
+_FEW_TERMS = 4
+_SETTLING = ((None, 30),)
+
+
+class Initializer:
+    """Searches of one `sample`, which stands for `n_rows`. Cells beyond the `fences` are wild."""
+
+    def __init__(
+        self,
+        sample: Observations,
+        n_rows: int,
+        constraints: Constraints,
+        fences: FloatArray,
+        rng: np.random.Generator,
+        advance: Callable[[int], None],
+        workers: Workers,
+    ) -> None:
+        self.sample, self.n_rows, self.fences, self.rng = sample, n_rows, fences, rng
+        # Windows begin at arbitrary points, and ties need the states in a certain order: the search drops both.
+        stationary = constraints.stationary and sample.batch.n_rows == n_rows
+        self.race = Race(InMemory(sample), replace(constraints, ties=None, stationary=stationary), advance, workers)
+
+    def best_form(self, template: HMM, family: Family | None) -> tuple[HMM, list[str]]:
+        """The best model, with as rich an emission as BIC supports unless `family` names its form; and what it took."""
+        forms, may_choose = _simpler_forms(template.emission, family)
+        rows, emission = self.sample.batch.n_rows, template.emission
+        is_ample = rows >= _AMPLE_ROWS * sum(emission.free_parameters().values())
+        if not forms or (is_ample and not (may_choose and isinstance(emission, Gaussian))):
+            return self.best(template), []
+        forms = {**forms, _RICHEST[type(emission)]: emission}
+        searched = [emission] if is_ample else [next(iter(forms.values()))]
+        searched += [emission] * (not is_ample and rows >= _SCANT_ROWS * emission.n_states * emission.n_columns)
+        found = [self.best(template.replace(emission=own)) for own in searched]
+        chosen = forms if may_choose else {"": emission}
+        runs = [(self.race([self._as(m, form)], _SETTLING), name) for name, form in chosen.items() for m in found]
+        run, name = min(runs, key=lambda pair: (_is_singular(pair[0]), self._bic(pair[0].objective, pair[0].model)))
+        return self._reopened(run.model, template), [f"BIC chose {name}."] * may_choose
+
+    def _as(self, model: HMM, form: Emission) -> HMM:
+        """`model`, with an emission of another form that explains the same rows."""
+        if model.emission.free_parameters() == form.free_parameters():
+            return model
+        block, weights = as_block(self.sample.values), as_block(self.race.evidence.posterior(model), fill=0.0)
+        return model.replace(emission=fitting.restart(form, block, weights, self.rng, self.race.constraints.settings))
+
+    def _bic(self, log_likelihood: float, model: HMM) -> float:
+        """Of all the rows. In the sample and in the whole alike, each parameter gains half a nat by fitting noise."""
+        size, ratio = sum(model.emission.free_parameters().values()), self.n_rows / self.sample.batch.n_rows
+        return size * math.log(self.n_rows) - (2 * log_likelihood - size) * ratio - size
+
+    def best(self, template: HMM) -> HMM:
+        """The best plain HMM with the template's zeros and form."""
+        starts = Starts(template, self.sample, self.race.constraints, self.rng)
+        if self.sample.labels is not None:
+            return start_from_labels(starts, self.sample.labels)
+        allowed = template.transitions > 0
+        free = structure.blank_model(template.emission, allowed | True, template.end is not None, self.sample.batch)
+        free = template.replace(start=free.start, transitions=free.transitions, end=free.end)
+        rivals = [Search(starts.for_template(free), self.race).best(), *self._with_wild_state(free)]
+        best = self.race(rivals, _SETTLING).model if len(rivals) > 1 else rivals[0]
+        if not allowed.all():
+            return self._reopened(structure.best_with_zeros(Search(starts, self.race), best), template)
+        best = self._reopened(best, template)
+        if not template.emission.free_parameters():
+            return best
+        return structure.reordered(best, structure.stable_order(self.sample.values, self.race.evidence.posterior(best)))
+
+    @staticmethod
+    def _reopened(model: HMM, template: HMM) -> HMM:
+        """EM settles the first state early and cannot undo that, so it is opened again once the rest is known."""
+        return model.replace(start=template.start)
+
+    def _with_wild_state(self, free: HMM) -> Iterator[HMM]:
+        """If there are wild cells: the best fit to the other rows with a state fewer, and that state for them."""
+        values, n, constraints = tamed(self.sample.values, self.fences), free.n_states, self.race.constraints
+        if values is self.sample.values or n < 2:
+            return
+        tame = Observations(self.sample.batch, values)
+        fewer = structure.blank_model(
+            free.emission.take(np.arange(n - 1)), np.ones((n - 1, n - 1), bool), False, tame.batch
+        )
+        race = Race(InMemory(tame), replace(constraints, prior=None), self.race.after_step, self.race.workers)
+        probs = race.evidence.posterior(Search(Starts(fewer, tame, constraints, self.rng), race).best())
+        wild = np.isnan(values).all(axis=1, keepdims=True) & ~np.isnan(self.sample.values).all(axis=1, keepdims=True)
+        weights = as_block(np.hstack([probs * ~wild, wild]), fill=0.0)
+        yield Starts(free, self.sample, constraints, self.rng).from_weights(weights, 0.01, blur=0.0)
+
+
+def _is_singular(run: BaumWelch) -> bool:
+    """Whether a state has too few rows for a full covariance of its own, which then fits them without bound."""
+    emission, rows = run.model.emission, run.model.occupancy(run.counts)
+    return getattr(emission, "covariance", "") == "full" and bool(
+        ((rows > 0.5) & (rows < emission.n_columns + 2)).any()
+    )
+
+
+_RICHEST = {Gaussian: "a full covariance in each state", Regression: "coefficients of each state's own"}
+
+
+def _simpler_forms(emission: Emission, family: Family | None) -> tuple[dict[str, Emission], bool]:
+    """Forms with fewer parameters, the simplest first; and whether the fit may end on one, or only start from it."""
+    options = {} if family is None else family.options
+    if isinstance(emission, Gaussian) and emission.n_columns > 1 and not (emission.is_diagonal or options.get("prior")):
+        forms: dict[str, Emission] = {
+            "diagonal covariances": Gaussian(emission.means, emission.variances, shared=options.get("shared"))
+        }
+        # In few columns, one covariance for all is no step between the two, and would only cost states their variances.
+        if 1 < emission.n_states < (emission.n_columns + 1) / 2 and not emission.shared:
+            forms["one covariance for all states"] = emission.replace(
+                covariances=emission.covariances[0], covariance="tied"
+            )
+        return forms, family is not None and "covariance" not in options
+    if (
+        isinstance(emission, Regression)
+        and family
+        and "shared" not in options
+        and emission.n_states > 1
+        and emission.coefficients[0].size > _FEW_TERMS
+    ):
+        return {"coefficients that all states share": emission.replace(shared=["coefficients"])}, True
+    return {}, False
