@@ -82,7 +82,8 @@ def test_results_have_the_type_of_the_scores(dtype):
     narrow = scores.detach().to(dtype).transpose(0, 1).requires_grad_()
     values = ht.log_likelihood(start, transitions, narrow)
     values.sum().backward()
-    torch.testing.assert_close(values, ht.log_likelihood(start, transitions, narrow.double().contiguous()).to(dtype))
+    torch.testing.assert_close(values, ht.log_likelihood(start, transitions, narrow.double().contiguous()).float())
+    assert ht.log_likelihood(start, transitions, torch.full((9000, len(start)), -9.0, dtype=dtype)).isfinite()
     torch.testing.assert_close(narrow.grad, ht.posteriors(start, transitions, narrow))
     assert transitions.grad.sum().item() == pytest.approx(4 * 2)
 

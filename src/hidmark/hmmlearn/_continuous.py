@@ -242,6 +242,12 @@ class GMMHMM(_Floored):
             scatter, weight = scatter.repeat(m, axis=0), weight.repeat(m)
         return scatter.reshape((-1, 1) if self._by_column else (-1, d, d)), weight.reshape(-1, 1)
 
+    def _given_chain(self) -> dict[str, FloatArray]:
+        # Mixtures have many optima of like height. Under dense transitions, one start keeps to the same among them
+        # however the rows are cut into sequences, which hmmlearn's users count on.
+        chain = super()._given_chain()
+        return {} if chain.get("transitions", np.ones(1)).all() else chain
+
     def _maximize(self, emission: GaussianMixture, statistics: MixtureStatistics) -> Emission:
         """As in hmmlearn, the covariances are taken about the old means. That is EM in two conditional steps."""
         place, pull = self._flat(self.means_prior, self.n_features), self._flat(self.means_weight)
