@@ -29,7 +29,8 @@ def decoded(outcome):
 @pytest.mark.parametrize("ids", [["aBc1", "abc1", "ABC1"], ["1.1", "1.10", "2E3", "2000"], ["1.100", "1100", "NA"]])
 def test_ids_are_text_compared_exactly(run, model, ids):
     Path("t.csv").write_text("who;x\n" + "".join(f"{who};0,5\n" for who in ids * 2))
-    assert decoded(run("score", "model.json", "t.csv", "--by", "who")).who.tolist() == ids
+    scored = run("score", "model.json", "t.csv", "--by", "who")
+    assert (decoded(scored).who.tolist(), "look alike" in scored.err) == (ids, "abc1" in ids)
     assert decoded(run("decode", "model.json", "t.csv", "--by", "who")).who.tolist() == ids * 2
     assert run("decode", "model.json", "t.csv", "--by", "who", "-o", "out.parquet").status == 0
     assert pq.read_table("out.parquet").select(["who", "x"]).to_pydict() == {"who": ids * 2, "x": [0.5] * 2 * len(ids)}
@@ -115,11 +116,11 @@ def save_workbook(path, **sheets):
 
 def test_workbooks(run, model):
     rows = [["Readings"], [], ["id", "day", "x"], [7, date(2024, 1, 2), 4.125], [7, date(2024, 1, 1), "#N/A"]]
-    save_workbook("one.xlsx", Data=[*rows, [7, date(2023, 1, 1), 0.25], ["Total", None, 4.375]])
+    save_workbook("one.xlsx", About=[["Read me"]], Data=[*rows, [7, date(2023, 1, 1), 0.25], ["Total", None, 4.375]])
     outcome = run("decode", "model.json", "one.xlsx")
     assert outcome.out == 'id,day,x,state\n7,2024-01-02,4.125,1\n7,2024-01-01,"#N/A",0\n7,2023-01-01,0.25,0\n'
-    assert "'Readings'" in outcome.err and "'Total'" in outcome.err
-    save_workbook("two.xlsx", Notes=[["none"]], Data=[*rows, [7, date(2023, 1, 1), "ERR"]])
+    assert all(name in outcome.err for name in ("'About'", "'Readings'", "'Total'"))
+    save_workbook("two.xlsx", Notes=[["Version", 2]], Data=[*rows, [7, date(2023, 1, 1), "ERR"]])
     assert "'Notes', 'Data'. Choose one, as in --sheet Notes" in run("score", "model.json", "two.xlsx").err
     assert "The sheets are: Sheet, Notes, Data" in run("score", "model.json", "two.xlsx", "--sheet", "x").err
     for sheet in ("data", "3"):

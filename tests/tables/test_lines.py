@@ -101,6 +101,16 @@ def test_marks_within_text_do_not_separate(cells, mark):
     assert cells(body)[1] == rows
 
 
+@pytest.mark.parametrize("title", ["# Exported: today\n# Source: us\n", "sep=,\n", "Sales\nof the year\n\n"])
+@pytest.mark.parametrize("table", ["x\n1.5\n2\n", "x,y\n1.5,a\n2,b\n"])
+def test_remarks_above_the_header(cells, title, table):
+    names, *rows = (line.split(",") for line in table.split())
+    with pytest.warns(hm.ReadWarning, match="above the table"):
+        assert cells(title + table) == (names, rows)
+        live = LiveTable(io.StringIO(title + table), ReadOptions())
+    assert (live.names, list(live)) == (names, rows)
+
+
 def test_totals_go_only_if_they_are_the_totals(cells):
     text = "rating,x\ngood,1.25\npoor,2\ngood,4\n"
     assert len(cells(text + "average,2\n")[1]) == len(cells(text + "average,\n")[1]) == 4

@@ -120,7 +120,7 @@ class Batch:
             batch = cls.__new__(cls)._set(whole._columns, whole.lengths, weights)
             batch.row_numbers = whole.row_numbers
             return batch
-        ids, codes = (None, np.zeros(whole.n_rows, np.int64)) if by is None else _factorize(whole._key(keys[by]))
+        ids, codes = (None, np.zeros(whole.n_rows, np.int64)) if by is None else factorize(whole._key(keys[by]))
         order = np.argsort(codes, kind="stable") if time is None else whole._time_order(keys[time], codes)
         batch = cls.__new__(cls)
         in_order = bool((order[1:] > order[:-1]).all())
@@ -289,7 +289,7 @@ class Batch:
         return place
 
 
-def _factorize(column: AnyArray) -> tuple[list[Any], IntArray]:
+def factorize(column: AnyArray) -> tuple[list[Any], IntArray]:
     """The distinct values in order of first appearance, and each row's place among them."""
     cells = column.tolist()
     places = {cell: place for place, cell in enumerate(dict.fromkeys(cells))}

@@ -39,9 +39,12 @@ def fold(text: str) -> str:
 
 
 def is_missing(column: AnyArray) -> BoolArray:
-    if column.dtype.kind == "O":
-        return np.fromiter(map(is_missing_cell, column), bool, len(column))
-    return column != column
+    if column.dtype.kind != "O":
+        return column != column
+    cells = column.tolist()
+    if set(map(type, cells)) <= {str, type(None)}:
+        return np.equal(column, None)  # type: ignore[call-overload]
+    return np.fromiter(map(is_missing_cell, cells), bool, len(cells))
 
 
 def is_missing_cell(cell: Any) -> bool:
@@ -161,9 +164,13 @@ def _visible(cell: Any) -> str:
 
 def read_ids(column: AnyArray) -> AnyArray:
     """A column of text as it is spelled, with None where empty. Only outer spaces and invisible marks are dropped."""
-    cells = column.tolist()
-    ids = {cell: _visible(cell) or None for cell in set(cells)}
-    return np.fromiter(map(ids.__getitem__, cells), object, len(cells))
+    return _respelled(column, {cell: _visible(cell) or None for cell in set(column.tolist())})
+
+
+def _respelled(column: AnyArray, spellings: dict[Any, str | None]) -> AnyArray:
+    if column.dtype.kind == "O" and all(cell == spelling for cell, spelling in spellings.items()):
+        return column
+    return np.fromiter(map(spellings.__getitem__, column.tolist()), object, len(column))
 
 
 def read_words(column: AnyArray) -> AnyArray:
@@ -179,4 +186,4 @@ def read_words(column: AnyArray) -> AnyArray:
             words[cell] = None
         else:
             words[cell] = spellings.setdefault(fold(word), word) if len(fold(word)) > 2 else word
-    return np.fromiter(map(words.__getitem__, column.tolist()), object, len(column))
+    return _respelled(column, words)

@@ -38,7 +38,6 @@ _CLOCKS = ["%H:%M", "%H:%M:%S", "%H:%M:%S.%f", "%I:%M %p", "%I:%M:%S %p"]
 _FORMATS = [*_DATES, "%Y-%m", "%Y/%m", "%m/%Y", "%b %Y", "%B %Y", "%b-%y", "%b-%Y", *_CLOCKS]
 _FORMATS += [f"{date} {clock}" for date in _DATES for clock in _CLOCKS]
 _PERIOD = re.compile(r"(?:q(\d)[- ]?)?(\d{4})(?:[- ]?[qw](\d\d?))?", re.IGNORECASE)
-_ISO_DATE = re.compile(r"\d{4}-\d\d?-\d")
 _MARKS = re.compile(r"[-/.,:]")
 _CENTURY = timedelta(36525)
 # Between these, a change of zone cannot leave the calendar.
@@ -47,6 +46,15 @@ _EARLIEST, _LATEST = datetime.min + timedelta(1), datetime.max - timedelta(1)
 
 def looks_like_time(text: str) -> bool:
     return _LOOKS_LIKE_TIME.fullmatch(text.strip()) is not None
+
+
+def is_iso(text: str) -> bool:
+    return re.match(r"\d{4}-\d\d?-\d", text) is not None
+
+
+def iso_in_sql(text: str) -> str:
+    """The expression for ISO dates as microseconds in UTC, with NULL for other text."""
+    return f"try(epoch_us(try_cast({text} AS TIMESTAMPTZ)))"
 
 
 class Moment:
@@ -201,14 +209,14 @@ def _readings(cells: list[str], date_format: str | None) -> dict[str, Any]:
     """The cells as microseconds, masked where they fail, under each format that could fit the first of them."""
     import duckdb
 
-    if date_format is None and _ISO_DATE.match(cells[0]):
-        parsers = {"ISO": "try_cast(cell AS TIMESTAMPTZ)"}
+    if date_format is None and is_iso(cells[0]):
+        parsers = {"ISO": iso_in_sql("cell")}
     else:
         formats = [date_format] if date_format else _formats_like(cells[0])
-        parsers = {name: f"try_strptime(cell, {sql_text(name)})" for name in formats}
+        parsers = {name: f"try(epoch_us(try_strptime(cell, {sql_text(name)})))" for name in formats}
     if not parsers:
         return {}
-    columns = ", ".join(f"try(epoch_us({parser})) AS t{index}" for index, parser in enumerate(parsers.values()))
+    columns = ", ".join(f"{parser} AS t{index}" for index, parser in enumerate(parsers.values()))
     split = f"SELECT unnest(string_split({sql_text(chr(10).join(cells))}, chr(10))) AS cell"
     with connect() as database:
         try:

@@ -73,10 +73,10 @@ class Dialect(NamedTuple):
     def report_titles(self) -> None:
         if self.titles:
             count = len(self.titles)
-            report_left_out(f"Left out: {count} line{'s' * (count > 1)} above the table, from {self.titles[0][:60]!r}.")
+            report(f"Left out: {count} line{'s' * (count > 1)} above the table, from {self.titles[0][:60]!r}.")
 
 
-def report_left_out(message: str) -> None:
+def report(message: str) -> None:
     """Warn at the caller's own line: Python shows a warning only once for each line that it is put down to."""
     modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe()))
     ours = itertools.takewhile(lambda module: module.partition(".")[0] in ("hidmark", "contextlib"), modules)

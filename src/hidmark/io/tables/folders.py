@@ -12,7 +12,7 @@ from typing import Any
 
 from hidmark.data.batch import Batch
 from hidmark.errors import DataError, naming
-from hidmark.io.tables.dialect import ReadOptions, report_left_out
+from hidmark.io.tables.dialect import ReadOptions, report
 from hidmark.io.tables.models import Plan, plan_for_fitting, plan_for_model
 from hidmark.io.tables.reading import Table, partitions_of, read_table
 
@@ -115,7 +115,7 @@ class Reader:
 def _reported(plan: Plan) -> Plan:
     if plan.left_out:
         reasons = ", ".join(f"{name} ({reason})" for name, reason in plan.left_out.items())
-        report_left_out(f"Left out: the column{'s' * (len(plan.left_out) > 1)} {reasons}.")
+        report(f"Left out: the column{'s' * (len(plan.left_out) > 1)} {reasons}.")
     return plan
 
 
@@ -143,7 +143,7 @@ def _find(source: str) -> list[str]:
         # A workbook beside other tables is likely their source, or a summary of them.
         others = [path for path in paths if not _WORKBOOK.search(path)]
         if 0 < len(others) < len(paths):
-            report_left_out(f"Left out: the workbooks in {source}, since it has other tables. Name them to read them.")
+            report(f"Left out: the workbooks in {source}, since it has other tables. Name them to read them.")
         return sorted(others or paths, key=_natural)
     if not re.search(r"[*?[]", source):
         raise FileNotFoundError(2, "No such file or directory", source)

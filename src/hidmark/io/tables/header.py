@@ -12,6 +12,7 @@ from hidmark.errors import FormatError, file_argument
 _BOUND_SIGNS = "<>=~\u2264\u2265 "
 _INFINITY = re.compile(r"[-+]?inf(inity)?", re.IGNORECASE)
 _WHOLE = re.compile(r"[0-9]{1,9}")
+_REMARK = re.compile(r"#|sep=")
 _YEARS = range(1800, 2101)
 
 
@@ -20,6 +21,11 @@ def kind_of(cell: str) -> str | None:
     if marks_that_fit(cell.lstrip(_BOUND_SIGNS)) or _INFINITY.fullmatch(cell):
         return "number"
     return "time" if looks_like_time(cell) else None
+
+
+def is_remark(line: str) -> bool:
+    """Whether a line begins as a comment does, or as Excel's note of the separator. It may still be the header."""
+    return _REMARK.match(line) is not None
 
 
 def find_header(rows: list[list[str]], header: bool | None, titled: bool) -> tuple[int, bool]:
@@ -97,7 +103,11 @@ class _Sample:
 
     def best_header(self, above: list[int], start: int) -> int:
         """Of the rows above the data, the one that names the most columns. Titles and details name fewer."""
-        sizes = {index: (self._count_names(self.rows[index]), _size(self.rows[index])) for index in above}
+        rows = {index: self.rows[index] for index in above}
+        sizes = {
+            index: (self._count_names(row), _size(row), not (self.kinds and is_remark(row[0])))
+            for index, row in rows.items()
+        }
         fullest = [index for index in above if sizes[index] == max(sizes.values())]
         # Of rows that are equally full, a title is set off by a blank line, while units or data follow directly.
         set_off = [index for index in fullest if index and not any(self.rows[index - 1]) and start < len(self.rows)]

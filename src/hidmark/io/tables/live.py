@@ -3,6 +3,7 @@
 import itertools
 import math
 import os
+import re
 import stat
 import sys
 from collections import Counter
@@ -15,18 +16,21 @@ import numpy as np
 from hidmark.data.cells import marks_that_fit, read_ids, read_numbers, read_words
 from hidmark.data.names import index_of
 from hidmark.errors import DataError, FormatError, HMMError, file_argument
-from hidmark.io.tables.dialect import SAMPLE_LINES, ReadOptions, find_dialect, open_table_text, report_left_out
+from hidmark.io.tables.dialect import SAMPLE_LINES, ReadOptions, find_dialect, open_table_text, report
 from hidmark.io.tables.formulas import unguarded
+from hidmark.io.tables.header import is_remark
 from hidmark.io.tables.parquet import PARQUET_MAGIC
 from hidmark.io.tables.reading import NUMBERS, SYMBOLS, WORDS
 from hidmark.io.tables.records import Records
 from hidmark.io.tables.text import fit_to_header
+from hidmark.io.tables.totals import SUM_LABELS
 from hidmark.io.tables.workbooks import WORKBOOK_MAGIC
 from hidmark.runtime import progress
 from hidmark.runtime.files import PathLike
 
 #: How many bad cells in a row a pipe's column may have, and how many torn lines the pipe.
 MOST_FAULTS = 20
+_ANY_SEPARATOR = re.compile(r"[,;|\t]")
 
 
 class LiveTable:
@@ -43,7 +47,9 @@ class LiveTable:
             raise FormatError(f"{file_argument('sheet', options.sheet)} does not apply to text read row by row.")
         stream = iter(stream)
         lines = _opening_lines(stream, options) if sample is None else list(itertools.islice(stream, sample))
-        self.options, self.dialect, self.live = options, find_dialect(lines, options), live
+        # The lower half of the lines is taken for data, so a pipe's one row of numbers must stand for those to come.
+        to_come = lines[-1:] * len(lines) if sample is None and lines and _has_number(lines[-1]) else []
+        self.options, self.dialect, self.live = options, find_dialect(lines + to_come, options), live
         self.dialect.report_titles()
         self.names = [name or f"column{index + 1}" for index, name in enumerate(self.dialect.names)]
         separator, above = self.dialect.separator, self.dialect.first_line
@@ -55,20 +61,23 @@ class LiveTable:
         self._faults = Counter[str | None]()
 
     def __iter__(self) -> Iterator[list[str]]:
-        blank = 0
+        blank, latest = 0, []
         for cells in self._records:
             if self._records.is_blank(cells):
                 blank += 1
                 continue
             if blank:
-                report_left_out("Left out: blank rows. To keep a missing step, write NA.")
+                report("Left out: blank rows. To keep a missing step, write NA.")
             try:
                 cells = fit_to_header(cells, self.dialect.names, self._records.line_number)
             except FormatError as error:
                 self._forgive(None, error, f"{self.place} has {len(cells)} cells, not {len(self.names)}; left out.")
                 continue
             blank = self._faults[None] = 0
-            yield [unguarded(cell.strip()) for cell in cells]
+            latest = [unguarded(cell.strip()) for cell in cells]
+            yield latest
+        if label := next((cell for cell in latest if cell.lower() in SUM_LABELS), None):
+            report(f"The last row, {label!r}, is kept as data, since the rows are read one at a time.")
 
     @property
     def place(self) -> str:
@@ -119,15 +128,21 @@ class LiveTable:
 
 
 def _opening_lines(stream: Iterator[str], options: ReadOptions) -> list[str]:
-    """Read no further than the first row of data: a line with a number, or two lines in a row without."""
+    """Read no further than the first row of data: a line with a number, or the third in a row that is no title."""
     lines = list(itertools.islice(stream, options.skip or 0))
     for line in itertools.islice(stream, SAMPLE_LINES):
         lines.append(line)
-        filled = [text for text in lines[options.skip or 0 :][-3:] if text.strip(",;\t \n")]
-        cells = line.strip().replace(";", "\t").replace("|", "\t").replace(",", "\t").split("\t")
-        if len(filled) == 3 or (len(filled) > 1 and any(marks_that_fit(cell.strip('"')) for cell in cells)):
+        rows = [_ANY_SEPARATOR.split(text.strip()) for text in lines[options.skip or 0 :][-3:] if text.strip(",;\t \n")]
+        words = [row for row in rows if not is_remark(row[0])]
+        if len(words) == 3 and len({len(row) > 1 for row in words}) == 1:
+            break
+        if len(rows) > 1 and _has_number(line):
             break
     return lines
+
+
+def _has_number(line: str) -> bool:
+    return not is_remark(line) and any(marks_that_fit(cell.strip('"')) for cell in _ANY_SEPARATOR.split(line.strip()))
 
 
 def is_pipe(path: PathLike) -> bool:

@@ -13,11 +13,11 @@ import numpy as np
 
 from hidmark.arrays import AnyArray
 from hidmark.data.batch import Batch
-from hidmark.data.cells import MISSING_NUMBERS, read_ids, read_numbers, read_words, to_number
+from hidmark.data.cells import MISSING_NUMBERS, fold, read_ids, read_numbers, read_words, to_number
 from hidmark.data.names import index_of
-from hidmark.data.times import as_times, looks_like_time
+from hidmark.data.times import as_times, is_iso, iso_in_sql, looks_like_time
 from hidmark.errors import DataError, FormatError, HMMError, file_argument
-from hidmark.io.tables.dialect import Dialect, ReadOptions
+from hidmark.io.tables.dialect import Dialect, ReadOptions, report
 from hidmark.io.tables.parquet import PARQUET_MAGIC, column_names, declared_categories
 from hidmark.io.tables.text import TextTable
 from hidmark.io.tables.totals import drop_totals
@@ -33,6 +33,8 @@ if TYPE_CHECKING:
 #: otherwise as words in any letter case; or as its cells suggest.
 NUMBERS, WORDS, SYMBOLS, EITHER = "numbers", "words", "symbols", "either"
 _NESTED_TYPES = ("STRUCT", "MAP", "UNION", "VARIANT", "BLOB", "GEOMETRY")
+#: A column of words shows itself within so many rows, as a rule.
+_FIRST_ROWS = 1000
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
@@ -53,6 +55,7 @@ class Table:
         self.ids: set[str] = set()
         self.typeset: set[str] = set()
         self._columns: dict[str, AnyArray] = {}
+        self._read: dict[tuple[str, str], AnyArray] = {}
 
     @cached_property
     def n_rows(self) -> int:
@@ -134,14 +137,21 @@ class Table:
         text = f"translate({cells}, ',.', '.!')" if self.decimal == "," else cells
         number = f"try_cast(replace({text}, '_', '!') AS DOUBLE)"
         odd = f"CASE WHEN {number} IS NULL THEN NOT {_among(cells, MISSING_NUMBERS)} END"
-        if number not in self._columns and self.has_row(odd):
+        if self.has_row(f"rowid < {_FIRST_ROWS} AND {odd}"):
             return None
-        return self._fetch(number)
+        numbers = self._fetch(number)
+        return None if np.isnan(numbers).any() and self.has_row(odd) else numbers
 
     def column(self, name: str, reading: str = EITHER) -> AnyArray:
         """A column as numbers with NaN where missing, or as words with None."""
-        if reading == WORDS:
-            return self._exact(name)
+        key = (self.name(name), reading)
+        if key not in self._read:
+            self._read[key] = self._exact(name) if reading == WORDS else self._interpreted(name, reading)
+        if reading == EITHER:  # which is asked first, to choose between the two
+            self._read.setdefault((key[0], SYMBOLS if self._read[key].dtype.kind == "O" else NUMBERS), self._read[key])
+        return self._read[key]
+
+    def _interpreted(self, name: str, reading: str) -> AnyArray:
         values = self._plain_numbers(name)
         if values is None:
             values = self.raw(name)
@@ -177,6 +187,10 @@ class Table:
         """A column of dates, times or numbers, as `as_times` gives it."""
         if not (self.options.date_format or self.holds_dates(name)):
             return self.column(name, NUMBERS)
+        if self.types[self.field(name)] == "VARCHAR" and not self.options.date_format and is_iso(self.cell(0, name)):
+            times = self._fetch(f"make_timestamp({iso_in_sql(self._cells(name))})")  # the common case, done in bulk
+            if not np.isnat(times).any():
+                return times
         return as_times(
             self.raw(name), partial(self.locate, name=name), self.options.date_format, elapsed, from_file=True
         )
@@ -195,7 +209,16 @@ class Table:
         whole = Batch.of(columns)
         whole.categorical = frozenset(k for k, name in enumerate(columns) if self.name(name) in self.categorical)
         whole.row_numbers, whole.time_cells = self.row_number, lambda row: self.cell(row, time or "")
-        return Batch.from_frame(whole, by, time)
+        batch = Batch.from_frame(whole, by, time)
+        _report_similar_ids(batch.ids or [])
+        return batch
+
+
+def _report_similar_ids(ids: list[Any]) -> None:
+    spellings: dict[str, str] = {}
+    for name in ids if ids and isinstance(ids[0], str) else ():
+        if (first := spellings.setdefault(fold(name), name)) != name:
+            return report(f"The ids {first!r} and {name!r} look alike, but are taken as different sequences.")
 
 
 def reading_for_symbols(symbols: Collection[object] | None) -> str:

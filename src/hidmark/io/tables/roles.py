@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from hidmark.arrays import AnyArray
+from hidmark.data.batch import factorize
 from hidmark.data.cells import fold, is_missing
 from hidmark.data.names import find_name
 from hidmark.errors import DataError, argument, file_argument
@@ -86,13 +87,9 @@ def _is_time(table: Table, name: str) -> bool:
     return bool(not (values % 1).any() or max((steps >= 0).mean(), (steps <= 0).mean()) > 0.9) if len(steps) else True
 
 
-def _codes(table: Table, name: str | None) -> AnyArray:
+def _codes(table: Table, name: str, rows: AnyArray | slice = slice(None)) -> AnyArray:
     """A number for each distinct cell, counted in order of first appearance."""
-    if name is None:
-        return np.zeros(table.n_rows, np.int64)
-    cells = table.column(name, WORDS).tolist()
-    places = {cell: place for place, cell in enumerate(dict.fromkeys(cells))}
-    return np.fromiter(map(places.__getitem__, cells), np.int64, len(cells))
+    return factorize(table.column(name, WORDS)[rows])[1]
 
 
 def _tells_rows_apart(table: Table, *names: str | None) -> bool:
@@ -163,7 +160,7 @@ def _reason_to_leave_out(table: Table, name: str, by: str | None, reading: str) 
     rows = np.flatnonzero(seen[: seen.argmax() + _ROWS_EXAMINED])
     if values.dtype.kind == "O" and len(set(values[rows].tolist())) > max(_CONVINCING, len(rows) / 2):
         return "free text or an id"
-    codes = _codes(table, by)[rows]
+    codes = _codes(table, by, rows) if by else np.zeros(len(rows), np.int64)
     order = np.argsort(codes, kind="stable")
     within, ordered = np.diff(codes[order]) == 0, values[rows][order]
     if by and within.any() and not (ordered[1:] != ordered[:-1])[within].any():

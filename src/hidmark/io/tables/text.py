@@ -9,7 +9,7 @@ from typing import IO, TYPE_CHECKING
 import numpy as np
 
 from hidmark.errors import FormatError, file_argument
-from hidmark.io.tables.dialect import SAMPLE_LINES, Dialect, ReadOptions, find_dialect, open_table_text, report_left_out
+from hidmark.io.tables.dialect import SAMPLE_LINES, Dialect, ReadOptions, find_dialect, open_table_text, report
 from hidmark.io.tables.formulas import GUARD, unguarded_in_sql
 from hidmark.io.tables.records import Records, split_lines
 from hidmark.runtime.database import sql_text
@@ -59,7 +59,7 @@ class TextTable:
         used = self._load_plain_lines() or self._load_records()
         self.dialect.report_titles()
         if (blank := self._census.lines - self._census.trailing - used) > 0:
-            report_left_out(f"Left out: {blank:,} blank row{'s' * (blank > 1)}. To keep a missing step, write NA.")
+            report(f"Left out: {blank:,} blank row{'s' * (blank > 1)}. To keep a missing step, write NA.")
 
     def _copy_body(self, opening: str, rest: IO[str]) -> _Census:
         census = _Census()

@@ -7,14 +7,14 @@ import numpy as np
 
 from hidmark.arrays import FloatArray
 from hidmark.data.cells import fold, to_number
-from hidmark.io.tables.dialect import report_left_out
+from hidmark.io.tables.dialect import report
 from hidmark.runtime.database import sql_text
 
 if TYPE_CHECKING:
     from hidmark.io.tables.reading import Table
 
-_SUMS = {"total", "totals", "sum", "grand total"}
-_MEANS = {"average", "mean"}
+SUM_LABELS = {"total", "totals", "sum", "grand total"}
+_MEAN_LABELS = {"average", "mean"}
 _MOST_ROWS = 3
 
 
@@ -31,11 +31,11 @@ def drop_totals(table: "Table") -> None:
             break
         labelled.append((rowid, label, cells))
     for rowid, label, cells in labelled:
-        if _sums_up(table, cells, _key(label) in _MEANS, above=labelled[-1][0]):
+        if _sums_up(table, cells, _key(label) in _MEAN_LABELS, above=labelled[-1][0]):
             table.database.execute(f"DELETE FROM cells WHERE rowid = {rowid}")
-            report_left_out(f"Left out: the row {label!r}, which sums up the others.")
-        elif _key(label) in _SUMS:
-            report_left_out(f"The row {label!r} is kept as data, since its numbers are not the totals of the others.")
+            report(f"Left out: the row {label!r}, which sums up the others.")
+        elif _key(label) in SUM_LABELS:
+            report(f"The row {label!r} is kept as data, since its numbers are not the totals of the others.")
 
 
 def _key(cell: str) -> str:
@@ -44,7 +44,7 @@ def _key(cell: str) -> str:
 
 def _label(table: "Table", cells: list[str | None]) -> str | None:
     for field, cell in zip(table.fields, cells):
-        if cell and _key(cell) in _SUMS | _MEANS:
+        if cell and _key(cell) in SUM_LABELS | _MEAN_LABELS:
             same = f"lower(trim({field})) = lower(trim({sql_text(cell)}))"
             return cell.strip() if table.ask("count(*)", where=same)[0] == 1 else None
     return None

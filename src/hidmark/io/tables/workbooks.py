@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from hidmark.data.names import find_name
 from hidmark.errors import FormatError, file_argument
+from hidmark.io.tables.dialect import SAMPLE_LINES, report
 
 if TYPE_CHECKING:
     from python_calamine import CalamineSheet, CalamineWorkbook
@@ -44,6 +45,11 @@ def _choose_sheet(book: "CalamineWorkbook", sheet: str | int | None) -> "Calamin
         if (one.typ, one.visible) == shown
     )
     filled = [one for one in sheets if one.height]
+    tables = [one for one in filled if _has_values(one)]
+    if len(filled) > len(tables) == 1:
+        notes = ", ".join(repr(one.name) for one in filled if one is not tables[0])
+        report(f"Left out: the sheets that hold only text ({notes}). Choose another with {file_argument('sheet')}.")
+        return tables[0]
     if len(filled) > 1:
         raise FormatError(
             f"The workbook has the sheets {', '.join(repr(one.name) for one in filled)}. "
@@ -52,6 +58,10 @@ def _choose_sheet(book: "CalamineWorkbook", sheet: str | int | None) -> "Calamin
     if not filled:
         raise FormatError("The workbook is empty.")
     return filled[0]
+
+
+def _has_values(sheet: "CalamineSheet") -> bool:
+    return any(not isinstance(cell, str) for row in sheet.to_python(nrows=SAMPLE_LINES) for cell in row)
 
 
 def _spell(cell: object, decimal: str) -> str:

@@ -13,6 +13,7 @@ from typing import IO, TYPE_CHECKING, Any
 import numpy as np
 
 from hidmark.arrays import AnyArray
+from hidmark.data.batch import factorize
 from hidmark.data.cells import NUMBER
 from hidmark.io.tables.formulas import as_text, as_text_in_sql
 from hidmark.io.tables.parquet import rename_columns
@@ -180,8 +181,7 @@ def _added_column(field: str, values: AnyArray, guard: bool) -> tuple[AnyArray, 
         values = np.array(values.tolist())
     if values.dtype.kind in "fiub":
         return np.ascontiguousarray(values), f"nullif({field}, 'NaN'::DOUBLE)" if values.dtype.kind == "f" else field
-    cells = values.tolist()
-    places = {cell: place for place, cell in enumerate(dict.fromkeys(cells), start=1)}
+    distinct, codes = factorize(values)
     spell = as_text if guard else str
-    words = ", ".join("NULL" if cell is None else sql_text(spell(str(cell))) for cell in places)
-    return np.fromiter(map(places.__getitem__, cells), np.int64, len(cells)), f"([{words}]::VARCHAR[])[{field}]"
+    words = ", ".join("NULL" if cell is None else sql_text(spell(str(cell))) for cell in distinct)
+    return codes + 1, f"([{words}]::VARCHAR[])[{field}]"
