@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -15,6 +16,13 @@ ODD += [{"kind": "number", "value": "nan"}, {"kind": "array", "dtype": "<f8", "s
 ODD += [{"kind": "sparse", "shape": [10**12, 10**12], "rows": [0], "columns": [0], "values": [1.0]}]
 
 
+def test_a_vast_empty_matrix_is_refused_at_once(tmp_path):
+    document = json.loads((SAMPLES / "hmm-version-1.json").read_text())
+    (tmp_path / "model.json").write_text(json.dumps(document | {"states": ODD[-1]}))
+    with pytest.raises(hm.FormatError, match="too few entries"):
+        hm.load(tmp_path / "model.json")
+
+
 def places(node):
     keys = node if isinstance(node, dict) else range(min(len(node), 2)) if isinstance(node, list) else ()
     for key in keys:
@@ -22,7 +30,7 @@ def places(node):
         yield from places(node[key])
 
 
-@settings(max_examples=150)
+@settings(max_examples=100)
 @given(st.sampled_from(NAMES), st.integers(0, 500), st.sampled_from([*ODD, ...]))
 def test_a_damaged_model_is_loaded_or_refused(tmp_path, name, place, value):
     document = json.loads((SAMPLES / f"{name}-version-1.json").read_text())

@@ -97,6 +97,9 @@ def from_plain(value: Any) -> Any:
         from scipy.sparse import coo_array
 
         matrix = msgspec.convert(fields, _SparseMatrix)
+        # Stored matrices hold probabilities, in nearly every row. A few bytes must not claim hours or all of memory.
+        if max(matrix.shape) > max(100 * np.size(matrix.values), LARGEST_PLAIN_ARRAY):
+            raise FormatError(f"a sparse matrix of shape {matrix.shape} has too few entries.")
         return coo_array((matrix.values, (matrix.rows, matrix.columns)), shape=matrix.shape)
     return _class_of(str(kind))(**fields)
 
