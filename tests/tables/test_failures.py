@@ -19,7 +19,7 @@ from hidmark.io.tables import ReadOptions, write_rows
 from hidmark.io.tables.live import LiveTable
 from hidmark.io.tables.reading import SYMBOLS
 from hidmark.runtime import files, progress
-from hidmark.runtime.database import connect
+from hidmark.runtime.database import connect, count_of
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals and limits")
 
@@ -49,12 +49,13 @@ def test_a_signal_leaves_no_litter(model, name, message):
 
 
 @posix
-def test_ctrl_c_within_a_query_is_a_keyboard_interrupt():
+@pytest.mark.parametrize("execute", [count_of, lambda database, query: database.execute(query).fetchall()])
+def test_ctrl_c_within_a_query_is_a_keyboard_interrupt(execute):
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt), connect() as database:
             threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGINT)).start()
-            database.execute("SELECT count(*) FROM range(2_000_000_000) WHERE hash(range) = 3")
+            execute(database, "SELECT count(*) FROM range(400_000_000) WHERE hash(range) = 3")
     finally:
         signal.signal(signal.SIGINT, previous)
 

@@ -5,7 +5,8 @@ import os
 import re
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,6 +14,9 @@ from hidmark.runtime.files import blaming_space_on
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
+
+#: Seconds between looks at a running statement.
+_PATIENCE = 0.1
 
 
 @contextmanager
@@ -41,10 +45,7 @@ def builtin_errors(database: "DuckDBPyConnection") -> Iterator[None]:
         raise MemoryError(str(error).splitlines()[0]) from None
     except (RuntimeError, duckdb.Error) as error:
         if isinstance(error, duckdb.InterruptException) or str(error) == "Query interrupted":
-            # Its threads would otherwise finish the query, and could write a file that has been tidied away.
-            database.interrupt()
-            with suppress(duckdb.Error):
-                database.execute("SELECT 1")  # which waits for them
+            database.interrupt()  # or closing it would wait for its threads to finish the query
             raise KeyboardInterrupt from None
         if isinstance(error, duckdb.IOException):
             found = re.search(r'"errno":"(\d+)"', str(error))
@@ -52,6 +53,23 @@ def builtin_errors(database: "DuckDBPyConnection") -> Iterator[None]:
             code = int(found[1]) if found else next(named, None)
             raise (OSError(code, os.strerror(code)) if code else OSError(str(error).splitlines()[0])) from None
         raise
+
+
+def count_of(database: "DuckDBPyConnection", statement: str) -> int:
+    """Run a statement that reads or writes a whole file, and give its number of rows.
+
+    DuckDB looks for signals only between tasks, and such a statement may be one task. So it runs on another thread.
+    """
+    with ThreadPoolExecutor(1) as pool:
+        work = pool.submit(lambda: database.execute(statement).fetchall()[0][0])
+        try:
+            while wait([work], _PATIENCE).not_done:  # a wait without a limit is deaf to Ctrl-C on Windows
+                pass
+        finally:
+            while not work.done():
+                database.interrupt()
+                wait([work], _PATIENCE)
+        return work.result()
 
 
 @contextmanager

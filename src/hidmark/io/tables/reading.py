@@ -23,7 +23,7 @@ from hidmark.io.tables.text import TextTable
 from hidmark.io.tables.totals import drop_totals
 from hidmark.io.tables.workbooks import WORKBOOK_MAGIC, sheet_to_csv
 from hidmark.results import unused_name
-from hidmark.runtime.database import connect, scratch_folder, sql_text, using_scratch_space
+from hidmark.runtime.database import connect, count_of, scratch_folder, sql_text, using_scratch_space
 from hidmark.runtime.files import PathLike, open_bytes
 
 if TYPE_CHECKING:
@@ -270,7 +270,7 @@ def _load(table: Table, copy: Path, magic: bytes) -> None:
         names = column_names(table.database, copy)
         fields = ", ".join(f"c{index}" for index in range(len(names)))
         source = f"read_parquet({sql_text(str(copy))}, hive_partitioning=false)"
-        table.database.execute(f"CREATE TABLE cells AS FROM {source} AS source({fields})")
+        count_of(table.database, f"CREATE TABLE cells AS FROM {source} AS source({fields})")
         table.categorical = declared_categories(table.database, copy)
     else:
         if magic in WORKBOOK_MAGIC:

@@ -12,7 +12,7 @@ from hidmark.errors import FormatError, file_argument
 from hidmark.io.tables.dialect import SAMPLE_LINES, Dialect, ReadOptions, find_dialect, open_table_text, report
 from hidmark.io.tables.formulas import GUARD, unguarded_in_sql
 from hidmark.io.tables.records import Records, split_lines
-from hidmark.runtime.database import sql_text
+from hidmark.runtime.database import count_of, sql_text
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -111,7 +111,7 @@ class TextTable:
             f"null_padding=true, strict_mode=true, parallel={not self._census.quoted})"
         )
         cells = ", ".join(f"{unguarded_in_sql(field)} AS {field}" for field in fields) if self._census.guarded else "*"
-        return self._count(f"CREATE OR REPLACE TABLE cells AS SELECT {cells} FROM {reader}")
+        return count_of(self._database, f"CREATE OR REPLACE TABLE cells AS SELECT {cells} FROM {reader}")
 
     def _drop_blank_rows(self) -> int:
         """Gives the number of rows that are left."""

@@ -19,7 +19,7 @@ from hidmark.io.tables.formulas import as_text, as_text_in_sql
 from hidmark.io.tables.parquet import rename_columns
 from hidmark.io.tables.reading import Table, partitions_of
 from hidmark.results import unused_name
-from hidmark.runtime.database import builtin_errors, connect, scratch_folder, sql_text, using_scratch_space
+from hidmark.runtime.database import builtin_errors, connect, count_of, scratch_folder, sql_text, using_scratch_space
 from hidmark.runtime.files import PathLike, check_ending, is_parquet_name, replacing, write_text
 
 if TYPE_CHECKING:
@@ -123,7 +123,7 @@ def _write_parquet(database: "DuckDBPyConnection", selected: dict[str, str], sou
 
 def _copy(database: "DuckDBPyConnection", items: list[str], source: str, file: Path, options: str) -> None:
     query = f"SELECT {', '.join(items)} FROM {source}"
-    database.execute(f"COPY ({query}) TO {sql_text(str(file.absolute()))} ({options}, USE_TMP_FILE false)")
+    count_of(database, f"COPY ({query}) TO {sql_text(str(file.absolute()))} ({options}, USE_TMP_FILE false)")
 
 
 def _select(
