@@ -120,6 +120,8 @@ def test_workbooks(run, model):
     outcome = run("decode", "model.json", "one.xlsx")
     assert outcome.out == 'id,day,x,state\n7,2024-01-02,4.125,1\n7,2024-01-01,"#N/A",0\n7,2023-01-01,0.25,0\n'
     assert all(name in outcome.err for name in ("'About'", "'Readings'", "'Total'"))
+    assert run("decode", "model.json", "one.xlsx", "-o", "out/").status == 0
+    assert Path("out/one.xlsx.csv").read_text() == outcome.out
     save_workbook("two.xlsx", Notes=[["Version", 2]], Data=[*rows, [7, date(2023, 1, 1), "ERR"]])
     assert "'Notes', 'Data'. Choose one, as in --sheet Notes" in run("score", "model.json", "two.xlsx").err
     assert "The sheets are: Sheet, Notes, Data" in run("score", "model.json", "two.xlsx", "--sheet", "x").err
@@ -180,7 +182,7 @@ def test_a_word_is_not_a_folder_to_a_model_of_its_letters(model):
     for folder in ("data", "parts"):
         Path(folder).mkdir()
         Path(folder, "t.csv").write_text("x\n1.5\n")
-    assert hm.Files.of("data", letters) is None
+    assert letters.log_likelihood("data") == pytest.approx(np.log(0.25 * 0.5 * 0.25 * 0.5))
     assert all(hm.Files.of(*given) for given in [("data", model), ("data/", letters), ("parts", letters)])
 
 

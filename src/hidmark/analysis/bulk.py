@@ -13,7 +13,7 @@ from hidmark.data.batch import Batch
 from hidmark.data.names import find_name
 from hidmark.errors import DataError, FormatError, ModelError
 from hidmark.io.tables import write_table
-from hidmark.io.tables.folders import Files, Reader
+from hidmark.io.tables.folders import Files, Reader, result_name
 from hidmark.learning.workers import workers_for
 from hidmark.models.base import Model
 from hidmark.runtime.files import PathLike, write_text
@@ -77,9 +77,9 @@ def _targets(files: Files, output: PathLike | None) -> list[Any] | None:
     if output is not None and (os.path.isdir(output) or str(output).endswith(("/", os.sep))):
         inputs = [Path(path).absolute() for path in files.paths]
         root = os.path.commonpath([path.parent for path in inputs])
-        targets: list[Any] = [Path(output).absolute() / path.relative_to(root) for path in inputs]
+        targets: list[Any] = [Path(output).absolute() / result_name(path.relative_to(root)) for path in inputs]
     else:
-        targets = [output]
+        targets = [output if output in (None, "-") else os.path.abspath(output or "")]  # for a worker elsewhere
     taken = {os.path.realpath(path) for path in files.paths}
     if clash := next((path for path in targets if path is not None and os.path.realpath(path) in taken), None):
         raise DataError(f"{clash} is an input. Choose another place for the output.")

@@ -112,6 +112,11 @@ class Reader:
             yield self.batch(table)
 
 
+def result_name(table: Path) -> Path:
+    """The name for a table's result in another folder. Workbooks are not written, so theirs gains `.csv`."""
+    return table.with_name(f"{table.name}.csv") if _WORKBOOK.search(table.name) else table
+
+
 def _reported(plan: Plan) -> Plan:
     if plan.left_out:
         reasons = ", ".join(f"{name} ({reason})" for name, reason in plan.left_out.items())
