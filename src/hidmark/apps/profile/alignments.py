@@ -125,9 +125,9 @@ def read_alignments(path: PathLike, informat: str | None = None) -> Iterator[Ali
         if opening.startswith(">"):
             yield Alignment(_with_insert_gaps(read_fasta(opening, stream, path), format, path), stem)
         elif opening.startswith("# STOCKHOLM"):
-            for count, (first, lines) in enumerate(split_records(seen, stream, path), 1):
+            for count, (first, text) in enumerate(split_records(seen, stream, path), 1):
                 try:
-                    yield _from_stockholm(lines, stem if count == 1 else f"{stem}_{count}")
+                    yield _from_stockholm(text.split("\n"), stem if count == 1 else f"{stem}_{count}")
                 except (ValueError, AssertionError, IndexError) as error:
                     raise FormatError(f"{path}, in the alignment from line {first}: {error}") from None
         elif _CLUSTAL.match(opening):

@@ -11,10 +11,11 @@ import numpy as np
 import hidmark
 from hidmark.apps.profile.alphabets import alphabet_named
 from hidmark.apps.profile.binary import Stored, is_binary, map_file, read_stored
-from hidmark.apps.profile.model import CUTOFFS, STATISTICS, Profile
+from hidmark.apps.profile.model import CUTOFFS, MAX_NODES, STATISTICS, Profile
 from hidmark.apps.profile.records import decoded, first_line, split_records
-from hidmark.arrays import FloatArray, safe_log
+from hidmark.arrays import FloatArray, IntArray, safe_log
 from hidmark.errors import FormatError, ModelError
+from hidmark.kernels.simd.linking import Linked
 from hidmark.runtime.files import PathLike, open_bytes, write_text
 
 #: The labels that follow a node's match emissions, in each version.
@@ -22,6 +23,10 @@ _LABELS: dict[str, tuple[str, ...]] = dict.fromkeys("bcd", ("MAP", "RF", "CS"))
 _LABELS |= {"e": ("MAP", "CONS", "RF", "CS"), "f": ("MAP", "CONS", "RF", "MM", "CS")}
 _TEXTS = {"NAME": "name", "ACC": "accession", "DESC": "description", "ALPH": "alphabet"}
 _VERSION = re.compile(r"\s*HMMER3/([b-f])\b")
+#: The line of residues and the line of moves that head the scores; and the label of the optional first row.
+_TITLES = re.compile(r"\n[ \t]*HMM\b.*\n\s*.*\n(?:\s*(COMPO))?")
+
+_read_scores = Linked("hidmark.apps.profile.kernels.parsing", "read_scores")
 
 
 def read_profiles(path: PathLike) -> Iterator[Profile]:
@@ -45,96 +50,77 @@ def _parse_text(stream: IO[str], path: PathLike) -> Iterator[Profile]:
         raise FormatError(
             f"{path} is not a profile in HMMER3's text format, which begins HMMER3/b to HMMER3/f, or its binary one."
         )
-    for first, lines in split_records(seen, stream, path):
+    for first, text in split_records(seen, stream, path):
         try:
-            yield _Record(path, first, lines).profile()
+            yield _Record(path, first, text).profile()
         except ModelError as error:
             raise FormatError(f"{path}, in the profile from line {first}: {error}") from None
 
 
 class _Record:
-    def __init__(self, path: PathLike, first: int, lines: list[str]) -> None:
-        self.path, self.first, self.written = path, first, lines
-        self.lines = list(filter(str.strip, lines))
+    def __init__(self, path: PathLike, first: int, text: str) -> None:
+        self.path, self.first, self.text = path, first, text
 
-    def fault(self, index: int, problem: str) -> FormatError:
-        places = [k for k, line in enumerate(self.written) if line.strip()] + [len(self.written)]
-        return FormatError(f"{self.path}, line {self.first + places[min(index, len(places) - 1)]}: {problem}")
+    def fault(self, lines_before: int, problem: str) -> FormatError:
+        return FormatError(f"{self.path}, line {self.first + lines_before}: {problem}")
 
     def profile(self) -> Profile:
-        version = _VERSION.match(self.lines[0]) if self.lines else None
+        version, titles = _VERSION.match(self.text), _TITLES.search(self.text)
         if version is None:
             raise self.fault(0, "a profile must begin with HMMER3/b to HMMER3/f.")
-        fields, labelled, start = self.header()
-        nodes, size = fields.pop("nodes"), alphabet_named(fields["alphabet"]).size
-        if start < len(self.lines) and self.lines[start].split()[0] == "COMPO":
-            self.lines[start] = self.lines[start].replace("COMPO", "")
-            fields["composition"] = self.numbers(slice(start, start + 1), size)[0]
-            start += 1
-        if len(self.lines) != start + 2 + 3 * nodes:
-            found = (len(self.lines) - start - 2) / 3
-            raise self.fault(len(self.lines), f"LENG is {nodes}, but there are lines for {found:.6g} nodes.")
-        names = _LABELS[version[1]]
-        texts, *labels = zip(*[line.rsplit(None, len(names)) for line in self.lines[start + 2 :: 3]])
-        self.lines[start + 2 :: 3] = texts
-        return Profile(
-            match=self.numbers(slice(start + 2, None, 3), size, numbered=True),
-            insert=self.numbers(slice(start, None, 3), size),
-            transitions=self.numbers(slice(start + 1, None, 3), 7),
-            columns={name: column for name, column in zip(names, labels) if name in labelled},
-            **fields,
-        )
+        if titles is None:
+            raise self.fault(self.text.count("\n"), "the profile ends before its HMM line.")
+        fields, labelled = self.header(self.text[: titles.start()].split("\n"))
+        names, size = _LABELS[version[1]], alphabet_named(fields["alphabet"]).size
+        emissions, moves, labels = self.rows(titles.end(), bool(titles[1]), fields.pop("nodes"), size, len(names))
+        columns = {name: _label_texts(name, labels[1:, k]) for k, name in enumerate(names) if name in labelled}
+        composition = emissions[0, 0] if titles[1] else None
+        arrays = {"match": emissions[1:, 0], "insert": emissions[:, 1], "transitions": moves}
+        return Profile(**arrays, composition=composition, columns=columns, **fields)
 
-    def header(self) -> tuple[dict[str, Any], set[str], int]:
-        """Profile's arguments and `nodes`; the labels in use; and the index of the first line of numbers."""
+    def header(self, lines: list[str]) -> tuple[dict[str, Any], set[str]]:
+        """Profile's arguments and `nodes`; and the labels in use."""
         fields: dict[str, Any] = {"statistics": {}, "cutoffs": {}, "notes": ()}
         labelled: set[str] = set()
-        for index, line in enumerate(self.lines[1:], 1):
-            tag, text = [*line.strip().split(None, 1), ""][:2]
-            if tag == "HMM":
-                missing = [
-                    tag
-                    for tag, name in {"NAME": "name", "LENG": "nodes", "ALPH": "alphabet"}.items()
-                    if name not in fields
-                ]
-                if missing:
-                    raise self.fault(index, f"the header above has no {missing[0]} line.")
-                return fields, labelled, index + 2
+        for index, line in enumerate(lines[1:], 1):
+            tag, text = [*line.strip().split(None, 1), "", ""][:2]
             if tag in _LABELS["f"]:
                 labelled |= {tag} if text.lower() == "yes" else set()
-                continue
-            try:
-                _read_field(fields, tag, text)
-            except (ValueError, IndexError):
-                raise self.fault(index, f"{line.strip()[:80]!r} is not a valid {tag} line.") from None
-        raise self.fault(len(self.lines), "the profile ends before its HMM line.")
-
-    def numbers(self, chosen: slice, count: int, numbered: bool = False) -> FloatArray:
-        """Probabilities, from lines of `count` negated logarithms, perhaps after the node's number."""
-        try:
-            return _probabilities(self.lines[chosen], count, 1 if numbered else None)
-        except ValueError:
-            for node, index in enumerate(range(len(self.lines))[chosen], 1):
+            elif tag and not tag.startswith("#"):
                 try:
-                    _probabilities([self.lines[index]], count, node if numbered else None)
-                except ValueError:
-                    wanted = f"node {node}, its {count} scores and its labels" if numbered else f"{count} scores"
-                    raise self.fault(index, f"expected {wanted}. A score is * or a number from 0 up.") from None
-            raise
+                    _read_field(fields, tag, text)
+                except (ValueError, IndexError):
+                    raise self.fault(index, f"{line.strip()[:80]!r} is not a valid {tag} line.") from None
+        for tag, name in {"NAME": "name", "LENG": "nodes", "ALPH": "alphabet"}.items():
+            if name not in fields:
+                raise self.fault(len(lines), f"the header above has no {tag} line.")
+        if fields["nodes"] > MAX_NODES:
+            raise ModelError(f"{fields['name']} has {fields['nodes']:,} nodes, but the limit is {MAX_NODES:,}.")
+        return fields, labelled
+
+    def rows(
+        self, start: int, has_composition: bool, nodes: int, size: int, n_labels: int
+    ) -> tuple[FloatArray, FloatArray, IntArray]:
+        """The arrays that `read_scores` fills from the text after `start`, with scores turned into probabilities."""
+        emissions, moves = np.zeros((nodes + 1, 2, size)), np.empty((nodes + 1, 7))
+        labels, stop = np.empty((nodes + 1, n_labels), np.int64), np.array([int(not has_composition)])
+        body = self.text[start:].encode("latin-1", "replace")
+        node, kind = divmod(int(_read_scores(np.frombuffer(body, np.uint8), emissions, moves, labels, stop)), 3)
+        if node > nodes and stop[0] == len(body):
+            return np.exp(-emissions), np.exp(-moves), labels
+        found = (sum(1 for line in body.split(b"\n") if line.strip()) - has_composition - 2) / 3
+        if found != nodes:
+            raise self.fault(self.text.count("\n"), f"LENG is {nodes}, but there are lines for {found:.6g} nodes.")
+        wanted = (
+            f"node {node}, its {size} scores and its labels" if node and not kind else f"{(size, size, 7)[kind]} scores"
+        )
+        raise self.fault(
+            self.text.count("\n", 0, start + stop[0]), f"expected {wanted}. A score is * or a number from 0 up."
+        )
 
 
-def _probabilities(lines: list[str], count: int, first_node: int | None) -> FloatArray:
-    # Most lines of inserts and of transitions repeat another.
-    distinct: dict[str, int] = {}
-    rows = [distinct.setdefault(line, len(distinct)) for line in lines]
-    scores = np.loadtxt("\n".join(distinct).replace("*", "inf").split("\n"), ndmin=2, comments=None)[rows]
-    if first_node is not None:
-        if not np.array_equal(scores[:, 0], np.arange(len(lines)) + first_node):
-            raise ValueError
-        scores = scores[:, 1:]
-    if scores.shape[1] != count or not (scores > -1e-3).all():
-        raise ValueError
-    return np.exp(-scores)
+def _label_texts(name: str, values: IntArray) -> tuple[str, ...]:
+    return tuple(map(str, values.tolist()) if name == "MAP" else values.astype(np.uint8).tobytes().decode("latin-1"))
 
 
 def _read_field(fields: dict[str, Any], tag: str, text: str) -> None:

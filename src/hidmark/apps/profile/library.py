@@ -69,7 +69,7 @@ class _Listed:
         match = self._items[index].match
         if not (match.min() >= 0 and abs(match.sum() - len(match)) < 0.5):
             match = self.profile(index).match  # which names the fault in a damaged record
-        return byte_scores(match_scores(match, AMINO))
+        return byte_scores(match_scores(np.asarray(match, float), AMINO)[0])
 
 
 class Batch:

@@ -12,6 +12,7 @@ from hidmark.runtime.files import PathLike, open_bytes
 
 T = TypeVar("T")
 _CHUNK = 1 << 18
+_FILLER = re.compile(r"(?:[^\S\n]*(?:#(?! STOCKHOLM).*)?\n)+")
 _END = re.compile(r"\n//.*")
 
 
@@ -37,26 +38,27 @@ def read_chunks(stream: IO[str]) -> Iterator[str]:
         yield "\n" + chunk.removesuffix("\n")
 
 
-def split_records(seen: list[str], stream: IO[str], path: PathLike) -> Iterator[tuple[int, list[str]]]:
-    """Each record's first line number, and its lines without the `//`. `seen` has been read from `stream`."""
-    lines, first = [line.rstrip("\n") for line in seen], 1
+def split_records(seen: list[str], stream: IO[str], path: PathLike) -> Iterator[tuple[int, str]]:
+    """Each record's first line number, and its text up to the line `//`. `seen` has been read from `stream`."""
+    pieces, first = ["".join(seen).removesuffix("\n")], 1
     for chunk in read_chunks(stream):
-        *whole, rest = _END.split(chunk)
-        for text in whole:
-            lines += text.split("\n")[1:]
-            blank = next((k for k, line in enumerate(lines) if not _is_filler(line)), 0)
-            yield first + blank, lines[blank:]
-            lines, first = [], first + len(lines) + 1
-        lines += rest.split("\n")[1:]
-    if not all(map(_is_filler, lines)):
-        last = first + len(lines) - 1
+        *ends, rest = _END.split(chunk)
+        for end in ends:
+            text = "".join([*pieces, end, "\n"])
+            start = _skip_filler(text)
+            yield first + text.count("\n", 0, start), text[start:]
+            pieces, first = [], first + text.count("\n")
+        pieces.append(rest)
+    text = "".join([*pieces, "\n"])
+    if (start := _skip_filler(text)) < len(text):
+        first, last = first + text.count("\n", 0, start), first + text.count("\n") - 1
         raise FormatError(f"{path} is cut short at line {last}: the record from line {first} has no closing //.")
 
 
-def _is_filler(line: str) -> bool:
-    """A blank line or a comment, as may stand between records."""
-    text = line.strip()
-    return not text or (text.startswith("#") and not text.startswith("# STOCKHOLM"))
+def _skip_filler(text: str) -> int:
+    """The length of the blank lines and comments that `text` begins with, as may stand between records."""
+    found = _FILLER.match(text)
+    return found.end() if found else 0
 
 
 def first_line(lines: Iterator[str]) -> tuple[str, list[str]]:
@@ -64,7 +66,7 @@ def first_line(lines: Iterator[str]) -> tuple[str, list[str]]:
     seen = []
     for line in lines:
         seen.append(line)
-        if not _is_filler(line):
+        if not _skip_filler(line + "\n"):
             return line.strip(), seen
     return "", seen
 

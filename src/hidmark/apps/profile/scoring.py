@@ -9,20 +9,18 @@ import numpy as np
 from hidmark.apps.profile.alphabets import Alphabet
 from hidmark.apps.profile.kernels import layout
 from hidmark.apps.profile.kernels.layout import BYTE_SCALE, ENTER, FLOAT_LANES, MM, N_CODES, N_MOVES, N_SPANS
-from hidmark.arrays import AnyArray, FloatArray, IntArray, safe_log
+from hidmark.arrays import AnyArray, FloatArray, IntArray
 from hidmark.kernels.simd.linking import Linked
 from hidmark.runtime.workspace import aligned_zeros
 
 if TYPE_CHECKING:
     from hidmark.apps.profile.model import Profile
 
-_occupancy, _fill_words, _fill_floats, _longest_emission = (
+_occupancy, _local_moves, _match_scores, _fill_words, _fill_floats, _longest_emission = (
     Linked("hidmark.apps.profile.kernels.tables", name)
-    for name in ("occupancy", "fill_words", "fill_floats", "longest_emission")
+    for name in ("occupancy", "local_moves", "match_scores", "fill_words", "fill_floats", "longest_emission")
 )
 
-#: Stands for -inf where scores are averaged, since 0 * -inf is NaN. Its exponential is exactly 0.
-_IMPOSSIBLE = -1e6
 #: The share of a profile's paths that may be longer than its longest likely hit.
 LENGTH_TAIL = 1e-7
 
@@ -48,11 +46,10 @@ def longest_hit(transitions: FloatArray) -> int:
     return int(_longest_emission(transitions, LENGTH_TAIL, bound, np.zeros((nodes + 1, 2))))
 
 
-def match_scores(match: AnyArray, alphabet: Alphabet) -> FloatArray:
-    """(nodes, N_CODES) nats. An ambiguous residue gets the mean score of those that it may be. No state emits `*`."""
-    scores = np.maximum(safe_log(match / alphabet.background), _IMPOSSIBLE) @ alphabet.likely_shares.T
-    scores[:, alphabet.stop :] = _IMPOSSIBLE
-    return scores
+def match_scores(match: FloatArray, alphabet: Alphabet) -> tuple[FloatArray, float]:
+    """(nodes, N_CODES) nats, and the best. An ambiguous residue gets the mean score of those that it may be."""
+    scores = np.empty((len(match), N_CODES))
+    return scores, _match_scores(match, alphabet.background, alphabet.shares_by_residue, scores)
 
 
 def byte_scores(scores: FloatArray) -> AnyArray:
@@ -78,18 +75,16 @@ class Scoring:
         self.nodes = nodes = len(profile)
         self._letters, self._match = profile.consensus, profile.match
         #: (nodes, N_CODES) and (nodes, N_MOVES) nats.
-        self.scores, self.moves = match_scores(profile.match, alphabet), np.full((nodes, N_MOVES), -np.inf)
-        self.moves[:-1, :ENTER] = safe_log(profile.transitions[1:-1])
-        used = occupancy(profile.transitions)
-        self.moves[:, ENTER] = safe_log(used / (used @ np.arange(nodes, 0, -1)))
-        self.composition = np.ones(N_CODES)
-        known = alphabet.members[: alphabet.stop]
+        (self.scores, best), self.moves = match_scores(profile.match, alphabet), np.empty((nodes, N_MOVES))
+        _local_moves(profile.transitions, np.empty(nodes), self.moves)
         # Where a file has no COMPO line, HMMER's biased state emits nothing.
-        mean = np.zeros(alphabet.size) if profile.composition is None else profile.composition
-        self.composition[: alphabet.stop] = known @ mean / (known @ alphabet.background)
+        self.composition = (
+            np.zeros(N_CODES) if profile.composition is None else alphabet.odds_weights @ profile.composition
+        )
+        self.composition[alphabet.stop :] = 1
         self.toll = int(toll(nodes))
         #: The best match score in bytes, which HMMER adds to them all to keep them unsigned.
-        self.byte_bias = round(BYTE_SCALE * max(float(self.scores.max()), 0.0))
+        self.byte_bias = round(BYTE_SCALE * best)
 
     @cached_property
     def ring(self) -> AnyArray:
@@ -121,8 +116,7 @@ class Scoring:
     @cached_property
     def _floats(self) -> tuple[AnyArray, AnyArray]:
         tables = self._blank(FLOAT_LANES, np.float32), self._blank(FLOAT_LANES, np.float32)
-        odds = np.exp(self.scores.clip(-80)) * (self.scores > -80)
-        _fill_floats(self.moves.copy(), odds, np.empty((N_SPANS, FLOAT_LANES)), *tables)
+        _fill_floats(self.moves.copy(), self.scores, np.empty((N_SPANS, FLOAT_LANES)), *tables)
         return tables
 
     @property

@@ -68,21 +68,21 @@ def read_sequences(path: PathLike) -> Iterator[Record]:
         if opening.startswith(">"):
             yield from read_fasta(opening, stream, path)
         elif is_sequence_file(opening):
-            for first, lines in split_records(seen, stream, path):
-                yield _read_entry(lines, f"{path}, in the record from line {first}")
+            for first, text in split_records(seen, stream, path):
+                yield _read_entry(text, f"{path}, in the record from line {first}")
         else:
             found = f"It begins {opening[:40]!r}." if opening else "It is empty."
             raise FormatError(f"{path} is not FASTA (which begins with >), Swiss-Prot, EMBL or GenBank. {found}")
 
 
-def _read_entry(lines: list[str], place: str) -> Record:
+def _read_entry(text: str, place: str) -> Record:
     with extra("bio"):
         from Bio import SeqIO
 
-    opening = "".join(lines[:1]).strip()
+    opening = text.partition("\n")[0].strip()
     kind = "genbank" if not opening.startswith("ID ") else "swiss" if opening.endswith("AA.") else "embl"
     try:
-        entry = SeqIO.read(io.StringIO("\n".join([*lines, "//\n"])), kind)
+        entry = SeqIO.read(io.StringIO(text + "//\n"), kind)
         return Record(entry.name, str(entry.seq), entry.description, entry.id)
     except (ValueError, AssertionError, IndexError) as error:
         raise FormatError(f"{place}: {error}") from None

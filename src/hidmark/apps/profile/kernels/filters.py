@@ -11,7 +11,13 @@ from hidmark.arrays import AnyArray, FloatArray, IntArray
 from hidmark.kernels.simd.jit import inline
 from hidmark.kernels.simd.pointer import Pointer, at, scalars
 
-_HUGE = 1e100
+#: The composition's odds are rescaled if they pass this after so many steps. A step gains a factor of 100 at most.
+_HUGE, _STEPS = 1e50, 32
+
+
+@inline
+def _emit(plain: float, biased: float, enter: float, leave: float, odds: float) -> tuple[float, float]:
+    return plain * (1 - enter) + biased * leave, plain * (enter * odds) + biased * ((1 - leave) * odds)
 
 
 @inline
@@ -24,19 +30,26 @@ def _composition(composition: FloatArray, nodes: int, codes: Pointer, length: in
         return 0.0
     odds, enter, leave = scalars(composition), 1 / (length + 1), 1 / (nodes / 8 + 1)
     plain, biased, plain_after, biased_after, scale = 0.999, 0.001 * odds[codes[0]], 1.0, 1.0, 0.0
-    for i in range(1, length // 2 + 1):
-        odd = odds[codes[i]]
-        plain, biased = plain * (1 - enter) + biased * leave, plain * (enter * odd) + biased * ((1 - leave) * odd)
-        if length - i > i:
-            odd = odds[codes[length - i]]
+    half = (length - 1) // 2
+    for first in range(1, half + 1, _STEPS):
+        for i in range(first, min(first + _STEPS, half + 1)):
+            plain, biased = _emit(plain, biased, enter, leave, odds[codes[i]])
+            biased_after *= odds[codes[length - i]]
             plain_after, biased_after = (
-                plain_after * (1 - enter) + biased_after * (enter * odd),
-                plain_after * leave + biased_after * ((1 - leave) * odd),
+                plain_after * (1 - enter) + biased_after * enter,
+                plain_after * leave + biased_after * (1 - leave),
             )
-        if biased > _HUGE:
-            plain, biased, scale = plain / _HUGE, biased / _HUGE, scale + math.log(_HUGE)
-        if biased_after > _HUGE:
-            plain_after, biased_after, scale = plain_after / _HUGE, biased_after / _HUGE, scale + math.log(_HUGE)
+        if max(biased, biased_after) > _HUGE:
+            before, after = plain + biased, plain_after + biased_after
+            plain, biased, plain_after, biased_after = (
+                plain / before,
+                biased / before,
+                plain_after / after,
+                biased_after / after,
+            )
+            scale += math.log(before) + math.log(after)
+    if length % 2 == 0:
+        plain, biased = _emit(plain, biased, enter, leave, odds[codes[half + 1]])
     return scale + math.log(plain * plain_after + biased * biased_after)
 
 

@@ -20,6 +20,9 @@ WORD_LANES = 32
 MM, MI, MD, IM, II, DM, DD, ENTER, EXIT, REACH = range(10)
 N_MOVES = 10
 
+#: Stands for -inf where scores are averaged, since 0 * -inf is NaN. Its exponential is exactly 0.
+IMPOSSIBLE = -1e6
+
 #: The ungapped filter follows this many diagonals of one profile at once, at most.
 BAND = 256
 #: The search for a genome's seeds follows this many.

@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from hidmark.apps.profile.kernels.layout import (
     DD,
     DM,
@@ -9,6 +11,7 @@ from hidmark.apps.profile.kernels.layout import (
     EXIT,
     II,
     IM,
+    IMPOSSIBLE,
     MD,
     MI,
     MM,
@@ -20,8 +23,9 @@ from hidmark.apps.profile.kernels.layout import (
 from hidmark.apps.profile.kernels.rows import count_stripes
 from hidmark.arrays import AnyArray, FloatArray
 from hidmark.kernels.simd.jit import inline
-from hidmark.kernels.simd.pointer import Pointer, at, scalars
-from hidmark.kernels.simd.saturating import FLUSH_SUBNORMALS, swap_float_mode
+from hidmark.kernels.simd.pointer import Pointer, at, scalars, vectors
+from hidmark.kernels.simd.saturating import FLUSH_SUBNORMALS, max_lanes, swap_float_mode
+from hidmark.kernels.simd.vector import fma, maximum, splat, where
 
 #: Viterbi's words hold no less than these for entering a node and for ending a deletion, since both are subtracted.
 #: Raising so rare a move only makes the filter a little more lenient.
@@ -37,6 +41,43 @@ def occupancy(transitions: FloatArray, used: FloatArray) -> int:
     for k in range(len(used)):
         used[k] = share = share * (t[k, MM] + t[k, MI]) + (1 - share) * t[k, DM]
     return 0
+
+
+@inline
+def _log(value: float) -> float:
+    return math.log(value) if value > 0 else -math.inf
+
+
+@inline
+def local_moves(transitions: FloatArray, used: FloatArray, moves: FloatArray) -> int:
+    """The log weights of a local alignment's moves, up to ENTER. `used` is working memory, a number for each node."""
+    nodes, out, spans = len(moves), scalars(moves), 0.0
+    occupancy(transitions, used)
+    for k in range(nodes):
+        spans += used[k] * (nodes - k)
+    for k in range(nodes):
+        for move in range(N_MOVES):
+            out[k, move] = _log(scalars(transitions)[k + 1, move]) if move < ENTER and k < nodes - 1 else -math.inf
+        out[k, ENTER] = _log(used[k] / spans)
+    return 0
+
+
+@inline
+def match_scores(match: FloatArray, background: FloatArray, shares: FloatArray, scores: FloatArray) -> float:
+    """Fill (nodes, N_CODES) nats, and return the best. `shares[x, code]` is residue x's weight in a code's mean score.
+
+    A code with no shares, such as `*`, is impossible.
+    """
+    weights, best = vectors(shares, N_CODES), splat(np.float64(0), N_CODES)
+    unknown = splat(np.float64(IMPOSSIBLE), N_CODES)
+    for x in range(len(background)):
+        unknown = where(weights[x] > 0, 0.0, unknown)
+    for k in range(len(match)):
+        total = unknown
+        for x in range(len(background)):
+            total = fma(weights[x], max(_log(scalars(match)[k, x] / background[x]), IMPOSSIBLE), total)
+        vectors(scores, N_CODES)[k], best = total, maximum(total, best)
+    return max_lanes(best)
 
 
 @inline
@@ -118,7 +159,7 @@ def fill_words(
 
 
 @inline
-def fill_floats(moves: FloatArray, odds: FloatArray, spans: FloatArray, table: AnyArray, allowed: AnyArray) -> int:
+def fill_floats(moves: FloatArray, scores: FloatArray, spans: FloatArray, table: AnyArray, allowed: AnyArray) -> int:
     """Forward's table of odds, and optimal accuracy's: 0 for each possible move and -inf for the rest.
 
     Both are zero on entry. The columns EXIT and REACH of the log weights `moves` are filled here.
@@ -138,7 +179,7 @@ def fill_floats(moves: FloatArray, odds: FloatArray, spans: FloatArray, table: A
             row = N_SPANS + q * N_MOVES + move
             out[row, lane], possible[row, lane] = _odds(logs[k, move]), 0.0 if logs[k, move] > -math.inf else -math.inf
         for code in range(N_CODES):
-            out[N_SPANS + stripes * (N_MOVES + code) + q, lane] = scalars(odds)[k, code]
+            out[N_SPANS + stripes * (N_MOVES + code) + q, lane] = _odds(scalars(scores)[k, code])
     return 0
 
 
