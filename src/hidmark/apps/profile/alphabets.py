@@ -32,7 +32,7 @@ class Alphabet:
         #: (N_CODES, size): how each code divides among the plain residues: evenly, and as the background does.
         self.even_shares, self.likely_shares = _shares(self.members), _shares(self.members * self.background)
         self.shares_by_residue = self.likely_shares.T.copy()
-        #: What a code is worth over the background under given frequencies: their product with this.
+        #: (N_CODES, size): times residue frequencies, this gives each code's odds against the background.
         self.odds_weights = self.members / np.maximum(self.members @ self.background, 1e-300)[:, None]
         #: Each code's number in HMMER's files. Those also have a gap after the plain residues, and a last for `~`.
         self.file_codes = np.arange(self.stop + 1) + (np.arange(self.stop + 1) >= self.size)

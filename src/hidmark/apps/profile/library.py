@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
 from typing import Protocol, TypeAlias
 
 import numpy as np
@@ -17,12 +16,13 @@ from hidmark.apps.profile.options import Options
 from hidmark.apps.profile.packing import ByteCosts, Pack, worth_packing
 from hidmark.apps.profile.pipeline import Pipeline, gumbel_cut
 from hidmark.apps.profile.pressed import Pressed, pressed_source
-from hidmark.apps.profile.records import batches
+from hidmark.apps.profile.records import batches, read_ahead
 from hidmark.apps.profile.scoring import byte_scores, match_scores, toll
 from hidmark.apps.profile.sequences import Block
 from hidmark.apps.profile.strands import StrandPipeline
 from hidmark.arrays import AnyArray, BoolArray, FloatArray, IntArray
 from hidmark.runtime.files import PathLike
+from hidmark.runtime.threads import thread_count
 
 Profiles: TypeAlias = Profile | Iterable[Profile] | PathLike
 
@@ -82,6 +82,7 @@ class Batch:
         is_filtered = shelf.is_protein and options.filters and options.F1 < 1 and not options.strand
         # A profile with no statistics stays out, so that its pipeline can say so.
         self.is_packed: BoolArray = worth_packing(self.nodes) & (shelf.msv[part, 1] > 0) & is_filtered
+        self._pack = Pack(shelf.byte_costs(part), self.is_packed) if self.is_packed.any() else None
 
     def __len__(self) -> int:
         return len(self.nodes)
@@ -92,14 +93,10 @@ class Batch:
             self._pipelines[index] = (Pipeline if profile.residues is AMINO else StrandPipeline)(profile, self._options)
         return self._pipelines[index]
 
-    @cached_property
-    def _pack(self) -> Pack:
-        return Pack(self._shelf.byte_costs(self._part), self.is_packed)
-
     def first_filter(self, block: Block, threads: int) -> dict[int, AnyArray | None]:
         """The profiles that may have hits in the block, longest first; and their best runs, if they are packed."""
         order = np.argsort(-self.nodes, kind="stable")
-        if not self.is_packed.any():
+        if self._pack is None:
             return dict.fromkeys(order.tolist())
         runs = self._pack.best_runs(block.proteins, threads)
         if len(block.records) <= _FEW:
@@ -135,7 +132,10 @@ class Library:
 def batches_of(profiles: Profiles | Library, options: Options) -> Iterable[Batch]:
     if isinstance(profiles, Library):
         return profiles.batches(options)
-    return (Batch(*run, options) for run in _shelves(profiles))
+    ready = (Batch(*run, options) for run in _shelves(profiles))
+    # A caller's own iterator stays in the caller's thread.
+    is_shared = isinstance(profiles, str | os.PathLike) and (options.threads or thread_count()) > 1
+    return read_ahead(ready, lambda batch: is_shared and batch.nodes.sum() > _BATCH_NODES // 4)
 
 
 def _shelves(profiles: Profiles) -> Iterator[tuple[Shelf, slice]]:

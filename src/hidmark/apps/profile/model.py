@@ -20,6 +20,8 @@ MAX_NODES = 100_000
 STATISTICS, CUTOFFS = ("MSV", "VITERBI", "FORWARD"), ("GA", "TC", "NC")
 #: Files round their logarithms to five decimals, and some programs to fewer.
 _SUM_TOLERANCE = 1e-2
+#: (7, 3): whether each move leaves the match, insert or delete state.
+_MOVES_BY_STATE = np.repeat(np.eye(3), [IM - MM, DM - IM, 7 - DM], axis=0)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -67,10 +69,10 @@ class Profile(Value):
             raise ModelError(f"{self.name} has {nodes:,} nodes, but the limit is {MAX_NODES:,}.")
         for name, shape in {"match": (nodes, size), "insert": (nodes + 1, size), "transitions": (nodes + 1, 7)}.items():
             check_shape(name, arrays[name], shape, f"{nodes} nodes and the {self.alphabet} alphabet")
-        emitted = self.match.sum(axis=1)
+        emitted = np.einsum("nk->n", self.match)  # several times faster than sum, on rows so short
         _check_sums("match emissions", emitted + (emitted == 0), 1)
-        _check_sums("insert emissions", self.insert.sum(axis=1), 0)
-        _check_sums("transitions", np.add.reduceat(self.transitions, [MM, IM, DM], axis=1), 0)
+        _check_sums("insert emissions", np.einsum("nk->n", self.insert), 0)
+        _check_sums("transitions", self.transitions @ _MOVES_BY_STATE, 0)
         if any(len(labels) != nodes for labels in self.columns.values()):
             raise ModelError(f"Each of columns must have {nodes} labels, one for each node.")
         statistics = {name: tuple(self.statistics[name]) for name in STATISTICS if name in self.statistics}

@@ -9,6 +9,7 @@ from typing import IO, Generic, TypeVar
 
 from hidmark.errors import FormatError, HMMError
 from hidmark.runtime.files import PathLike, open_bytes
+from hidmark.runtime.threads import start
 
 T = TypeVar("T")
 _CHUNK = 1 << 18
@@ -45,13 +46,13 @@ def split_records(seen: list[str], stream: IO[str], path: PathLike) -> Iterator[
         *ends, rest = _END.split(chunk)
         for end in ends:
             text = "".join([*pieces, end, "\n"])
-            start = _skip_filler(text)
-            yield first + text.count("\n", 0, start), text[start:]
+            begin = _skip_filler(text)
+            yield first + text.count("\n", 0, begin), text[begin:]
             pieces, first = [], first + text.count("\n")
         pieces.append(rest)
     text = "".join([*pieces, "\n"])
-    if (start := _skip_filler(text)) < len(text):
-        first, last = first + text.count("\n", 0, start), first + text.count("\n") - 1
+    if (begin := _skip_filler(text)) < len(text):
+        first, last = first + text.count("\n", 0, begin), first + text.count("\n") - 1
         raise FormatError(f"{path} is cut short at line {last}: the record from line {first} has no closing //.")
 
 
@@ -82,6 +83,16 @@ def batches(items: Iterable[T], size_of: Callable[[T], int], limit: int) -> Iter
             batch, size = [], 0
     if batch:
         yield batch
+
+
+def read_ahead(items: Iterable[T], is_worth_it: Callable[[T], bool]) -> Iterator[T]:
+    """The items. After one that `is_worth_it`, another thread gets the next while the caller works."""
+    remaining = iter(items)
+    item = next(remaining, None)
+    while item is not None:
+        following = start(next, remaining, None) if is_worth_it(item) else None
+        yield item
+        item = following.result() if following else next(remaining, None)
 
 
 def _is_pipe(path: str) -> bool:

@@ -10,11 +10,11 @@ import numpy as np
 
 from hidmark.apps.profile.alphabets import AMINO, INVALID, Alphabet, looks_nucleic, reverse_complement
 from hidmark.apps.profile.engine import Targets
-from hidmark.apps.profile.records import Replay, batches, first_line, open_lines, read_chunks, split_records
+from hidmark.apps.profile.records import Replay, batches, first_line, open_lines, read_ahead, read_chunks, split_records
 from hidmark.arrays import AnyArray, IntArray
 from hidmark.errors import DataError, FormatError, extra
 from hidmark.runtime.files import PathLike
-from hidmark.runtime.threads import start, thread_count
+from hidmark.runtime.threads import thread_count
 
 #: Residues in a block, and blocks that stay in memory between passes.
 BLOCK_SIZE, _BLOCKS_KEPT = 2_000_000, 16
@@ -172,14 +172,8 @@ class Database(Replay[Block]):
 
     def read_ahead(self, threads: int | None) -> Iterator[Block]:
         """The blocks. With a thread to spare, each is read while the one before it is searched."""
-        blocks = iter(self)
-        block = next(blocks, None)
-        while block is not None:
-            # A small block is the last, or nearly so.
-            is_worth_it = block.n_residues > BLOCK_SIZE // 2 and (threads or thread_count()) > 1
-            following = start(next, blocks, None) if is_worth_it else None
-            yield block
-            block = following.result() if following else next(blocks, None)
+        # A small block is the last, or nearly so.
+        return read_ahead(self, lambda block: block.n_residues > BLOCK_SIZE // 2 and (threads or thread_count()) > 1)
 
     @classmethod
     def of(cls, source: "Source | Database") -> "Database":

@@ -1,6 +1,7 @@
 """HMMER's flags, in the groups that its programs share. A command takes a group as one argument."""
 
 import functools
+import gc
 import inspect
 import os
 from collections.abc import Callable
@@ -19,6 +20,8 @@ Sequences = Annotated[
 ]
 Seed = Annotated[int, Option("--seed", min=0, metavar="N", help="The same seed gives the same result.")]
 Fragments = Annotated[float, Option(metavar="X", help="A fragment fills at most this share of an alignment's columns.")]
+#: New objects between collections. Python's 700 would spend a tenth of a short search on objects that stay.
+_COLLECT_AFTER = 200_000
 _SEQUENCE_FORMATS = ("fasta", "embl", "genbank", "ddbj", "uniprot")
 
 
@@ -134,7 +137,12 @@ def expanded(command: Callable[..., None]) -> Callable[..., None]:
     def wrapped(h: bool, **given: Any) -> None:
         for name, group in groups.items():
             given[name] = group(*map(given.pop, group._fields))
-        command(**given)
+        thresholds = gc.get_threshold()
+        gc.set_threshold(_COLLECT_AFTER)
+        try:
+            command(**given)
+        finally:
+            gc.set_threshold(*thresholds)
 
     keyword, flags = inspect.Parameter.KEYWORD_ONLY, []
     for name, item in own.items():
