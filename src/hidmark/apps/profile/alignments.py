@@ -16,6 +16,8 @@ from hidmark.runtime.files import PathLike, write_text
 
 FORMATS = ("stockholm", "pfam", "a2m", "afa", "psiblast")
 READ_FORMATS = ("stockholm", "pfam", "a2m", "afa", "clustal", "clustallike", "phylip", "phylips")
+#: This name is not written, so that whoever reads the file names the alignment after it.
+UNNAMED = "alignment"
 _LINE_WIDTH = 60
 _CLUSTAL = re.compile(r"CLUSTAL|.*multiple sequence alignment", re.IGNORECASE)
 _PHYLIP = re.compile(r"\d+\s+\d+$")
@@ -32,7 +34,7 @@ class Alignment:
     """
 
     rows: tuple[Record, ...]
-    name: str = "alignment"
+    name: str = UNNAMED
     accession: str = ""
     description: str = ""
     cutoffs: Mapping[str, tuple[float, float]] = field(default_factory=dict)
@@ -55,7 +57,7 @@ class Alignment:
                 raise DataError(f"The {tag} line has {width} columns, and {first.name} has {len(first.residues)}.")
 
     @classmethod
-    def of(cls, rows: Mapping[str, str], name: str = "alignment") -> "Alignment":
+    def of(cls, rows: Mapping[str, str], name: str = UNNAMED) -> "Alignment":
         return cls(tuple(Record(*row) for row in rows.items()), name)
 
     def write(self, path: PathLike | None = None, format: str = "stockholm") -> None:
@@ -92,7 +94,11 @@ class Alignment:
                 )
         width = max(len(row.name) for row in self.rows) + len("#=GR  PP")
         yield "# STOCKHOLM 1.0"
-        yield from (f"#=GF {tag} {text}" for tag, name in _FEATURES.items() if (text := getattr(self, name)))
+        yield from (
+            f"#=GF {tag} {text}"
+            for tag, name in _FEATURES.items()
+            if (text := getattr(self, name)) not in ("", UNNAMED)
+        )
         yield from (f"#=GF {tag} {pair[0]:.2f} {pair[1]:.2f}" for tag, pair in self.cutoffs.items())
         yield ""
         yield from (f"#=GS {row.name} DE {row.description}" for row in self.rows if row.description)
@@ -118,7 +124,7 @@ def read_alignments(path: PathLike, informat: str | None = None) -> Iterator[Ali
     The format is told from the content. `informat` settles "a2m" against "afa", and "phylip" against "phylips".
     """
     name = Path(Path(path).name.removesuffix(".gz"))
-    stem = "_".join(name.stem.split()).lstrip("-") or "alignment"
+    stem = "_".join(name.stem.split()).lstrip("-") or UNNAMED
     format = check_format(informat, READ_FORMATS) if informat else name.suffix[1:].lower()
     with open_lines(path) as stream:
         opening, seen = first_line(stream)

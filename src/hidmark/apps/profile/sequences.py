@@ -135,7 +135,7 @@ class Block:
     @cached_property
     def both_strands(self) -> AnyArray:
         """Nucleotide codes, followed by the reverse complement of them all."""
-        codes = next(codes for name, codes in self._codes.items() if name != AMINO.name)
+        codes = next(codes for name, codes in list(self._codes.items()) if name != AMINO.name)
         return np.concatenate([codes, reverse_complement(codes)])
 
     def _check(self, codes: AnyArray, alphabet: Alphabet) -> None:

@@ -21,6 +21,8 @@ _STRETCH, _LONGEST_WINDOW = 262_144, 80_000
 #: A window's composition counts against its MSV, Viterbi and Forward scores as if it were at most this long.
 #: nhmmer takes 1,000 for Forward, and so loses strong loci of long profiles where GC is far from a half.
 _MOST_CHARGED = 110, 240, 240
+#: The nats that a window's MSV score may lack: nhmmer skips some of our seeds, and its shorter windows score more.
+_WINDOW_ALLOWANCE = 2.0
 #: An envelope reaches this far beyond its alignment, at most. Shorter alignments than the second are not loci.
 _MARGIN, _SHORTEST = 20, 8
 
@@ -78,7 +80,8 @@ class StrandPipeline(Pipeline):
             return filled, targets.bounds[filled], np.full(len(filled), -np.inf)
         seeded = _merged(engine.seed_windows(targets, self._margins, self._seed_score()))
         windows, (msv, _, viterbi, _) = Targets.of(targets.codes, seeded[:, 1:]), self.cuts
-        passed = engine.screen(windows, np.array([msv, -np.inf, -np.inf, _MOST_CHARGED[0]]), self._has_bias_filter)[0]
+        cuts = np.array([msv - _WINDOW_ALLOWANCE, -np.inf, -np.inf, _MOST_CHARGED[0]])
+        passed = engine.screen(windows, cuts, self._has_bias_filter)[0]
         seeded, windows = seeded[passed], windows.part(passed)
         nulls = baselines_of(np.minimum(seeded[:, 2] - seeded[:, 1], self._span))[:, 0]
         needed = viterbi + nulls + self._charges(engine, windows, _MOST_CHARGED[1])

@@ -1,6 +1,7 @@
 """The commands that make profiles, alignments and pressed libraries."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Annotated
 
 from typer import Argument, Option
@@ -86,7 +87,7 @@ def align(
 ) -> None:
     """Align sequences to a profile."""
     from hidmark.apps import profile
-    from hidmark.apps.profile.alignments import check_format
+    from hidmark.apps.profile.alignments import UNNAMED, check_format
 
     check_files([output], profiles, sequences)
     check_format(outformat)
@@ -94,7 +95,7 @@ def align(
     only = next(found)
     if next(found, None) is not None:
         raise HMMError(f"{profiles} has several profiles, but sequences are aligned to one.")
-    profile.align(only, sequences, trim=trim).write(output, outformat)
+    replace(profile.align(only, sequences, trim=trim), name=UNNAMED).write(output, outformat)
 
 
 def press(
