@@ -73,3 +73,9 @@ def test_refusals(targets, tmp_path):
         profile.phmmer({"q": "MKV"}, targets, popen=0.5)
     with pytest.raises(ModelError, match="neither a file nor one of"):
         profile.phmmer({"q": "MKV"}, targets, mx="BLOSUM1")
+
+
+def test_no_checkpoint_is_left_for_a_round_that_was_not_reached(run, files):
+    Path("q.fa").write_text(">q\nWWCCHHWWCCHHWWCCHH\n")
+    assert "CONVERGED (in 1 rounds)" in run("profile", "jackhmmer", "--chkhmm", "c", "q.fa", files[1]).out
+    assert [path.name for path in Path().glob("c-*")] == ["c-1.hmm"]

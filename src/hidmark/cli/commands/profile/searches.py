@@ -37,12 +37,13 @@ Queries = Annotated[str, Argument(metavar="QUERY", help="Proteins, in any format
 
 
 class _File(NamedTuple):
-    """An output, and its lines for each query's result."""
+    """An output, and its lines for each query's result. One that `is_optional` is made only if it has any."""
 
     path: str | None
     lines: Callable[[Any], Iterable[str]]
     header: str = ""
     footer: str = "# [ok]\n"
+    is_optional: bool = False
 
 
 def search(
@@ -171,8 +172,10 @@ def _of_last_round(file: _File) -> _File:
 
 def _checkpoints(prefix: str | None, suffix: str, count: int, lines: Callable[["Round"], Iterable[str]]) -> list[_File]:
     def of_round(number: int) -> _File:
-        name = f"{prefix}-{number}.{suffix}"
-        return _File(name, lambda rounds: lines(rounds[number - 1]) if number <= len(rounds) else (), footer="")
+        def reached(rounds: list["Round"]) -> Iterable[str]:
+            return lines(rounds[number - 1]) if number <= len(rounds) else ()
+
+        return _File(f"{prefix}-{number}.{suffix}", reached, footer="", is_optional=True)
 
     return list(map(of_round, range(1, count + 1))) if prefix else []
 
@@ -211,11 +214,13 @@ def _write(results: Iterable[Any], files: list[_File], *inputs: str) -> None:
     files = [file for file in files if file.path]
     check_files([file.path for file in files], *inputs)
     with contextlib.ExitStack() as stack:
-        streams = [stack.enter_context(write_text(file.path)) for file in files]
+        streams = {file: stack.enter_context(write_text(file.path)) for file in files if not file.is_optional}
         for count, result in enumerate(results):
-            for file, stream in zip(files, streams):
-                lines = [file.header] if file.header and not count else []
-                if lines := [*lines, *file.lines(result)]:
-                    stream.write(printable("\n".join(lines) + "\n"))
-        for file, stream in zip(files, streams):
+            for file in files:
+                header = [file.header] if file.header and not count else []
+                if lines := [*header, *file.lines(result)]:
+                    if file not in streams:
+                        streams[file] = stack.enter_context(write_text(file.path))
+                    streams[file].write(printable("\n".join(lines) + "\n"))
+        for file, stream in streams.items():
             stream.write(file.footer)
