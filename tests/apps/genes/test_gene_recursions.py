@@ -30,15 +30,17 @@ def test_posteriors_match_enumeration(seed, n, scale):
     scores = np.array([weights[list(parse)].sum() + sum(link(*pair) for pair in pairwise(parse)) for parse in parses])
     total = np.logaddexp.reduce(scores)
     expected = [np.exp(scores[[gene in parse for parse in parses]] - total).sum() for gene in range(n)]
-    probs, log_total = parsing.posteriors(lefts, rights, strands, weights, gaps, overlap)
-    assert log_total == pytest.approx(total, abs=1e-9)
-    assert probs == pytest.approx(expected, abs=1e-9)
+    lattice, ends = parsing.Lattice(lefts, rights, strands, weights, gaps, overlap), np.array([0, 15, 25, 50])
+    last_ends = np.array([rights[list(parse)].max(initial=0) for parse in parses])
+    totals = [np.logaddexp.reduce(scores[last_ends <= end]) for end in ends]
+    assert lattice.log_totals(ends) == pytest.approx(totals, abs=1e-9)
+    assert lattice.posteriors() == pytest.approx(expected, abs=1e-9)
 
 
-@given(st.integers(0, 10_000), st.integers(0, 500), st.sampled_from([4, 11]))
+@given(st.integers(0, 10_000), st.integers(0, 500), st.sampled_from([4, 11, 15, 25]))
 def test_candidates_are_every_open_frame(mirror, seed, length, code):
     dna = "".join(np.random.default_rng(seed).choice(list("ACGT"), length, p=[0.17, 0.3, 0.33, 0.2]))
-    stops, expected = {"TAA", "TAG", "TGA" if code == 11 else ""}, []
+    stops, expected = {"TAA", "TAG", "TGA"} - {{4: "TGA", 15: "TAG", 25: "TGA"}.get(code)}, []
     for reverse, text in enumerate([dna, mirror(dna)]):
         for first in range(length - 2):
             ends = [i + 3 for i in range(first, length - 2, 3) if text[i : i + 3] in stops]
@@ -65,11 +67,17 @@ def test_scores_are_sums_over_codons(simulated, model):
         assert score == pytest.approx(expected + model.layout.length_scores[(codons == BREAK).sum(), len(codons) - 1])
 
 
+def test_each_contig_has_the_odds_that_it_would_alone(simulated, model):
+    contigs = [simulated[0][:3000].encode(), b"", b"ACGT" * 5, simulated[0][3000:5000].encode()]
+    alone = [model.parses(Strands([contig])).log_odds()[0] for contig in contigs]
+    assert model.parses(Strands(contigs)).log_odds() == pytest.approx(alone)
+    assert min(alone[0], alone[3]) > 20
+
+
 def test_the_shortlist_changes_no_call(simulated, model, monkeypatch):
     quick = model.find(simulated[0])
     monkeypatch.setattr(parsing, "FLOOR", -1e6)
     monkeypatch.setattr(parsing, "MARGIN", 1e6)
-    monkeypatch.setattr(parsing, "LAST_MARGIN", 1e6)
     assert [gene[:4] for gene in model.find(simulated[0])] == [gene[:4] for gene in quick]
 
 

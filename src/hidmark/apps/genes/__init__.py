@@ -1,10 +1,13 @@
-"""Find the protein-coding genes of a bacterial, archaeal or phage genome."""
+"""Find the protein-coding genes of bacteria, archaea, plasmids and phages, in genomes and metagenomes."""
 
 from hidmark.apps.genes.annotation import Evaluation, evaluate, read_annotation
-from hidmark.apps.genes.gene import Gene, write_fasta, write_gff
-from hidmark.apps.genes.genome import Genome, read_genome
+from hidmark.apps.genes.finding import find_genes, stream_genes
+from hidmark.apps.genes.gene import Gene
+from hidmark.apps.genes.genome import Genome
 from hidmark.apps.genes.model import GeneModel
-from hidmark.apps.genes.training import find_genes, train
+from hidmark.apps.genes.reading import read_genome
+from hidmark.apps.genes.training import train
+from hidmark.apps.genes.writing import write_fasta, write_gff
 
 __all__ = [
     "Evaluation",
@@ -15,6 +18,7 @@ __all__ = [
     "find_genes",
     "read_annotation",
     "read_genome",
+    "stream_genes",
     "train",
     "write_fasta",
     "write_gff",

@@ -1,57 +1,101 @@
 """Reading known genes from GenBank and GFF3, and comparing found genes with them."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from itertools import chain
+from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import unquote
 
 from hidmark.apps.genes.gene import Gene
-from hidmark.apps.genes.genome import genbank_records, is_genbank, read_bytes
-from hidmark.errors import DataError, FormatError
+from hidmark.apps.genes.reading import genbank_records, is_genbank, read_blocks, split_blocks
+from hidmark.errors import DataError, FormatError, naming
 from hidmark.runtime.files import PathLike
+
+if TYPE_CHECKING:
+    from Bio.SeqRecord import SeqRecord
+
+# Prodigal names the code in a comment above each contig's genes.
+_CODE_COMMENT = re.compile(r"# Model Data:.*\btransl_table=(\d+)")
 
 
 def read_annotation(path: PathLike) -> list[Gene]:
-    """The CDS features of a GenBank or GFF3 file, without pseudogenes and those in several pieces."""
-    text = read_bytes(path)
-    if is_genbank(text):
-        return [gene for record in genbank_records(text, path) for gene in _genbank_genes(record)]
-    return _gff_genes(text.decode(errors="replace"), path)
+    """The CDS features of a GenBank or GFF3 file, without pseudogenes and those in several pieces.
+
+    A gene that is cut off begins at its first whole codon.
+    """
+    rest = read_blocks(path)
+    first = next(rest)
+    blocks = chain([first], rest)
+    with naming(str(path)):
+        if is_genbank(first):
+            return [gene for record in genbank_records(blocks, path) for gene in _genbank_genes(record)]
+        return _gff_genes((line.decode(errors="replace") for line in split_blocks(blocks, b"\n", path)), path)
 
 
-def _genbank_genes(record: Any) -> Iterator[Gene]:
+def _genbank_genes(record: "SeqRecord") -> Iterator[Gene]:
     for feature in record.features:
-        place = feature.location
-        if feature.type != "CDS" or place is None or len(place.parts) > 1:
+        place, tags = feature.location, {name: values[0] for name, values in feature.qualifiers.items()}
+        if feature.type != "CDS" or place is None or {"pseudo", "pseudogene"} & tags.keys():
             continue
-        if not {"pseudo", "pseudogene"} & feature.qualifiers.keys():
-            left, right = str(place.start).startswith("<"), str(place.end).startswith(">")
-            span = (int(place.start) + 1, int(place.end), "-" if place.strand == -1 else "+")
-            code = 4 if feature.qualifiers.get("transl_table") == ["4"] else 11
-            yield Gene(record.id, *span, partial_left=left, partial_right=right, code=code)
+        first, *others = place.parts[:: -1 if place.strand == -1 else 1]
+        last = others[-1] if others else first
+        across_origin = len(others) == 1 and (first.end, last.start) == (len(record), 0) and place.strand is not None
+        if others and not (across_origin and record.annotations.get("topology") == "circular"):
+            continue
+        span = (int(first.start) + 1, int(last.end) + len(record) * len(others), "-" if place.strand == -1 else "+")
+        left, right = str(first.start).startswith("<"), str(last.end).startswith(">")
+        code = _code(tags.get("transl_table", "11"))
+        gene = Gene(str(record.id), *span, partial_left=left, partial_right=right, code=code)
+        yield _in_frame(gene, {"2": 1, "3": 2}.get(tags.get("codon_start", "1"), 0))
 
 
-def _gff_genes(text: str, path: PathLike) -> list[Gene]:
-    found: list[tuple[Any, Gene]] = []
-    for number, line in enumerate(text.split("\n"), 1):
+def _gff_genes(lines: Iterable[str], path: PathLike) -> list[Gene]:
+    found: list[tuple[object, Gene]] = []
+    table = "11"
+    for number, line in enumerate(lines, 1):
         if line.startswith("##FASTA") or (line.startswith(">") and number > 1):
             break
+        if comment := _CODE_COMMENT.match(line):
+            table = comment[1]
         if not line.strip() or line.lstrip().startswith("#"):
             continue
         cells = [cell.strip() for cell in line.split("\t")]
         if len(cells) < 8 or not (cells[3].isdecimal() and cells[4].isdecimal()):
             raise FormatError(f"{path} is neither GenBank nor GFF3: line {number} is not nine tab-separated columns.")
         tags = dict(tag.strip().partition("=")[::2] for tag in "".join(cells[8:9]).split(";"))
-        if cells[2].upper() != "CDS" or tags.get("pseudo") == "true" or "pseudogene" in tags:
-            continue
-        start, end, strand = int(cells[3]), int(cells[4]), cells[6]
-        if strand not in ("+", "-") or not 1 <= start <= end:
-            raise FormatError(f"{path}, line {number}: a CDS needs a strand, + or -, and a start from 1 to its end.")
-        left, right, code = "start_range" in tags, "end_range" in tags, 4 if tags.get("transl_table") == "4" else 11
-        gene = Gene(unquote(cells[0]), start, end, strand, partial_left=left, partial_right=right, code=code)
-        found.append(((cells[0], tags.get("ID", number)), gene))
+        if cells[2].upper() == "CDS" and tags.get("pseudo", "false").lower() == "false" and "pseudogene" not in tags:
+            with naming(f"{path}, line {number}"):
+                found.append(((cells[0], tags.get("ID", number)), _gff_gene(cells, tags, table)))
     pieces = Counter(name for name, _ in found)
     return [gene for name, gene in found if pieces[name] == 1]
+
+
+def _gff_gene(cells: list[str], tags: dict[str, str], table: str) -> Gene:
+    start, end, strand, phase = int(cells[3]), int(cells[4]), cells[6], cells[7]
+    if strand not in ("+", "-") or not 1 <= start <= end or phase not in ("0", "1", "2", ".", ""):
+        raise FormatError("a CDS needs a strand, + or -, a start from 1 to its end, and a phase of 0, 1 or 2.")
+    # NCBI marks a missing end with a range, and Prodigal with a digit for each side.
+    left = "start_range" in tags or tags.get("partial") in ("10", "11")
+    right = "end_range" in tags or tags.get("partial") in ("01", "11")
+    code = _code(tags.get("transl_table", table))
+    gene = Gene(unquote(cells[0]), start, end, strand, partial_left=left, partial_right=right, code=code)
+    return _in_frame(gene, int(phase.strip(".") or 0))
+
+
+def _code(table: str) -> int:
+    if not table.isdecimal():
+        raise FormatError(f"transl_table is {table!r}, but must be the number of a genetic code.")
+    return 11 if int(table) == 1 else int(table)  # the standard code translates as 11 does
+
+
+def _in_frame(gene: Gene, phase: int) -> Gene:
+    """Without the `phase` bases before its first whole codon. A gene that has any lacks its start."""
+    if not phase:
+        return gene
+    if gene.strand == "+":
+        return gene._replace(start=min(gene.start + phase, gene.end), partial_left=True)
+    return gene._replace(end=max(gene.end - phase, gene.start), partial_right=True)
 
 
 class Evaluation(NamedTuple):

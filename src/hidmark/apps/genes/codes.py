@@ -14,19 +14,24 @@ BASES = np.array(list(product(range(4), repeat=3)))
 START_CODONS = [CODONS.index(codon) for codon in ("ATG", "GTG", "TTG")]
 
 _STANDARD = "KNKNTTTTRSRSIIMIQHQHPPPPRRRRLLLLEDEDAAAAGGGGVVVV*Y*YSSSS*CWCLFLF"
-_TGA = CODONS.index("TGA")
+_REASSIGNED = {11: {}, 4: {"TGA": "W"}, 15: {"TAG": "Q"}, 25: {"TGA": "G"}}
 #: What each codon stands for, by the number of NCBI's translation table.
-AMINO_ACIDS = {11: _STANDARD, 4: f"{_STANDARD[:_TGA]}W{_STANDARD[_TGA + 1 :]}"}
+AMINO_ACIDS = {code: "".join(map(changes.get, CODONS, _STANDARD)) for code, changes in _REASSIGNED.items()}
+#: Codes with different stop codons, and so different reading frames. Code 25 has the frames of code 4.
+FRAME_CODES = (11, 4, 15)
 
 
 def check_code(code: int) -> int:
     if not isinstance(code, int | np.integer) or code not in AMINO_ACIDS:
-        raise ModelError(f"The genetic code is {code!r}, but must be 11 (most prokaryotes) or 4 (TGA is tryptophan).")
+        raise ModelError(
+            f"The genetic code is {code!r}, but must be 11 (most prokaryotes), 4 (TGA is tryptophan), "
+            "15 (TAG is glutamine) or 25 (TGA is glycine)."
+        )
     return int(code)
 
 
 def stop_codons(code: int) -> BoolArray:
-    return np.array([amino_acid == "*" for amino_acid in AMINO_ACIDS[code]])
+    return np.frombuffer(AMINO_ACIDS[code].encode(), np.uint8) == ord("*")
 
 
 def codon_roles(code: int) -> AnyArray:

@@ -1,9 +1,8 @@
-"""A gene, and writing genes as GFF3 and FASTA."""
+"""A gene, and its translation."""
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from typing import IO, NamedTuple
-from urllib.parse import quote
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,11 +12,14 @@ from hidmark.apps.genes.strands import BASE_CODES
 from hidmark.errors import DataError
 
 _COMPLEMENT = bytes.maketrans(b"ACGTRYKMBDHV", b"TGCAYRMKVHDB")
-_LINE = 60
+_LETTERS = {code: letters.encode().ljust(256, b"X") for code, letters in AMINO_ACIDS.items()}
 
 
 class Gene(NamedTuple):
-    """Positions count from 1 along the forward strand. They include both ends, and the stop codon."""
+    """Positions count from 1 along the forward strand. They include both ends, and the stop codon.
+
+    A gene across the origin of a circular contig has an `end` past the contig's length, as in GFF3.
+    """
 
     contig: str
     start: int
@@ -31,53 +33,45 @@ class Gene(NamedTuple):
     partial_right: bool = False
     code: int = 11
 
+    @property
+    def has_start(self) -> bool:
+        return not (self.partial_left if self.strand == "+" else self.partial_right)
+
     def dna(self, genome: Genome) -> str:
         """The gene's bases, from its start codon to its stop codon."""
+        return self.bases(genome).decode()
+
+    def bases(self, genome: Genome) -> bytes:
         contig = genome.contigs.get(self.contig, b"")
-        if not 1 <= self.start <= self.end <= len(contig):
+        last = self.start - 1 + len(contig) if self.contig in genome.circular else len(contig)
+        if not (1 <= self.start <= self.end <= last and self.start <= len(contig)):
             raise DataError(f"The genome has no bases {self.start} to {self.end} in a contig named {self.contig!r}.")
-        bases = contig[self.start - 1 : self.end]
-        return (bases if self.strand == "+" else bases.translate(_COMPLEMENT)[::-1]).decode()
+        return self._oriented(contig[self.start - 1 : self.end] + contig[: max(self.end - len(contig), 0)])
+
+    def leader(self, genome: Genome, length: int) -> bytes:
+        """Up to `length` bases before the start codon."""
+        contig = genome.contigs[self.contig]
+        first = self.start - 1 - length if self.strand == "+" else self.end
+        if self.contig in genome.circular and not 0 <= first <= len(contig) - length:
+            return self._oriented(bytes(contig[k % len(contig)] for k in range(first, first + length)))
+        return self._oriented(contig[max(first, 0) : first + length])
+
+    def _oriented(self, bases: bytes) -> bytes:
+        return bases if self.strand == "+" else bases.translate(_COMPLEMENT)[::-1]
 
     def protein(self, genome: Genome) -> str:
         """The translation, without the stop. A start codon is M, and a codon with an ambiguous base is X."""
-        bases = np.frombuffer(self.dna(genome).encode().translate(BASE_CODES), np.uint8)
-        a, b, c = bases[: len(bases) // 3 * 3].reshape(-1, 3).T
-        codons = np.where((a | b | c) < 4, 16 * a + 4 * b + c, 64)
-        protein = codons.tobytes().translate(AMINO_ACIDS[check_code(self.code)].encode().ljust(256, b"X")).decode()
-        has_start = not (self.partial_left if self.strand == "+" else self.partial_right)
-        return ("M" + protein[1:] if has_start else protein).removesuffix("*")
+        return translate([self], [self.bases(genome)])[0].decode()
 
 
-def _names(genes: Sequence[Gene]) -> Iterator[str]:
-    numbers: Counter[str] = Counter()
-    for gene in genes:
-        numbers[gene.contig] += 1
-        yield f"{gene.contig}_{numbers[gene.contig]}"
-
-
-def _escaped(name: str) -> str:
-    return quote(name, safe=".:^*$@!+_?-|")
-
-
-def write_gff(genes: Sequence[Gene], genome: Genome, stream: IO[str]) -> None:
-    """One CDS row for each gene. Its score is the gene's confidence."""
-    ids = {name: _escaped(name) for name in genome.contigs}
-    stream.write("##gff-version 3\n")
-    stream.writelines(f"##sequence-region {ids[name]} 1 {len(dna)}\n" for name, dna in genome.contigs.items() if dna)
-    rows = []
-    for name, (contig, start, end, strand, sure, start_sure, left, right, code) in zip(_names(genes), genes):
-        cuts = ";partial=true" * (left or right) + f";start_range=.,{start}" * left + f";end_range={end},." * right
-        place = f"{ids[contig]}\thidmark\tCDS\t{start}\t{end}\t{sure:.3f}\t{strand}\t0"
-        tags = f"ID={ids[contig]}{name[len(contig) :]};confidence={sure:.3f};start_confidence={start_sure:.3f}"
-        rows.append(f"{place}\t{tags};transl_table={code}{cuts}\n")
-    stream.write("".join(rows))
-
-
-def write_fasta(genes: Sequence[Gene], genome: Genome, stream: IO[str], proteins: bool = False) -> None:
-    """The genes' bases, or their proteins, under the IDs that `write_gff` gives them."""
-    for name, gene in zip(_names(genes), genes):
-        letters = gene.protein(genome) if proteins else gene.dna(genome)
-        partial = " partial" * (gene.partial_left or gene.partial_right)
-        lines = "\n".join([letters[first : first + _LINE] for first in range(0, len(letters), _LINE)])
-        stream.write(f">{name} {gene.start}..{gene.end} {gene.strand}{partial}\n{lines}\n")
+def translate(genes: Sequence[Gene], sequences: Sequence[bytes]) -> list[bytes]:
+    """The proteins of these genes, from their bases."""
+    joined = b"".join([bases[: len(bases) // 3 * 3] for bases in sequences]).translate(BASE_CODES)
+    a, b, c = np.frombuffer(joined, np.uint8).reshape(-1, 3).T
+    codons = np.where((a | b | c) < 4, 16 * a + 4 * b + c, 64).tobytes()
+    letters = {code: _LETTERS[check_code(code)] for code in {gene.code for gene in genes}}
+    proteins = []
+    for gene, (first, end) in zip(genes, pairwise(accumulate((len(bases) // 3 for bases in sequences), initial=0))):
+        protein = codons[first:end].translate(letters[gene.code])
+        proteins.append((b"M" + protein[1:] if gene.has_start else protein).removesuffix(b"*"))
+    return proteins

@@ -1,57 +1,115 @@
-"""Genomes, from text or from FASTA and GenBank files."""
+"""Named contigs of DNA, and batches of them."""
 
-import codecs
-import io
-import re
 import string
-import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import cached_property
-from typing import Any, Self
+from typing import NamedTuple, Self, SupportsBytes, TypeAlias
 
 from hidmark.apps.genes.strands import SEPARATION, Strands
-from hidmark.errors import DataError, FormatError, extra
-from hidmark.runtime.files import PathLike, open_bytes
+from hidmark.errors import DataError
 
-#: The most bases in a genome, counting SEPARATION more for each contig.
+#: The most bases in a contig.
 LARGEST = 500_000_000
+
+Bases: TypeAlias = str | bytes | SupportsBytes
+GenomeLike: TypeAlias = "Genome | Mapping[str, Bases] | Bases"
 
 _CAPITALS = bytes.maketrans(
     f"{string.ascii_lowercase}U".encode(), f"{string.ascii_uppercase}U".replace("U", "T").encode()
 )
 _IGNORED = (string.whitespace + string.digits).encode()
 _AMBIGUOUS = b"RYSWKMBDHV"
-_GENBANK = re.compile(rb"^LOCUS ", re.MULTILINE)
+
+
+class Contig(NamedTuple):
+    name: str
+    bases: bytes  # as `clean` leaves them
+    circular: bool
 
 
 class Genome:
-    """Named contigs of DNA, from a mapping or from one sequence. Case, white space and digits do not matter."""
+    """Named contigs of DNA, from a mapping or from one sequence. Case, white space and digits do not matter.
 
-    def __init__(self, contigs: Any) -> None:
+    `circular` is True if all the contigs are circular, or else names those that are.
+    """
+
+    _strands: Strands | None = None
+
+    def __init__(self, contigs: Mapping[str, Bases] | Bases, circular: bool | Collection[str] = False) -> None:
         named = contigs if isinstance(contigs, Mapping) else {"sequence": contigs}
-        self.contigs = {str(name): _clean(str(name), sequence) for name, sequence in named.items()}
-        self.n_bases = sum(map(len, self.contigs.values()))
+        self.contigs = {str(name): clean(str(name), sequence) for name, sequence in named.items()}
+        if isinstance(circular, bool):
+            circular = self.contigs if circular else ()
+        self.circular = frozenset([circular] if isinstance(circular, str) else circular)
+        if unknown := self.circular - self.contigs.keys():
+            raise DataError(f"{min(unknown)!r} is said to be circular, but no contig has that name.")
         if not self.n_bases:
             raise DataError("The genome has no sequence in it.")
-        if self.n_bases + SEPARATION * len(self.contigs) > LARGEST:
-            raise DataError(f"The genome is over the limit of {LARGEST:,} bases. Split it by contig.")
 
     @classmethod
-    def of(cls, genome: Any) -> Self:
-        return genome if isinstance(genome, cls) else cls(genome)
+    def of(cls, genome: GenomeLike) -> "Genome":
+        return genome if isinstance(genome, Genome) else cls(genome)
+
+    @classmethod
+    def from_contigs(cls, contigs: Collection[Contig]) -> Self:
+        genome = cls.__new__(cls)
+        genome.contigs = {name: bases for name, bases, _ in contigs}
+        genome.circular = frozenset(name for name, _, circular in contigs if circular)
+        return genome
+
+    def records(self) -> list[Contig]:
+        return [Contig(name, bases, name in self.circular) for name, bases in self.contigs.items()]
+
+    def split(self, size: int) -> Iterator["Genome"]:
+        """Its contigs in order, in batches of about `size` bases."""
+        return iter([self]) if self.span < size or len(self.contigs) == 1 else batched(self.records(), size)
 
     @cached_property
+    def n_bases(self) -> int:
+        return sum(map(len, self.contigs.values()))
+
+    @property
+    def span(self) -> int:
+        """Its size as the kernels lay it out, with room between the contigs."""
+        return self.n_bases + SEPARATION * len(self.contigs)
+
+    @property
     def strands(self) -> Strands:
-        return Strands(self.contigs.values())
+        # Until Python 3.12, a cached_property would make all threads take turns at this.
+        if self._strands is None:
+            if self.span > LARGEST + SEPARATION:
+                raise DataError(f"The contigs are over the limit of {LARGEST:,} bases for one organism.")
+            self._strands = Strands(self.contigs.values())
+        return self._strands
 
     def __repr__(self) -> str:
         return f"Genome({len(self.contigs):,} contigs, {self.n_bases:,} bases)"
 
 
-def _clean(name: str, sequence: Any) -> bytes:
+def batched(contigs: Iterable[Contig], size: int) -> Iterator[Genome]:
+    """Batches of about `size` bases. A remainder too small to learn from joins the batch before it."""
+    full: list[Contig] = []
+    batch: list[Contig] = []
+    span = 0
+    for contig in contigs:
+        batch.append(contig)
+        span += len(contig.bases) + SEPARATION
+        if full and span > size // 4:
+            yield Genome.from_contigs(full)
+            full = []
+        if span >= size:
+            full, batch, span = batch, [], 0
+    if full or batch:
+        yield Genome.from_contigs(full + batch)
+
+
+def clean(name: str, sequence: Bases) -> bytes:
+    """The letters in capitals, once they are known to be DNA."""
     if isinstance(sequence, int) or (not isinstance(sequence, str | bytes) and not hasattr(sequence, "__bytes__")):
         raise DataError(f"{name} is a {type(sequence).__name__}. Give DNA as text, or a file through read_genome.")
     letters = (sequence.encode() if isinstance(sequence, str) else bytes(sequence)).translate(_CAPITALS, _IGNORED)
+    if len(letters) > LARGEST:
+        raise DataError(f"{name} is over the limit of {LARGEST:,} bases for one contig.")
     others = letters.translate(None, b"ACGTNX-")
     foreign = others.translate(None, _AMBIGUOUS)
     if len(others) > 10 + len(letters) / 4 and others.replace(b"*", b"").isalpha():
@@ -60,67 +118,3 @@ def _clean(name: str, sequence: Any) -> bytes:
         place, letter = letters.index(foreign[:1]) + 1, ascii(chr(foreign[0]))
         raise DataError(f"{name} has {letter} at position {place:,}, which is not a DNA letter. Is it protein?")
     return letters
-
-
-def read_genome(path: PathLike) -> Genome:
-    """Read FASTA, GenBank, or the FASTA at the end of a GFF3 file. A contig's name is its header's first word."""
-    text = read_bytes(path)
-    records = ((record.id, _sequence(record, path)) for record in genbank_records(text, path))
-    contigs: dict[str, bytes] = {}
-    for name, sequence in records if is_genbank(text) else _fasta_records(text, path):
-        if name in contigs:
-            raise FormatError(f"{path} has two sequences named {name!r}. Give each header its own first word.")
-        contigs[name] = sequence
-    try:
-        return Genome(contigs)
-    except DataError as error:
-        raise DataError(f"{path}: {error}") from None
-
-
-def read_bytes(path: PathLike) -> bytes:
-    with open_bytes(path) as stream:
-        text = stream.read(4 * LARGEST + 1)
-    if len(text) > 4 * LARGEST:
-        raise DataError(f"{path} is over the limit of {4 * LARGEST:,} bytes.")
-    if not text or text.isspace():
-        raise FormatError(f"{path} is empty.")
-    if b"\0" in text:
-        raise FormatError(f"{path} is not UTF-8 text. Save it as UTF-8.")
-    text = text.removeprefix(codecs.BOM_UTF8).lstrip()
-    return text.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in text else text
-
-
-def is_genbank(text: bytes) -> bool:
-    return not text.startswith(b">") and bool(_GENBANK.search(text, 0, 10_000))
-
-
-def genbank_records(text: bytes, path: PathLike) -> Iterator[Any]:
-    with extra("bio"):
-        from Bio import BiopythonParserWarning, SeqIO
-
-    if not text.rstrip().endswith(b"//"):
-        raise FormatError(f"{path} is cut short: a GenBank file ends with //.")
-    try:
-        with warnings.catch_warnings(action="ignore", category=BiopythonParserWarning):
-            records = list(SeqIO.parse(io.StringIO(text.decode(errors="replace")), "genbank"))
-    except (ValueError, AssertionError, LookupError) as error:
-        raise FormatError(f"{path} is not valid GenBank: {error}") from None
-    yield from records
-
-
-def _sequence(record: Any, path: PathLike) -> bytes:
-    if not record.seq.defined:
-        raise FormatError(f"{path} has no bases for {record.id}. Download the full GenBank record, or FASTA.")
-    return bytes(record.seq)
-
-
-def _fasta_records(text: bytes, path: PathLike) -> Iterator[tuple[str, bytes]]:
-    # Importing Biopython's reader would take as long as finding the genes.
-    first, *records = text.split(b"\n>")
-    if first.startswith(b">"):
-        records.insert(0, first[1:])
-    elif not records or re.search(rb"(?im)^[ACGTN]{20,}\s*$", first):  # a title is skipped, but never DNA
-        raise FormatError(f"{path} is neither FASTA, which starts with a line such as >name, nor GenBank.")
-    for number, record in enumerate(records, 1):
-        header, _, sequence = record.partition(b"\n")
-        yield (header.decode(errors="replace").split() or [f"sequence{number}"])[0], sequence

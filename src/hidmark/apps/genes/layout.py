@@ -18,7 +18,9 @@ _GAPS = np.arange(-LONGEST_OVERLAP, _REACH)
 _WIDTHS = np.diff(GAP_EDGES)
 # Codons past which a gene's length no longer matters.
 _LONGEST = 4096
-_LENGTH_SHAPE = 2.0
+_LENGTH_SHAPE = 2.5
+# Every gene gains this many nats. The shortest whole ones lose the penalty, which fades over as many codons again.
+_GENE_BONUS, _SHORT_PENALTY, _SHORT = 0.7, 2.0, 30
 # How many genes the prior is worth.
 _PRIOR = 50.0
 # A gap longer than this holds something else, such as RNA genes, and would distort the mean.
@@ -49,15 +51,6 @@ class Layout(Value):
         self.set_fields(**{name: array if array.ndim else float(array) for name, array in arrays.items()})
         if min(self.mean_length, self.mean_far) < 20:
             raise ModelError("mean_length and mean_far must be at least 20.")
-
-    @classmethod
-    def guess(cls) -> Self:
-        """Neighbours mostly share a strand, and then often overlap as in ATGA or TAATG."""
-        apart, overlapping = np.exp(-_GAPS / 60) * (_GAPS >= 0), np.exp(_GAPS / 15) * (_GAPS < 0)
-        same = 0.33 * normalized(apart) + 0.06 * normalized(overlapping) + 0.1 * (_GAPS == -4) + 0.03 * (_GAPS == -1)
-        facing = 0.14 * normalized(apart) + 0.04 * normalized(overlapping)
-        away = 0.08 * normalized(_GAPS >= 0) + 0.002 * normalized(overlapping)
-        return cls(310.0, np.add.reduceat([same, facing, away], GAP_EDGES[:-1] + LONGEST_OVERLAP, axis=1), 0.35, 200.0)
 
     def updated(self, lefts: IntArray, rights: IntArray, strands: AnyArray, contigs: IntArray, whole: AnyArray) -> Self:
         """With this as the prior: from genes in order, of which those that are `whole` show their length."""
@@ -90,7 +83,9 @@ class Layout(Value):
         exactly = normalized(density)
         at_least = np.cumsum(exactly[::-1])[::-1]
         spanning = np.cumsum(at_least[::-1])[::-1]
-        return np.log([exactly, at_least, spanning]) + 3 * codons / self.mean_far + self._log_far
+        scores = np.log([exactly, at_least, spanning]) + 3 * codons / self.mean_far + self._log_far + _GENE_BONUS
+        scores[0] -= _SHORT_PENALTY * np.exp(np.minimum(1 - codons / _SHORT, 0))
+        return scores
 
     @cached_property
     def gap_scores(self) -> FloatArray:

@@ -5,18 +5,17 @@ from typing import NamedTuple
 import numpy as np
 
 from hidmark.apps.genes.content import Content
-from hidmark.apps.genes.kernels.frames import N_CLASSES, shortlist
+from hidmark.apps.genes.kernels.frames import BREAK, N_CLASSES, shortlist
 from hidmark.apps.genes.kernels.parse import forward
 from hidmark.apps.genes.layout import LONGEST_OVERLAP, Layout
+from hidmark.apps.genes.rna import STRONG, holds_rna
 from hidmark.apps.genes.starts import Starts
 from hidmark.apps.genes.strands import Strands
 from hidmark.arrays import AnyArray, FloatArray, IntArray
 
 # A candidate is dropped if its log odds are below the floor, or this far below another start's of the same frame.
-# The best of binding sites and of neighbours could hardly make up for either.
-FLOOR, MARGIN = -8.0, 15.0
-# The margin once the binding sites are known.
-LAST_MARGIN = 12.0
+# The margin is wide because a frame's best starts may all lie inside the gene next to it.
+FLOOR, MARGIN = -8.0, 40.0
 
 
 class Candidates(NamedTuple):
@@ -31,32 +30,85 @@ class Candidates(NamedTuple):
         return Candidates(self.starts[rows], self.stops[rows], self.classes[rows], self.probs[rows])
 
     def calls(self) -> tuple["Candidates", FloatArray]:
+        rows, totals = self.winners()
+        return self.take(rows), totals
+
+    def winners(self) -> tuple[IntArray, FloatArray]:
         """The likeliest start of each frame that is more likely a gene than not, and that frame's probability."""
         firsts = np.flatnonzero(np.diff(self.stops, prepend=-1))
         totals = np.add.reduceat(self.probs, firsts)
-        best = _best_of_frame(self.probs, self.stops)
+        best = np.repeat(np.maximum.reduceat(self.probs, firsts), np.diff(firsts, append=len(self.stops)))
         winners = np.maximum.reduceat(np.arange(len(best)) * (self.probs == best), firsts)
-        return self.take(winners[totals > 0.5]), totals[totals > 0.5]
+        return winners[totals > 0.5], totals[totals > 0.5]
 
 
-def weigh(dna: Strands, content: Content, starts: Starts, layout: Layout) -> tuple[Candidates, float]:
-    """The candidates that stand a chance, and the log odds of the genome against its having no genes."""
-    every_start, every_stop = dna.candidates(content.code)
-    kept, scores = _shortlist(dna, every_start, every_stop, content, starts, layout, FLOOR)
-    firsts, lasts = every_start[kept].astype(np.int64), every_stop[kept].astype(np.int64)
-    top = scores.max(axis=0)
-    log_weights = top + np.log(np.exp(np.maximum(scores - top, -50)).sum(axis=0))
-    log_weights += starts.scores(dna.codons, firsts, content)
-    kept = np.flatnonzero(log_weights > np.maximum(_best_of_frame(log_weights, lasts) - LAST_MARGIN, FLOOR))
-    firsts, lasts = firsts[kept], lasts[kept]
-    probs, log_total = posteriors(*dna.spans(firsts, lasts), log_weights[kept], layout.gap_scores, LONGEST_OVERLAP)
-    return Candidates(firsts, lasts, scores[:, kept].argmax(axis=0), probs), log_total
+class Lattice:
+    """Forward-backward over weighted genes. `kernels.parse` defines a parse and its weight."""
+
+    def __init__(
+        self, lefts: IntArray, rights: IntArray, strands: AnyArray, weights: FloatArray, gaps: FloatArray, overlap: int
+    ) -> None:
+        """`weights` and `gaps` are logarithms."""
+        self._genes, self._gaps, self._overlap = (lefts, rights, strands, weights), gaps, overlap
+        self._by_left, self._by_right = np.argsort(lefts, kind="stable"), np.argsort(rights, kind="stable")
+        self._alpha = np.empty(len(lefts))
+        forward(*self._genes, self._by_left, self._by_right, gaps, overlap, self._alpha)
+
+    def log_totals(self, ends: IntArray) -> FloatArray:
+        """The log of the summed weight of all parses that lie before each of `ends`."""
+        running = np.logaddexp.accumulate(np.append(0.0, self._alpha[self._by_right]))
+        return running[np.searchsorted(self._genes[1][self._by_right], ends, "right")]
+
+    def posteriors(self) -> FloatArray:
+        (lefts, rights, strands, weights), alpha = self._genes, self._alpha
+        mirrored = (self._by_right[::-1].copy(), self._by_left[::-1].copy(), self._gaps.transpose(1, 0, 2).copy())
+        beta = np.empty_like(alpha)
+        forward(-rights, -lefts, strands, weights, *mirrored, self._overlap, beta)
+        top = alpha.max(initial=0.0)
+        log_total = top + np.log(np.exp(-top) + np.exp(alpha[alpha > top - 50] - top).sum())
+        return np.exp(np.clip(alpha + beta - weights - log_total, -100, 0))
 
 
-def _best_of_frame(values: FloatArray, stops: IntArray) -> FloatArray:
-    """For each candidate, the largest value among those that share its stop."""
-    firsts = np.flatnonzero(np.diff(stops, prepend=-1))
-    return np.repeat(np.maximum.reduceat(values, firsts), np.diff(firsts, append=len(stops)))
+class Parses:
+    """All the parses of some DNA, from the candidates that stand a chance.
+
+    With `closed`, a gene that has its stop codon must have its start codon too.
+    """
+
+    def __init__(
+        self, dna: Strands, content: Content, starts: Starts, layout: Layout, rna_words: IntArray | None, closed: bool
+    ) -> None:
+        firsts, lasts = dna.candidates(content.code)
+        if closed:
+            allowed = (dna.codons[firsts] != BREAK) | (dna.codons[lasts] == BREAK)
+            firsts, lasts = firsts[allowed], lasts[allowed]
+        kept, self._scores = _shortlist(dna, firsts, lasts, content, starts, layout, FLOOR)
+        self._dna, self._firsts, self._lasts = dna, firsts[kept].astype(np.int64), lasts[kept].astype(np.int64)
+        top = self._scores.max(axis=0)
+        weights = top + np.log(np.exp(np.maximum(self._scores - top, -50)).sum(axis=0))
+        weights += starts.scores(dna.codons, self._firsts, content)
+        self.weights, self._rna_words = weights, rna_words
+        self._lattice = Lattice(*dna.spans(self._firsts, self._lasts), weights, layout.gap_scores, LONGEST_OVERLAP)
+
+    def log_odds(self) -> FloatArray:
+        """Of each contig, against its having no genes. Contigs are independent, so their odds multiply."""
+        return np.diff(self._lattice.log_totals(np.append(self._dna.offsets, self._dna.length)))
+
+    def candidates(self) -> Candidates:
+        """With their posterior probabilities. A weak frame that lies in RNA has none."""
+        found = Candidates(self._firsts, self._lasts, self._scores.argmax(axis=0), self._lattice.posteriors())
+        if self._rna_words is not None:
+            rows, _ = found.winners()
+            weak = found.take(rows[self.weights[rows] < STRONG])
+            in_rna = holds_rna(self._dna.codons, weak.starts, weak.stops, self._rna_words)
+            found.probs[np.isin(found.stops, weak.stops[in_rna], kind="sort")] = 0
+        return found
+
+    def codon_counts(self) -> IntArray:
+        """(contigs, 64) between the start and stop codons of the genes that are called."""
+        dna, (genes, _) = self._dna, self.candidates().calls()
+        contigs = dna.contigs_at(dna.spans(genes.starts, genes.stops)[0])
+        return dna.count_codons(genes.starts + 3, genes.stops, contigs, len(dna.offsets))
 
 
 def classify(
@@ -75,17 +127,3 @@ def _shortlist(
     tables = (content.pair_scores, content.first_codon_scores(starts.codon_shares), layout.length_scores)
     count = shortlist(dna.codons, firsts, lasts, *tables, floor, MARGIN, kept, scores)
     return kept[:count], np.ascontiguousarray(scores[:count].T)
-
-
-def posteriors(
-    lefts: IntArray, rights: IntArray, strands: AnyArray, log_weights: FloatArray, log_gaps: FloatArray, overlap: int
-) -> tuple[FloatArray, float]:
-    """Each gene's probability, and the log of the summed weight of all parses (see `kernels.genes_parse`)."""
-    by_left, by_right = np.argsort(lefts, kind="stable"), np.argsort(rights, kind="stable")
-    alpha, beta = np.empty((2, len(lefts)))
-    forward(lefts, rights, strands, log_weights, by_left, by_right, log_gaps, overlap, alpha)
-    mirrored = (by_right[::-1].copy(), by_left[::-1].copy(), log_gaps.transpose(1, 0, 2).copy())
-    forward(-rights, -lefts, strands, log_weights, *mirrored, overlap, beta)
-    top = alpha.max(initial=0.0)
-    log_total = top + np.log(np.exp(-top) + np.exp(alpha[alpha > top - 50] - top).sum())
-    return np.exp(np.clip(alpha + beta - log_weights - log_total, -100, 0)), float(log_total)

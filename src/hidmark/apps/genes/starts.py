@@ -16,12 +16,12 @@ from hidmark.values import Value, storable
 SITE_OFFSETS = np.arange(-22, -8)
 #: Where the flanking triplets begin.
 FLANK_OFFSETS = np.array([*range(-45, 0, 3), *range(3, 33, 3)])
-_SHINE_DALGARNO = [0, 2, 2, 0, 2, 2]  # AGGAGG
 # How many genes each prior is worth.
 _CODON_PRIOR, _SITE_PRIOR, _WORD_PRIOR, _BASE_PRIOR, _TRIPLET_PRIOR = 20.0, 20.0, 2000.0, 200.0, 2000.0
 _SITE_STEPS = 3
 # Neighbouring flanks say much the same thing, and the site has already explained those that it may lie in.
-_FLANK_EVIDENCE = np.where((FLANK_OFFSETS >= -15) & (FLANK_OFFSETS < -3), 0.3, 0.7)
+_FLANK_EVIDENCE = np.where((FLANK_OFFSETS >= -15) & (FLANK_OFFSETS < -3), 0.3, 0.47)
+_SITE_EVIDENCE = 0.6
 
 
 @storable("genes.starts")
@@ -46,19 +46,12 @@ class Starts(Value):
         shapes = {"site_places": (len(SITE_OFFSETS) + 1,), "flanks": (len(FLANK_OFFSETS), 64)}
         self.set_fields(**checked(self, {"codon_shares": (3,), "site": (64, 64), **shapes}))
 
-    @classmethod
-    def guess(cls) -> Self:
-        """Half of the genes have something like a Shine-Dalgarno sequence, some seven bases before the start."""
-        places = np.append(normalized(np.exp(-np.abs(SITE_OFFSETS + 13) / 3)), 1.0) / 2
-        site = _words(0.1 + 0.6 * np.eye(4)[_SHINE_DALGARNO])
-        return cls(np.array([0.75, 0.15, 0.1]), site, places, np.ones((len(FLANK_OFFSETS), 64)))
-
     def scores(self, codons: AnyArray, starts: IntArray, content: Content) -> FloatArray:
         """The log odds of what surrounds each start. A gene that is cut off has no start to judge."""
         flanks, sites = np.empty((2, len(starts)))
         tables = (FLANK_OFFSETS, padded(np.log(self.flanks), 0.0), SITE_OFFSETS, self.site_places)
         score_surroundings(codons, starts, *tables, _site_ratios(self.site, content), flanks, sites)
-        return (flanks + np.log(sites + self.site_places[-1])) * (codons[starts] != BREAK)
+        return (flanks + _SITE_EVIDENCE * np.log(sites + self.site_places[-1])) * (codons[starts] != BREAK)
 
     def updated(self, last: Self, codons: AnyArray, starts: IntArray, weights: FloatArray, content: Content) -> Self:
         """With this as the prior: from starts of these weights. The search for the site goes on from `last`."""
@@ -72,7 +65,7 @@ class Starts(Value):
             site, site_places = self._site_step(site, site_places, words, weights, content)
         flanks = np.array([np.bincount(codons[starts + offset], weights, N_CODES)[:64] for offset in FLANK_OFFSETS])
         codon_shares = normalized(first_codons + _CODON_PRIOR * self.codon_shares)
-        return type(self)(codon_shares, site, site_places, _flank_odds(flanks, content))
+        return type(self)(codon_shares, site, site_places, _flank_odds(flanks, self.flanks, content))
 
     def _site_step(
         self, site: FloatArray, places: FloatArray, words: IntArray, weights: FloatArray, content: Content
@@ -108,9 +101,10 @@ def _base_counts(triplets: FloatArray) -> FloatArray:
     return np.einsum("...t,tpb->...pb", triplets, np.eye(4)[BASES])
 
 
-def _flank_odds(counts: AnyArray, content: Content) -> FloatArray:
+def _flank_odds(counts: AnyArray, prior_odds: FloatArray, content: Content) -> FloatArray:
     """Few genes tell how common each base is at each place, and many how common each triplet is."""
     usual = np.where(FLANK_OFFSETS[:, None] < 0, content.background, content.mean_usage + 1e-9)
-    usual_bases = _base_counts(usual)
-    tilted = normalized(usual * _triplets(normalized(_base_counts(counts) + _BASE_PRIOR * usual_bases) / usual_bases))
+    expected = normalized(usual * prior_odds ** (1 / _FLANK_EVIDENCE[:, None]))
+    bases = _base_counts(expected)
+    tilted = normalized(expected * _triplets(normalized(_base_counts(counts) + _BASE_PRIOR * bases) / bases))
     return (normalized(counts + _TRIPLET_PRIOR * tilted) / usual) ** _FLANK_EVIDENCE[:, None]

@@ -1,7 +1,7 @@
 """A genome as the kernels read it: all its contigs end to end, and then the reverse complement of that."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -62,12 +62,15 @@ class Strands:
         kernels.count_pairs(self.codons, firsts, lasts, step, groups, counts)
         return counts[:, :64, :64]
 
+    def count_codons(self, firsts: IntArray, lasts: IntArray, groups: IntArray, n_groups: int) -> IntArray:
+        """(n_groups, 64) counts of the codons from each first up to its last."""
+        counts = np.zeros((n_groups, N_CODES), np.int64)
+        kernels.count_values(self.codons, firsts, lasts, 3, groups, counts)
+        return counts[:, :64]
+
     @cached_property
     def _base_counts(self) -> IntArray:
-        counts = np.zeros(BREAK_BASE + 1, np.int64)
-        for first in range(0, self.length, 1 << 20):  # bincount makes a wide copy of what it is given
-            counts += np.bincount(self._bases[first : first + (1 << 20)], minlength=len(counts))
-        return counts[:4]
+        return _count_bases(self._bases, [self.length])[0]
 
     @property
     def n_known(self) -> int:
@@ -76,5 +79,17 @@ class Strands:
 
     @property
     def gc(self) -> float:
-        """The share of G and C among the known bases, kept within the range in which life is found."""
-        return float(np.clip(self._base_counts[1:3].sum() / max(self.n_known, 1), 0.1, 0.9))
+        """The share of G and C among the known bases."""
+        return float(self._base_counts[1:3].sum() + 1) / (self.n_known + 2)
+
+
+def base_counts(sequences: Sequence[bytes]) -> IntArray:
+    """(sequences, 4) counts of A, C, G and T."""
+    bases = np.frombuffer(b"".join(sequences).translate(BASE_CODES), np.uint8)
+    return _count_bases(bases, list(map(len, sequences)))
+
+
+def _count_bases(bases: AnyArray, lengths: Sequence[int]) -> IntArray:
+    edges, counts = np.cumsum([0, *lengths]), np.zeros((len(lengths), BREAK_BASE + 1), np.int64)
+    kernels.count_values(bases, edges[:-1], edges[1:], 1, np.arange(len(lengths)), counts)
+    return counts[:, :4]

@@ -163,6 +163,19 @@ def score_surroundings(
 
 
 @standalone
+def count_values(
+    values: AnyArray, firsts: AnyArray, lasts: AnyArray, step: int, groups: AnyArray, counts: AnyArray
+) -> int:
+    """Add to (groups, values) `counts` the bases or codons from each first up to its last."""
+    for k in range(len(firsts)):
+        group, i = uint64(groups[k]), firsts[k]
+        while i < lasts[k]:
+            counts[group, values[uint64(i)]] += 1
+            i += step
+    return 0
+
+
+@standalone
 def count_pairs(
     codons: AnyArray, firsts: AnyArray, lasts: AnyArray, step: int, groups: AnyArray, counts: AnyArray
 ) -> int:
