@@ -111,6 +111,26 @@ def test_remarks_above_the_header(cells, title, table):
     assert (live.names, list(live)) == (names, rows)
 
 
+@pytest.mark.parametrize(
+    ("text", "option", "names"),
+    [
+        ("tags\na|b\nc|d\n", {"separator": ","}, ["tags"]),
+        ("sky\nfog\n\nhail\nsun\nsun\n", {"skip": 0}, ["sky"]),
+        ("sky,wind\n\nfog,gale\nsun,low\nsun,low\n", {"skip": 0}, ["sky", "wind"]),
+    ],
+)
+def test_among_words_a_header_is_not_taken_for_a_title(cells, text, option, names):
+    with pytest.raises(hm.FormatError, match=f"{next(iter(option))}="):
+        cells(text)
+    with warnings.catch_warnings(action="ignore"):
+        assert cells(text, **option) == (names, [line.split(",") for line in text.split()[1:]])
+
+
+def test_a_short_table_with_a_footnote_is_not_one_column(cells):
+    with pytest.raises(hm.FormatError, match="Row 4 has fewer cells"):
+        cells("x,y\n1,2\n3,4\nSource: us\n")
+
+
 def test_totals_go_only_if_they_are_the_totals(cells):
     text = "rating,x\ngood,1.25\npoor,2\ngood,4\n"
     assert len(cells(text + "average,2\n")[1]) == len(cells(text + "average,\n")[1]) == 4

@@ -110,6 +110,12 @@ def find_dialect(lines: list[str], options: ReadOptions) -> Dialect:
     if not any(map(any, rows)):
         raise FormatError("The file is empty.")
     top, named = find_header(rows, options.header, titled=options.skip is None)
+    untold = options.separator is None and options.skip is None
+    if untold and separator in ";|" and top == len(rows[0]) == 1 and not any(map(kind_of, rows[-1])):
+        raise FormatError(
+            f"{rows[0][0][:60]!r} could be a title, or name one column of text with {separator!r} in it. "
+            f"Say which, with {file_argument('skip', 1)} or {file_argument('separator', ',')}."
+        )
     names = list(map(unguarded, rows[top])) if named else [""] * len(rows[top])
     if len(names) > MOST_COLUMNS:
         raise FormatError(
@@ -136,7 +142,7 @@ def _separator(lines: list[str], quotes: bool | None) -> str:
         rows = list(split_lines(lines, mark, quotes))
         lower = [row for row in rows if len(row) > 1 or "".join(row).strip()]
         lower = lower[len(lower) // 2 :]
-        if 2 * sum(len(row) > 1 for row in lower) > len(lower):
+        if 2 * sum(len(row) > 1 for row in lower) >= len(lower) > 0:
             divided = [len(row) > 1 for row in rows]
             first = next(index for index in range(len(rows) + 1) if all(divided[index : index + 3]))
             cells = [cell for row in lower[:10] for cell in row[:50] if cell.strip()]

@@ -111,7 +111,14 @@ class _Sample:
         fullest = [index for index in above if sizes[index] == max(sizes.values())]
         # Of rows that are equally full, a title is set off by a blank line, while units or data follow directly.
         set_off = [index for index in fullest if index and not any(self.rows[index - 1]) and start < len(self.rows)]
-        return set_off[-1] if set_off else fullest[0]
+        best = set_off[-1] if set_off else fullest[0]
+        # Among words alone, nothing but the layout tells a name from a cell.
+        if best != fullest[0] and not self.kinds and (self.width > 1 or above.index(best) > 1):
+            raise FormatError(
+                f"The header could be {', '.join(rows[fullest[0]])[:60]!r} or {', '.join(rows[best])[:60]!r}. "
+                f"Give the number of lines above it with {file_argument('skip')}."
+            )
+        return best
 
     def could_name_columns(self, index: int) -> bool:
         """Whether the numbers of a row that looks like data are such as people name columns by: 0, 1, 2, or years."""
@@ -149,4 +156,4 @@ def _header_or_data(row: list[str]) -> FormatError:
 
 def _usual_kind(cells: tuple[str, ...]) -> str | None:
     kinds = Counter(kind_of(cell) for cell in cells if not is_missing_number(cell))
-    return next((kind for kind, count in kinds.items() if 2 * count > kinds.total()), None)
+    return next((kind for kind, count in kinds.items() if kind and 2 * count >= kinds.total()), None)
