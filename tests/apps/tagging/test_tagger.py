@@ -118,3 +118,19 @@ def test_commands(run):
     Path("broken").write_text(TREEBANK.replace("3\t", "4\t"), encoding="utf-8")
     outcome = run("tag", "run", "model", "broken", "-o", "out")
     assert outcome.status == 2 and "line 6" in outcome.err and not Path("out").exists()
+
+
+def test_words_with_no_xpos_are_only_context(run):
+    Path("train").write_text(TREEBANK, encoding="utf-8")
+    outcome = run("tag", "train", "train", "--column", "xpos", "-o", "model", "--json")
+    assert outcome.json["tags"] == ["x"] and "It has 2" in outcome.err
+    assert run("tag", "evaluate", "model", "train", "--json").json["words"] == 1
+    assert "span_f1" not in run("tag", "evaluate", "model", "train", "--json").json
+
+
+@pytest.mark.parametrize("trained_on", [0, 1])
+def test_typeset_marks_are_read_as_typed(trained_on):
+    texts = ['" do n\'t " ... go', "\u201c do n\u2019t \u201d \u2026 go"]
+    tagger = train([list(zip(texts[trained_on].split(), "QVNQPV"))], contractions={"don't": ["do", "n't"]})
+    assert np.array_equal(*(tagger.scores(text.split(), 20) for text in texts))
+    assert tagger.tag_text("Don\u2019t go") == [[("Do", "V"), ("n\u2019t", "N"), ("go", "V")]]

@@ -10,7 +10,7 @@ from hidmark.errors import FormatError
 N_FIELDS = 10
 ID, FORM, MISC = 0, 1, 9
 FIELD_OF = {"upos": 3, "xpos": 4}
-_RANGE_OR_EMPTY_NODE = re.compile(r"[0-9]+[-.][0-9]+")
+RANGE_OR_EMPTY_NODE = re.compile(r"[0-9]+[-.][0-9]+")
 
 
 class Sentence(NamedTuple):
@@ -51,7 +51,7 @@ def parse(lines: Iterable[str], name: str) -> Iterator[Sentence]:
     words: list[list[str]] = []
     number = 0
     for number, line in enumerate(lines, 1):
-        fields = line.rstrip("\n").split("\t")
+        fields = line.rstrip("\r\n").split("\t")
         if len(fields) == N_FIELDS and fields[ID] == str(len(words) + 1) and fields[FORM]:
             rows.append(fields)
             words.append(fields)
@@ -60,8 +60,8 @@ def parse(lines: Iterable[str], name: str) -> Iterator[Sentence]:
                 yield Sentence(rows, words, number - len(rows))
             rows, words = [], []
         elif line.startswith("#"):
-            rows.append([line.rstrip("\n")])
-        elif len(fields) == N_FIELDS and _RANGE_OR_EMPTY_NODE.fullmatch(fields[ID]) and fields[FORM]:
+            rows.append([line.rstrip("\r\n")])
+        elif len(fields) == N_FIELDS and RANGE_OR_EMPTY_NODE.fullmatch(fields[ID]) and fields[FORM]:
             rows.append(fields)
         else:
             raise FormatError(f"{name}, line {number}: {_fault(fields, len(words) + 1)}")

@@ -2,13 +2,15 @@
 
 import re
 import unicodedata
-from collections.abc import Iterator, Mapping, Sequence, Set
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from functools import cache
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from hidmark.apps.tagging.words import normalize
 
-_PARAGRAPH = re.compile(r"\n\s*\n")
+_EMPTY_LINE = re.compile(r"(?:\n|\r(?!\n))\s*[\r\n]")
 # Full stops of the Latin, Arabic, Devanagari and CJK scripts, and an ellipsis.
 _FULL_STOP = re.compile("[.!?\u2026\u061f\u0964\u3002\uff01\uff1f]+")
 _CLOSING = frozenset("\"')]}\u2019\u201d\u00bb")
@@ -19,6 +21,28 @@ class Token(NamedTuple):
     text: str
     words: Sequence[str]  # several for a contraction
     space_after: bool
+    start: int  # offsets in the text as it was given, whose accents may not be composed
+    end: int
+
+
+def words_of(tokens: Iterable[Token]) -> list[str]:
+    return [word for token in tokens for word in token.words]
+
+
+def word_offsets(token: Token, text: str) -> list[tuple[int, int]]:
+    """Where each of a token's words lies in `text`. Those of "del" have no place of their own, and get the token's."""
+    if len(token.words) == 1 or "".join(token.words) != token.text:
+        return [(token.start, token.end)] * len(token.words)
+
+    def offset(size: int) -> int:
+        ends = range(token.start, token.end + 1)
+        return ends[bisect_right(ends, size, key=lambda end: len(_composed(text[token.start : end]))) - 1]
+
+    return list(pairwise(map(offset, accumulate(map(len, token.words), initial=0))))
+
+
+def _composed(text: str) -> str:
+    return unicodedata.normalize("NFC", text)
 
 
 @cache
@@ -33,22 +57,23 @@ def _pattern() -> re.Pattern[str]:
         r"|(?:[^\W\d_]\.){2,}(?!\w)"
         r"|\d+(?:[.,:/]\d+)+"
         f"|{letter}+(?:[-'\u2019]{letter}+)*"
-        r"|[.!?]+|-{2,}|[^\s\0]"
+        rf"|[.!?]+|-{{2,}}|[^\s\0][{marks}]*"
     )
 
 
 class Tokenizer:
     """Splits at spaces and punctuation. The known words settle abbreviations, clitics and contractions."""
 
-    def __init__(self, vocabulary: Set[str], contractions: Mapping[str, Sequence[str]]) -> None:
-        self._vocabulary, self._contractions = vocabulary, contractions
+    def __init__(self, vocabulary: Set[str], contractions: Mapping[str, Sequence[str]], marks: str) -> None:
+        self._vocabulary, self._contractions, self._marks = vocabulary, contractions, marks
 
     def split(self, text: str) -> Iterator[list[Token]]:
         """Sentences. One ends at an empty line, or at a full stop unless a small letter follows."""
-        for paragraph in _PARAGRAPH.split(normalize(text)):
+        edges = [0, *(found.end() for found in _EMPTY_LINE.finditer(text)), len(text)]
+        for start, end in pairwise(edges):
             sentence: list[Token] = []
             stopped = False
-            for token in self._tokens(paragraph):
+            for token in self._tokens(text, start, end):
                 trailing = stopped and token.text in _CLOSING and not sentence[-1].space_after
                 if stopped and not trailing and _starts_sentence(sentence[-1], token):
                     yield sentence
@@ -58,13 +83,13 @@ class Tokenizer:
             if sentence:
                 yield sentence
 
-    def _tokens(self, text: str) -> Iterator[Token]:
-        search, end = _pattern().search, 0
-        while found := search(text, end):
-            token, end = found[0], found.end()
+    def _tokens(self, text: str, end: int, stop: int) -> Iterator[Token]:
+        search = _pattern().search
+        while found := search(text, end, stop):
+            token, end = _composed(found[0]), found.end()
             if text[end : end + 1] == "." and text[end + 1 : end + 2] != "." and self._is_abbreviation(token):
                 token, end = token + ".", end + 1
-            yield Token(token, self._words(token), not text[end : end + 1].strip())
+            yield Token(token, self._words(token), not text[end : end + 1].strip(), found.start(), end)
 
     def _is_abbreviation(self, token: str) -> bool:
         """As "Mr" is, or an initial. "no" is not, since it is also a word by itself."""
@@ -72,12 +97,13 @@ class Tokenizer:
         return initial or (token + "." in self._vocabulary and token.lower() not in self._vocabulary)
 
     def _words(self, token: str) -> Sequence[str]:
-        if token in self._contractions:
-            return self._contractions[token]
-        if token in self._vocabulary:
+        typed = normalize(token, self._marks)
+        if typed in self._contractions:
+            return _as_written(self._contractions[typed], token)
+        if typed in self._vocabulary:
             return (token,)
-        if token.istitle() and (words := self._contractions.get(token.lower())):
-            return (words[0].capitalize(), *words[1:])
+        if typed.istitle() and (words := self._contractions.get(typed.lower())):
+            return _as_written((words[0].capitalize(), *words[1:]), token)
         if apostrophe := _APOSTROPHE.search(token):
             # The cut is that of "is|n't", "Ann|'s" or "l'|eau", whichever leaves a known clitic.
             place = apostrophe.start()
@@ -89,6 +115,14 @@ class Tokenizer:
                 if 0 < cut < len(token) and {clitic.lower(), _APOSTROPHE.sub("'", clitic.lower())} & self._vocabulary:
                     return (token[:cut], token[cut:])
         return (token,)
+
+
+def _as_written(words: Sequence[str], token: str) -> Sequence[str]:
+    """Words that only cut a token keep its own apostrophe."""
+    joined = "".join(words)
+    if joined == token or len(joined) != len(token) or normalize(joined) != normalize(token):
+        return words
+    return [token[start:end] for start, end in pairwise(accumulate(map(len, words), initial=0))]
 
 
 def _starts_sentence(previous: Token, token: Token) -> bool:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from hidmark.apps.tagging.kernels.search import Trigrams
-from hidmark.arrays import AnyArray, FloatArray, IntArray
+from hidmark.arrays import AnyArray, BoolArray, FloatArray, IntArray
 from hidmark.inference import Chain
 from hidmark.transitions import Sparse
 
@@ -11,12 +11,17 @@ from hidmark.transitions import Sparse
 _GRAIN = 1 / 1024
 #: The neighbouring words already say much of what their tags would.
 _STRENGTH = 0.5
+#: Stands in for 0 in forward-backward, whose scaling needs every weight to be positive.
+_LEAST_WEIGHT = 1e-30
 
 
 def count_trigrams(tags: IntArray, n_tags: int) -> IntArray:
-    """Rows of (first, second, third, count), for tags with two boundaries before, between and after sentences."""
-    shape = (n_tags + 1,) * 3
-    cells, counts = np.unique(np.ravel_multi_index((tags[:-2], tags[1:-1], tags[2:]), shape), return_counts=True)
+    """Rows of (first, second, third, count), for tags with two boundaries before, between and after sentences.
+
+    A negative tag is unknown, and is passed over.
+    """
+    shape, known = (n_tags + 1,) * 3, tags[tags >= 0]
+    cells, counts = np.unique(np.ravel_multi_index((known[:-2], known[1:-1], known[2:]), shape), return_counts=True)
     return np.column_stack([*np.unravel_index(cells, shape), counts])
 
 
@@ -26,8 +31,11 @@ def _smooth(counts: AnyArray, fallback: FloatArray) -> FloatArray:
     return (counts + trust * fallback) / (counts.sum(axis=1, keepdims=True) + trust)
 
 
-def log_weights(trigrams: IntArray, n_tags: int) -> Trigrams:
-    """log(P(tag | the two before) / P(tag)), weakened. The words' scores hold each tag's own frequency."""
+def log_weights(trigrams: IntArray, n_tags: int, legal: BoolArray | None = None) -> Trigrams:
+    """log(P(tag | the two before) / P(tag)), weakened. The words' scores hold each tag's own frequency.
+
+    A move that is not `legal` has -inf.
+    """
     size = n_tags + 1
     first, second, third, counts = trigrams.T
     pairs = np.bincount(second * size + third, counts, size * size).reshape(size, size)
@@ -40,11 +48,13 @@ def log_weights(trigrams: IntArray, n_tags: int) -> Trigrams:
     row_of.flat[contexts] = size + np.arange(len(contexts))
     table = np.rint(_STRENGTH * np.log(probs / prior) / _GRAIN) * _GRAIN
     table[row_of[:-1, -1], -1] = 0.0  # the second boundary after a sentence is certain
+    if legal is not None:
+        table[~np.concatenate([legal, legal[contexts % size]])] = -np.inf
     return Trigrams(row_of, table.astype(np.float32))
 
 
 def exponentiate(log: Trigrams) -> Trigrams:
-    return log._replace(table=np.exp(log.table))
+    return log._replace(table=np.maximum(np.exp(log.table), np.float32(_LEAST_WEIGHT)))
 
 
 def as_chain(log: Trigrams) -> Chain:

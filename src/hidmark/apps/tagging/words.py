@@ -1,7 +1,7 @@
 """Words as the kernels read them."""
 
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -15,6 +15,14 @@ _GAP = "\0" * (REACH + 1)
 #: Characters from here up are ideographs, or have no use in words.
 _IDEOGRAPHS = 0x20000
 _ASCII = 0x80
+#: Typeset marks, and how they are typed.
+TYPED_AS = {
+    **dict.fromkeys("\u2018\u2019\u201a\u201b\u2039\u203a", "'"),
+    **dict.fromkeys("\u201c\u201d\u201e\u201f\u00ab\u00bb", '"'),
+    "\u2026": "...",
+}
+#: Training keeps angle quotes, which some languages type, and which tell where a quotation opens.
+LEARNED_AS_TYPED = "".join(mark for mark in TYPED_AS if mark not in "\u00ab\u00bb\u2039\u203a")
 
 
 class Text(NamedTuple):
@@ -24,21 +32,31 @@ class Text(NamedTuple):
     words: IntArray  # (words, 2): where each ends, and its digest
 
 
-def encode(sentences: Sequence[Sequence[str]], n_words: int) -> Text | None:
+def encode(sentences: Sequence[Sequence[str]], n_words: int, marks: Iterable[str]) -> Text | None:
     """None unless the sentences, of which none is empty, hold `n_words` words that `check_words` would pass."""
     try:
         joined = _GAP.join(["", *map("\0".join, sentences), ""])
     except TypeError:
         return None
-    characters = np.frombuffer(normalize(joined).encode("utf-32-le", "surrogatepass"), np.uint32, offset=4)
+    characters = np.frombuffer(normalize(joined, marks).encode("utf-32-le", "surrogatepass"), np.uint32, offset=4)
     n_empty = REACH * (len(sentences) + 1)
     words = np.empty((n_words + n_empty, 2), np.int64)
     return Text(characters, words) if split_words(characters, words, n_empty) else None
 
 
-def normalize(text: str) -> str:
-    """An accented letter is the same word however it was typed."""
+def normalize(text: str, marks: Iterable[str] = TYPED_AS) -> str:
+    """A word is the same however its accents were composed, and whether these `marks` were typed or typeset."""
+    if text.isascii():
+        return text
+    for mark in marks:
+        text = text.replace(mark, TYPED_AS[mark])
     return unicodedata.normalize("NFC", text)
+
+
+def marks_unknown_to(vocabulary: Iterable[str]) -> str:
+    """The typeset marks that a model should read as typed. It has weights of its own for the others."""
+    known = "".join(vocabulary)
+    return "".join(mark for mark in TYPED_AS if mark not in known)
 
 
 def check_words(sentences: Sequence[Sequence[str]]) -> None:
@@ -53,7 +71,7 @@ def check_words(sentences: Sequence[Sequence[str]]) -> None:
 
 def traits_of(vocabulary: Sequence[str]) -> IntArray:
     """The (words + 1, traits) of the empty word, and then of each of `vocabulary`."""
-    text = encode([vocabulary], len(vocabulary))
+    text = encode([vocabulary], len(vocabulary), "")
     if text is None:
         raise ModelError("words must be strings, not empty and without NUL.")
     traits = np.empty((len(text.words), N_TRAITS), np.int64)

@@ -28,6 +28,7 @@ SINGLES = np.array(
 )
 #: Rows of (trait of the word being tagged, trait of its neighbour, where that stands).
 PAIRS = np.array([(LOWER, LOWER, -1), (LOWER, LOWER, 1), (SHAPE, SHAPE, -1), (SHAPE, SHAPE, 1)])
+N_TEMPLATES = len(SINGLES) + len(PAIRS)
 #: Weights are whole numbers of this many nats, so that a word's scores for 32 tags fill one cache line.
 UNIT = 1 / 16
 #: A slot of a hash table holds the top of a key, and below it a row number in this many bits.
@@ -40,6 +41,7 @@ _ROW, _EMPTY_WORD = 2, 1
 
 class Scorer(NamedTuple):
     n_tags: int
+    n_kept: int  # how many of the first tags are on every shortlist
     alphabet: AnyArray  # (characters, 2) int32: each one's lower case, and the character that stands for its kind
     feature_slots: IntArray
     weights: AnyArray  # (features + 1, padded tags) int8. Row 0 is for unknown features
@@ -188,7 +190,8 @@ def _shortlist_words(
         if scalars(work)[t, _ROW] == _EMPTY_WORD:
             mark_boundary(lattice, t, scorer.n_tags)
         else:
-            shortlist(at(scalars(totals), t + REACH, 0), scorer.n_tags, np.int16(beam / UNIT), UNIT, lattice, t)
+            scores = at(scalars(totals), t + REACH, 0)
+            shortlist(scores, scorer.n_tags, scorer.n_kept, np.int16(beam / UNIT), UNIT, lattice, t)
 
 
 @kernel

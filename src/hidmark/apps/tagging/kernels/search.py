@@ -13,8 +13,9 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 
 from hidmark.arrays import AnyArray, FloatArray, IntArray
 from hidmark.kernels.simd.jit import inline, kernel
-from hidmark.kernels.simd.pointer import Pointer, scalars, vectors
-from hidmark.kernels.simd.vector import INT32, compare, maximum, operation, shuffle, splat, where
+from hidmark.kernels.simd.pointer import Pointer, at, scalars, vectors
+from hidmark.kernels.simd.saturating import max_lanes
+from hidmark.kernels.simd.vector import maximum, operation, splat, where
 
 TAG_LANES = 32
 MOST_CANDIDATES = 8
@@ -39,31 +40,27 @@ class Trigrams(NamedTuple):
     table: AnyArray  # (rows, tags + 1) float32: the weight of each next tag, or its logarithm
 
 
-@operation(1, returns=lambda vector: vector.dtype)
-def _max_lanes(builder: Any, dtype: Any, a: Any) -> Any:
-    while (half := a.type.count // 2) > 0:
-        low, high = (shuffle(builder, a, a, list(range(first, first + half))) for first in (0, half))
-        a = builder.select(compare(builder, dtype, ">", low, high), low, high)
-    return builder.extract_element(a, INT32(0))
-
-
 @operation(1, returns=lambda _: types.int64)
 def _mask_bits(builder: Any, dtype: Any, mask: Any) -> Any:
     return builder.zext(builder.bitcast(mask, ir.IntType(mask.type.count)), ir.IntType(64))
 
 
 @inline
-def shortlist(scores: Pointer, n_tags: int, beam: Any, unit: float, lattice: Lattice, t: int) -> None:
-    """List the tags that score within `beam` of the best, in units of `unit` nats. It narrows until they fit."""
+def shortlist(scores: Pointer, n_tags: int, n_kept: int, beam: Any, unit: float, lattice: Lattice, t: int) -> None:
+    """List the tags that score within `beam` of the best, in units of `unit` nats. It narrows until they fit.
+
+    The first `n_kept` tags are always listed.
+    """
     parts, source = (n_tags + TAG_LANES - 1) // TAG_LANES, vectors(scores, TAG_LANES)
     numbers, top = vectors(_LANE_NUMBERS, TAG_LANES)[0], splat(scores[0], TAG_LANES)
     for part in range(parts):
         top = where(numbers < n_tags - part * TAG_LANES, maximum(source[part], top), top)
-    best, tags, out = _max_lanes(top), scalars(lattice.tags), scalars(lattice.scores)
+    best, tags, out = max_lanes(top), scalars(lattice.tags), scalars(lattice.scores)
     while True:
         count = 0
         for part in range(parts):
-            bits = _mask_bits((source[part] >= best - beam) & (numbers < n_tags - part * TAG_LANES))
+            wanted = (source[part] >= best - beam) | (numbers < n_kept - part * TAG_LANES)
+            bits = _mask_bits(wanted & (numbers < n_tags - part * TAG_LANES))
             while bits:
                 count += 1
                 tag = part * TAG_LANES + trailing_zeros(bits)
@@ -122,39 +119,52 @@ def best_tags(lattice: Lattice, trigrams: Trigrams) -> IntArray:
     return path
 
 
-@kernel
-def tag_posteriors(lattice: Lattice, trigrams: Trigrams, n: int) -> FloatArray:
-    """The (n, MOST_CANDIDATES) posteriors of the first `n` words' candidates, by forward-backward.
-
-    All weights are bounded away from zero, so scaling is exact.
-    """
-    alpha, beta = np.empty((n, MOST_CANDIDATES, MOST_CANDIDATES)), np.empty((2, MOST_CANDIDATES, MOST_CANDIDATES))
-    probs = np.zeros((n, MOST_CANDIDATES))
+@inline
+def _forward_backward(lattice: Lattice, trigrams: Trigrams, least: float, work: FloatArray, out: FloatArray) -> None:
+    """States are numbered as in `_viterbi`. `work` has a row of alpha for each word, and then two rows for beta."""
     tags, row_of, table = scalars(lattice.tags), scalars(trigrams.row_of), scalars(trigrams.table)
-    alpha[1, 0, 0], scale = 1.0, 1.0
+    n, size, probs = len(out), MOST_CANDIDATES, scalars(out)
+    alpha, beta = scalars(work), at(scalars(work), n, 0)
+    alpha[1, 0], total = 1.0, 1.0
     for t in range(2, n):
-        total = 0.0
+        # Until the way back, `probs` holds the scaled emission weights.
         for k in range(tags[t, 0]):
-            # Until the way back, `probs` holds the scaled emission weights.
-            probs[t, k] = np.exp(np.float64(lattice.scores[t, 1 + k])) * scale
-            for j in range(tags[t - 1, 0]):
-                inflow = 0.0
-                for i in range(tags[t - 2, 0]):
-                    inflow += alpha[t - 1, i, j] * table[row_of[tags[t - 2, 1 + i], tags[t - 1, 1 + j]], tags[t, 1 + k]]
-                alpha[t, j, k] = inflow * probs[t, k]
-                total += alpha[t, j, k]
-        scale = 1 / total
-    beta[~n & 1, 0, 0] = scale
+            probs[t, k] = np.exp(scalars(lattice.scores)[t, 1 + k]) / total
+        floor, total = least * total, 0.0
+        for j in range(tags[t - 1, 0]):
+            vectors(work, MOST_CANDIDATES)[t, j] = 0.0
+            for i in range(tags[t - 2, 0]):
+                weight = alpha[t - 1, i * size + j]
+                if weight <= floor:
+                    alpha[t - 1, i * size + j] = 0.0
+                    continue
+                row = row_of[tags[t - 2, 1 + i], tags[t - 1, 1 + j]]
+                for k in range(tags[t, 0]):
+                    flow = weight * table[row, tags[t, 1 + k]] * probs[t, k]
+                    alpha[t, j * size + k] += flow
+                    total += flow
+    beta[~n & 1, 0] = 1 / total
     for t in range(n - 1, 1, -1):
         for j in range(tags[t - 1, 0]):
             for i in range(tags[t - 2, 0]):
                 row, outflow = row_of[tags[t - 2, 1 + i], tags[t - 1, 1 + j]], 0.0
-                for k in range(tags[t, 0]):
-                    outflow += table[row, tags[t, 1 + k]] * probs[t, k] * beta[t & 1, j, k]
-                beta[~t & 1, i, j] = outflow
+                for k in range(tags[t, 0] if alpha[t - 1, i * size + j] else 0):
+                    outflow += table[row, tags[t, 1 + k]] * probs[t, k] * beta[t & 1, j * size + k]
+                beta[~t & 1, i * size + j] = outflow
         for k in range(tags[t, 0]):
             probs[t, k] = 0.0
             for j in range(tags[t - 1, 0]):
-                probs[t, k] += alpha[t, j, k] * beta[t & 1, j, k]
+                probs[t, k] += alpha[t, j * size + k] * beta[t & 1, j * size + k]
     probs[0, 0] = probs[1, 0] = 1.0
+
+
+@kernel
+def tag_posteriors(lattice: Lattice, trigrams: Trigrams, n: int, least: float) -> FloatArray:
+    """The (n, MOST_CANDIDATES) posteriors of the first `n` words' candidates, by forward-backward.
+
+    All weights are bounded away from zero, so scaling is exact. Pairs of candidates with no more than the share
+    `least` of the forward weight are dropped.
+    """
+    probs = np.zeros((n, MOST_CANDIDATES))
+    _forward_backward(lattice, trigrams, least, np.empty((n + 2, MOST_CANDIDATES**2)), probs)
     return probs
