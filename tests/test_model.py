@@ -63,8 +63,7 @@ def test_frames_are_matched_by_name_and_results_return_in_frame_order(frame):
 
 def test_frames_that_would_be_misread_are_refused():
     frame = pd.DataFrame({"id": list("xy"), "a": [0.0, 1], "b": [0.0, 1], "t": [1, 1]})
-    with pytest.raises(hm.DataError, match=r"model\.batch"):
-        PLANE.replace(by="id").viterbi(frame)
+    assert PLANE.replace(by="id").log_likelihood(frame) == sum(map(PLANE.log_likelihood, (frame[:1], frame[1:])))
     with pytest.raises(hm.DataError, match="no column 'b'"):
         PLANE.viterbi(frame[["a", "t"]])
     with pytest.raises(hm.DataError, match="repeats the time 1"):

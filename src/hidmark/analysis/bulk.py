@@ -10,7 +10,6 @@ import numpy as np
 
 from hidmark.arrays import FloatArray
 from hidmark.data.batch import Batch
-from hidmark.data.names import find_name
 from hidmark.errors import DataError, FormatError, ModelError
 from hidmark.io.tables import write_table
 from hidmark.io.tables.folders import Files, Reader, result_name
@@ -65,9 +64,7 @@ def decode(model: Model, data: Any, output: PathLike | None = None, method: str 
 
 
 def _parts(model: Model, data: Any, client: Any) -> list[Batch]:
-    batch = Batch.of(data)
-    if batch.single and batch.names and model.by and find_name(model.by, batch.names) is not None:
-        batch = model.batch(batch)
+    batch = model.arranged(data)
     groups = np.array_split(np.arange(len(batch)), 1 if client is None else min(len(batch), _PARTS))
     return [batch.windows(batch.offsets[group], batch.lengths[group]) for group in groups]
 

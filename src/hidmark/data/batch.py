@@ -10,13 +10,15 @@ import numpy as np
 from hidmark.arrays import AnyArray, FloatArray, IntArray
 from hidmark.data.cells import is_missing, read_numbers
 from hidmark.data.frames import Columns, Values, count_rows, is_frame, join_columns, read_columns
-from hidmark.data.names import find_name, index_of
-from hidmark.data.times import as_times
+from hidmark.data.names import index_of
+from hidmark.data.times import as_times, plain_times
 from hidmark.errors import DataError, argument
 from hidmark.runtime.pages import Pages
 
 # Kernels read these in place; any other numbers are converted to float64.
 _NATIVE = frozenset(map(np.dtype, ["float64", "float32", "int64", "int32", "int8", "uint8"]))
+#: With more repeated times than this share of the rows, an id column is wanting.
+_MOST_REPEATS = 0.05
 
 
 class Batch:
@@ -33,6 +35,7 @@ class Batch:
     names : the columns' names, or None if they have none
     ids : each sequence's value of the `by` column, or None
     rows : for `from_frame`, where each row stood in the frame; None if the order is the same
+    times : each row's time, as numbers or datetime64; None if there is no `time` column
     index : the pandas index of the rows, in the frame's own order; None if they had none
     name : the name of a series. Its column is still matched by position, so `names` is None.
     categorical : the positions of the columns whose declared type is categorical
@@ -46,6 +49,9 @@ class Batch:
     rows: IntArray | None = None
     by: str | None = None
     time: str | None = None
+    times: AnyArray | None = None
+    #: Why `times` gives only the rows' order and not their gaps, if so.
+    time_fault: str | None = None
     #: Whether the caller gave a bare sequence, which gets results for one.
     single = False
     #: Whether the sequences were flat, with no axis for columns. Fitted parameters then have none either.
@@ -121,8 +127,11 @@ class Batch:
             batch.row_numbers = whole.row_numbers
             return batch
         ids, codes = (None, np.zeros(whole.n_rows, np.int64)) if by is None else factorize(whole._key(keys[by]))
-        order = np.argsort(codes, kind="stable") if time is None else whole._time_order(keys[time], codes)
-        batch = cls.__new__(cls)
+        batch, order = cls.__new__(cls), np.argsort(codes, kind="stable")
+        if time is not None:
+            times, batch.time_fault = whole.read_times(keys[time])
+            order = whole._time_order(keys[time], times, codes, order)
+            batch.times = times[order]
         in_order = bool((order[1:] > order[:-1]).all())
         values = [whole.column(index) if in_order else whole.column(index)[order] for index in kept]
         batch._set(whole.take_columns(kept)._columns._replace(values=values), np.bincount(codes), weights)
@@ -141,6 +150,12 @@ class Batch:
         columns = join_columns([batch._columns for batch in batches])
         whole._set(columns, np.concatenate([batch.lengths for batch in batches]), weights)
         whole.by, whole.time = first.by, first.time
+        whole.time_fault = next((batch.time_fault for batch in batches if batch.time_fault), None)
+        if all(
+            batch.times is not None and batch.times.dtype.kind == np.asarray(first.times).dtype.kind
+            for batch in batches
+        ):
+            whole.times = np.concatenate([np.asarray(batch.times) for batch in batches])
         whole.ids = first.ids and [name for batch in batches for name in batch.ids or [None] * len(batch)]
         if any(batch.rows is not None for batch in batches):
             firsts = np.cumsum([0, *(batch.n_rows for batch in batches)])
@@ -158,26 +173,47 @@ class Batch:
             )
         return column
 
-    def check_single_id(self, by: str) -> None:
-        """Refuse a table of several sequences that is about to be read as one."""
-        if self.single and find_name(by, self.names or ()) is not None:
-            ids = self.column(self.index_of(by))
-            if (ids != ids[0]).any():
-                raise DataError(f"The frame has several values of {by!r}. Split it first: model.batch(frame).")
+    def read_times(self, index: int) -> tuple[AnyArray, str | None]:
+        """A column as float64 or datetime64 times. If only their order can be told: their ranks, and why."""
+        column, locate = self._key(index), lambda row: self.locate(row, index)
+        try:
+            return plain_times(as_times(column, locate, elapsed=True)), self.time_fault
+        except DataError as error:
+            return plain_times(as_times(column, locate)), str(error)
 
-    def _time_order(self, index: int, codes: IntArray) -> IntArray:
-        times = as_times(self._key(index), lambda row: self.locate(row, index))
-        order = np.lexsort((times, codes))
-        repeated = (times[order][1:] == times[order][:-1]) & (codes[order][1:] == codes[order][:-1])
-        if repeated.any():
+    def _time_order(self, index: int, times: AnyArray, codes: IntArray, by_id: IntArray) -> IntArray:
+        """Rows of one time keep their order, or the reverse if the table runs from new to old."""
+        earlier, later, within = times[by_id][:-1], times[by_id][1:], codes[by_id][1:] == codes[by_id][:-1]
+        n_backward = np.count_nonzero((later < earlier) & within)
+        order = by_id[::-1] if n_backward > np.count_nonzero((later > earlier) & within) else by_id
+        order = order[np.lexsort((times[order], codes[order]))] if n_backward else order
+        repeated = (times[order][1:] == times[order][:-1]) & within
+        if repeated.sum() > _MOST_REPEATS * len(times):
             row = int(order[repeated.argmax() + 1])
             cell = self.column(index)[row] if self.time_cells is None else self.time_cells(row)
             spelled = np.datetime_as_string(cell, "auto") if isinstance(cell, np.datetime64) else cell
             raise DataError(
-                f"{self.locate(row, index)} repeats the time {spelled} within one sequence. "
-                f"If the table holds several sequences, name their id column with {argument('by')}."
+                f"{self.locate(row, index)} repeats the time {spelled} within one sequence, and {repeated.sum():,} "
+                f"rows do so. If the table holds several sequences, name their id column with {argument('by')}."
             )
         return order
+
+    def gaps(self) -> FloatArray:
+        """The time since the row before, in days for dates; 0 at each sequence's first row."""
+        if self.times is None or self.time_fault:
+            raise DataError(self.time_fault or "The model needs each row's time, and the data has no time column.")
+        gaps = np.diff(self.times, prepend=self.times[:1])
+        gaps = gaps / np.timedelta64(1, "D") if gaps.dtype.kind == "m" else gaps
+        gaps[self.offsets[:-1]] = 0.0
+        return gaps
+
+    def cut_at(self, rows: IntArray) -> Self:
+        """The same rows, with a sequence also beginning at each of these."""
+        batch = copy.copy(self)
+        batch.offsets = np.union1d(self.offsets, rows)
+        batch.lengths, batch.weights = np.diff(batch.offsets), None
+        batch.ids = self.ids and [self.ids[k] for k in np.searchsorted(self.offsets, batch.offsets[:-1], "right") - 1]
+        return batch
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -246,14 +282,15 @@ class Batch:
         columns = Columns(values, self.names, self._index_at(rows), self.name, self.categorical)
         batch._set(columns, lengths, None if self.weights is None else self.weights[owners])
         batch.ids = self.ids and [self.ids[owner] for owner in owners]
-        batch.by, batch.time, batch.flat = self.by, self.time, self.flat
+        batch.by, batch.time, batch.flat, batch.time_fault = self.by, self.time, self.flat, self.time_fault
+        batch.times = None if self.times is None else self.times[rows]
         return batch
 
     def joined(self) -> "Batch":
         """All the rows as one bare sequence."""
         columns = self._columns._replace(index=self._index_at(slice(None)))
         batch = Batch.__new__(Batch)._set(columns, np.array([self.n_rows]))
-        batch.single = True
+        batch.single, batch.time, batch.times = True, self.time, self.times
         return batch
 
     def numbers(self) -> AnyArray:

@@ -148,6 +148,21 @@ def as_times(
     return first
 
 
+def plain_times(times: AnyArray) -> AnyArray:
+    """What `as_times` gave, as float64 or datetime64[us]. Numbers such as 20240131 or 202401 are dates."""
+    if times.dtype.kind in "Mm":
+        return (times + np.datetime64(0, "us") if times.dtype.kind == "m" else times).astype("datetime64[us]")
+    numbers = times.astype(np.float64)
+    for digits in (1e4, 1e2):
+        if 1800 * digits < numbers.min() and numbers.max() < 2200 * digits and not (numbers % 1).any():
+            year, month, day = np.unravel_index((numbers * (1e4 / digits)).astype(np.int64), (2200, 100, 100))
+            months = (12 * (year - 1970) + month - 1).astype("datetime64[M]")
+            dates = months + (day - (digits == 1e4)).astype("timedelta64[D]")
+            if ((month >= 1) & (month <= 12) & (dates.astype("datetime64[M]") == months)).all():
+                return dates.astype("datetime64[us]")
+    return numbers
+
+
 def _times_of_objects(column: AnyArray, locate: Callable[[int], str], elapsed: bool) -> AnyArray:
     """Python's dates and times, pandas' periods, decimals, or anything else that can be sorted."""
     try:

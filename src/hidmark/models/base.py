@@ -9,6 +9,7 @@ import numpy as np
 import hidmark
 from hidmark.arrays import FloatArray, distinct_names, read_only
 from hidmark.data.batch import Batch
+from hidmark.data.names import find_name
 from hidmark.emissions import Emission
 from hidmark.emissions.choice import family_name
 from hidmark.emissions.links import Link
@@ -97,15 +98,26 @@ class Model(Value, ABC):
         """Split and sort a data frame by this model's id and time columns."""
         return Batch.from_frame(frame, by=self.by, time=self.time)
 
+    def arranged(self, data: Any) -> Batch:
+        """`data` as a Batch. A frame is split and sorted by those of this model's id and time columns that it has."""
+        batch = Batch.of(data)
+        if not (batch.single and batch.names and (self.by or self.time)) or batch.by or batch.time:
+            return batch
+        by, time = (
+            name if name and find_name(name, batch.names) is not None else None for name in (self.by, self.time)
+        )
+        if by or time:
+            batch = Batch.from_frame(batch, by, time)
+            batch.single = len(batch) == 1
+        return batch
+
     def observations(self, data: Any, inputs: Any = None) -> Observations:
         """`data` ready for the recursions, with a frame's columns matched by name. This is where a path is read."""
         if isinstance(data, Observations):
             return data
         if (files := Files.of(data, self)) is not None:
             data = Batch.concatenate(list(self._each_file(files)))
-        batch, driving = Batch.of(data), self.driving_columns if inputs is None else ()
-        if batch.names is not None and self.by is not None and batch.by is None:
-            batch.check_single_id(self.by)
+        batch, driving = self.arranged(data), self.driving_columns if inputs is None else ()
         covariates = read_covariates(batch, driving) if driving else self._read_inputs(inputs, batch)
         if batch.names is not None and (self.columns or driving):
             batch = batch.select(self.columns) if self.columns else self._beside(batch, driving)
@@ -133,7 +145,8 @@ class Model(Value, ABC):
         if inputs is None and (files := Files.of(data, self)) is not None:
             return np.concatenate([self.log_likelihood(batch) for batch in self._each_file(files)])
         observed = self.observations(data, inputs)
-        return per_sequence(self.log_likelihoods(observed), observed.batch)
+        scores = self.log_likelihoods(observed)
+        return per_sequence(scores, observed.batch) if isinstance(data, Batch | Observations) else float(scores.sum())
 
     @abstractmethod
     def log_likelihoods(self, observed: Observations) -> FloatArray: ...

@@ -1,6 +1,5 @@
 """Reading a table, and its columns as numbers or words."""
 
-import shutil
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
@@ -204,9 +203,14 @@ class Table:
         if by is not None:
             columns[by] = self.column(by, WORDS)
             self.ids.add(self.name(by))
+        fault = None
         if time is not None:
-            columns[time] = self.times(time)
+            try:
+                columns[time] = self.times(time, elapsed=True)
+            except DataError as error:  # their order may still be plain
+                columns[time], fault = self.times(time), str(error)
         whole = Batch.of(columns)
+        whole.time_fault = fault
         whole.categorical = frozenset(k for k, name in enumerate(columns) if self.name(name) in self.categorical)
         whole.row_numbers, whole.time_cells = self.row_number, lambda row: self.cell(row, time or "")
         batch = Batch.from_frame(whole, by, time)
@@ -253,7 +257,8 @@ def read_table(path: PathLike, options: ReadOptions | None = None) -> Iterator[T
         copy = folder / "copy"
         with using_scratch_space(database), open_bytes(path) as source, open(copy, "wb") as target:
             target.write(magic := source.read(4))
-            shutil.copyfileobj(source, target)
+            # A read at a time, so that a signal is heard between them.
+            target.writelines(iter(lambda: source.read1(1 << 20), b""))  # type: ignore[attr-defined]
         try:
             with using_scratch_space(database):
                 _load(table, copy, magic)
