@@ -15,6 +15,7 @@ MAIN = "from hidmark.cli import main; main({!r}.split())"
         ("sklearn", "sklearn", "from hidmark.hmmlearn import hmm"),
         ("sklearn", "sklearn", "import hidmark.analysis.classifier"),
         ("soundfile", "speech", "from hidmark.apps.speech import read_audio; read_audio('a.txt')"),
+        ("torch", "pretrained", MAIN.format("speech recognize hf:a/b a.txt")),
         ("Bio", "bio", MAIN.format("profile build a.txt -o a.hmm")),
         ("distributed", "dask", MAIN.format("fit a.txt --states 2 --scheduler tcp://127.0.0.1:1 -o a.json")),
     ],

@@ -5,10 +5,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import soundfile
+from scipy.signal import butter, lfilter
 
 import hidmark as hm
 from hidmark.apps import speech
-from hidmark.apps.speech import recognizer
+from hidmark.apps.speech import audio, recognizer
 from tests.apps.speech import voice
 
 SAMPLE = Path(__file__).parents[2] / "samples" / "speech-version-1.json"
@@ -55,6 +56,9 @@ def test_a_long_recording_is_aligned_with_a_beam(phoneme_model):
 def test_a_lexicon_admits_words_that_were_never_heard(phoneme_model):
     spoken = voice.say("saw see saw")
     assert_times(phoneme_model.align(spoken.audio, "Saw, see... SAW!").phonemes, spoken.phonemes)
+    assert_times(
+        phoneme_model.with_lexicon({"C.": "S IY"}).align(spoken.audio, "saw\u2014C. saw").phonemes, spoken.phonemes
+    )
     assert phoneme_model.with_sentences(["see saw", "sue"]).recognize(spoken.audio) == spoken.text
 
 
@@ -121,6 +125,45 @@ def test_silence_gives_empty_text(name, rate, request):
         dither,
     ]
     assert model.recognize_all([(samples, rate) for samples in quiet]) == [""] * len(quiet)
+
+
+@pytest.mark.parametrize(
+    ("name", "subtype"), [("a.mp3", None), ("a.ogg", "VORBIS"), ("a.ogg", "OPUS"), ("a.wav", "GSM610")]
+)
+def test_compressed_audio_keeps_its_times(tmp_path, name, subtype):
+    samples, rate = voice.say("sue essay ah", rate=8000).audio
+    soundfile.write(tmp_path / name, samples, rate, subtype)
+    read = speech.read_audio(tmp_path / name).samples[: len(samples)]
+    assert np.corrcoef(read, samples)[0, 1] > 0.8  # GSM is crude, but a shift of a few samples would be far worse
+
+
+def test_a_flac_file_of_unknown_length_is_read_but_not_one_cut_short(tmp_path):
+    samples, path = voice.say("sue essay").audio[0], tmp_path / "a.flac"
+    soundfile.write(path, samples, 8000)
+    whole = path.read_bytes()
+    path.write_bytes(whole[:22] + bytes(20) + whole[42:])  # the count of samples, and their checksum
+    np.testing.assert_allclose(speech.read_audio(path).samples, samples, atol=1e-4)
+    path.write_bytes(whole[: len(whole) // 2])
+    with pytest.raises(hm.FormatError, match=r"a\.flac"):
+        speech.read_audio(path)
+
+
+def test_resampling_in_blocks_leaves_no_seams(monkeypatch):
+    monkeypatch.setattr(audio, "_BLOCK_SECONDS", 1)
+    samples = np.random.default_rng(0).standard_normal(25_000).astype(np.float32)
+    whole = speech.Audio(samples, 11_025).resampled(16_000).samples
+    blocks = speech.read_audio((np.column_stack([samples, -samples]), 11_025), rate=16_000).samples
+    np.testing.assert_allclose(blocks[50:-50], whole[50 : len(blocks) - 50], atol=1e-4)
+    assert len(blocks) == 25_000 * 16_000 // 11_025
+
+
+def test_a_breath_between_words_is_no_word(word_model):
+    word, rng = voice.say("sue", pause=0.3).audio[0], np.random.default_rng(0)
+    breath = 0.2 * np.hanning(2400) * lfilter(*butter(4, (2500, 3500), "bandpass", fs=8000), rng.normal(size=2400))
+    recording = (np.concatenate([word, breath + rng.normal(0, 0.002, 2400), word]), 8000)
+    unguarded = word_model.replace(frontend=word_model.frontend.replace(needs_voice=False))
+    assert len(unguarded.recognize(recording).split()) == 3
+    assert word_model.recognize(recording) == "sue sue"
 
 
 def test_long_digital_pauses_hold_no_words(word_model):

@@ -1,4 +1,4 @@
-"""Lexicons, error rates and TextGrids."""
+"""Words, lexicons, error rates, TextGrids and subtitles."""
 
 import re
 from functools import cache
@@ -9,6 +9,44 @@ from hypothesis import strategies as st
 
 import hidmark as hm
 from hidmark.apps.speech import Alignment, Interval, Lexicon, word_errors
+from hidmark.apps.speech.words import split_words
+
+LISTED = "sea green us u.s. am a.m. mr. in in. 'em em well-known well known [noise]"
+DOTTED = Lexicon.of(dict.fromkeys(LISTED.split(), "AH"))
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("sea-green sea\u2014green sea--green sea/green sea...green", "sea green " * 5),
+        ("\u2018sea green\u2019 'sea' \u300csea\u300d *green* \u200fsea\u200e", "sea green sea sea green sea"),
+        ("sea\u0964 sea\uff0cgreen\u3002 green\u061f - !", "sea sea green green"),
+        ("(U.S.), US. a.m.; am. Mr. in.", "U.S. US a.m. am Mr. in"),
+        ("'em, 'well-known' [noise] <sil>", "'em well-known [noise]"),
+        ("sea-blue 50%", "sea-blue 50%"),
+    ],
+)
+def test_the_lexicon_settles_doubtful_punctuation(text, words):
+    assert split_words(text, DOTTED.pronunciations) == words.split()
+
+
+@given(st.text("ab '-.,\u2014\u2019", max_size=12))
+def test_splitting_keeps_every_letter_and_is_done_at_once(text):
+    known = {"a", "b", "a.b.", "'a", "a-b"}.__contains__
+    words = split_words(text, known)
+    assert re.findall("[ab]", "".join(words)) == re.findall("[ab]", text)
+    assert split_words(" ".join(words), known) == words
+
+
+@pytest.mark.parametrize(
+    "text", ["one 0.5 W AH N", "one\t1\tW AH N", "one\t0.99\t0.2\t1.5\t1e-2\tW AH N\ntwo\tT UW", "one 1 W AH N\nx .5 K"]
+)
+def test_columns_of_probabilities_are_dropped(text):
+    assert Lexicon.parse(text).pronunciations("one") == [("W", "AH", "N")]
+
+
+def test_a_digit_can_be_a_phoneme():
+    assert Lexicon.parse("y 1\neux 2\nta t a").entries == ("y 1", "eux 2", "ta t a")
 
 
 def test_the_editions_of_the_cmu_dictionary(tmp_path):
@@ -26,7 +64,7 @@ def test_the_editions_of_the_cmu_dictionary(tmp_path):
     ("content", "message"),
     [
         (b"ONE W AH N\nTWO\n", "line 2: 'TWO'"),
-        (b"ONE 0.5 W AH N", "line 1"),
+        (b"ONE 0.5", "line 1"),
         (b";;; nothing", "no pronunciations"),
         ("ONE W AH N".encode("utf-16"), "UTF-8"),
     ],
@@ -89,3 +127,27 @@ def test_a_textgrid_covers_the_recording_and_quotes_its_labels():
         *("0.0", "0.5", '"a""b"', "0.5", "0.75", '""', "0.75", "1.0", '"\xe9"', "1.0", "1.25", '""'),
         *('"IntervalTier"', '"phones"', "0", "1.25", "2", "0.0", "0.25", '""', "0.25", "1.25", '"X"'),
     ]
+
+
+def timed(text, start=0.0):
+    return tuple(Interval(word, start + k / 4, start + (k + 1) / 4) for k, word in enumerate(text.split()))
+
+
+def test_subtitles_break_at_sentences_and_pauses_and_keep_text_as_text():
+    alignment = Alignment(timed("Ask Mr. Lee now. <i>R&D --> {x}") + timed("later", 3661.0), (), 4000.0)
+    assert alignment.to_vtt() == (
+        "WEBVTT\n\n00:00:00.000 --> 00:00:01.000\nAsk Mr. Lee now.\n\n"
+        "00:00:01.000 --> 00:00:01.750\n&lt;i&gt;R&amp;D --&gt; {x}\n\n01:01:01.000 --> 01:01:01.250\nlater\n\n"
+    )
+    assert alignment.to_srt() == (
+        "1\n00:00:00,000 --> 00:00:01,000\nAsk Mr. Lee now.\n\n"
+        "2\n00:00:01,000 --> 00:00:01,750\n<\u2060i>R&D --\u2060> {\u2060x}\n\n"
+        "3\n01:01:01,000 --> 01:01:01,250\nlater\n\n"
+    )
+
+
+@given(st.lists(st.text("abcdef.?", min_size=1, max_size=30), max_size=60))
+def test_cues_hold_every_word_in_two_short_lines(words):
+    cues = [cue.splitlines()[2:] for cue in Alignment(timed(" ".join(words)), (), 99.0).to_srt().split("\n\n")[:-1]]
+    assert " ".join(line for lines in cues for line in lines).split() == words
+    assert all(len(lines) <= 2 and max(map(len, lines)) <= 42 for lines in cues)

@@ -25,13 +25,13 @@ class Spoken(NamedTuple):
     phonemes: list
 
 
-def say(text, seed=0, rate=8000, pause=0.15):
+def say(text, seed=0, rate=8000, pause=0.15, lexicon=LEXICON):
     rng, parts, words, phonemes = np.random.default_rng(seed), [], [], []
     pitch, now = rng.uniform(0.96, 1.04), 0.0
     for word in [*text.split(), None]:
         parts.append(np.zeros(round(pause * rng.uniform(0.7, 1.5) * rate)))
         start = now = now + len(parts[-1]) / rate
-        for phoneme in LEXICON[word].split() if word else ():
+        for phoneme in lexicon[word].split() if word else ():
             t = np.arange(round(rng.uniform(0.1, 0.16) * rate)) / rate
             envelope = np.minimum(np.minimum(t, t[::-1]) * 200, 1)
             parts.append(0.2 * envelope * sum(np.sin(2 * np.pi * pitch * tone * t) for tone in TONES[phoneme]))

@@ -1,11 +1,16 @@
-"""Speech recognition and forced alignment. This needs the `speech` extra; training a hybrid needs `torch` too."""
+"""Speech recognition and forced alignment.
 
-from hidmark.apps.speech.alignment import Alignment, Interval
+This needs the `speech` extra. Training a hybrid needs `torch` too, and a pretrained network needs `pretrained`.
+"""
+
+from hidmark.apps.speech.alignment import Alignment, Interval, ScoredInterval
 from hidmark.apps.speech.audio import Audio, read_audio
 from hidmark.apps.speech.hybrid import train_hybrid
 from hidmark.apps.speech.lexicon import Lexicon
+from hidmark.apps.speech.loading import load
 from hidmark.apps.speech.manifest import Manifest, read_manifest
-from hidmark.apps.speech.recognizer import Recognizer, load
+from hidmark.apps.speech.pretrained import MismatchWarning, Pretrained
+from hidmark.apps.speech.recognizer import Recognizer
 from hidmark.apps.speech.scoring import WordErrors, word_errors
 from hidmark.apps.speech.training import train
 
@@ -15,7 +20,10 @@ __all__ = [
     "Interval",
     "Lexicon",
     "Manifest",
+    "MismatchWarning",
+    "Pretrained",
     "Recognizer",
+    "ScoredInterval",
     "WordErrors",
     "load",
     "read_audio",

@@ -1,12 +1,17 @@
 """When each word and phoneme was said."""
 
+import os
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
+from hidmark.apps.speech import subtitles
 from hidmark.apps.speech.features import DELTA_REACH
+from hidmark.apps.speech.words import join_words
 from hidmark.arrays import AnyArray, BoolArray, IntArray
+from hidmark.errors import FormatError
 from hidmark.runtime.files import PathLike, write_text
 
 #: A frame that is at most this many dB above a pause may belong to it.
@@ -21,21 +26,55 @@ class Interval(NamedTuple):
     end: float
 
 
+class ScoredInterval(Interval):
+    """An interval with a `confidence` from 0 to 1. It unpacks as any other does, to a label, a start and an end."""
+
+    confidence: float
+
+    def __new__(cls, label: str, start: float, end: float, confidence: float = 0.0) -> Self:
+        interval = super().__new__(cls, label, start, end)
+        interval.confidence = confidence
+        return interval
+
+    def __repr__(self) -> str:
+        return f"{super().__repr__()[:-1]}, confidence={self.confidence!r})"
+
+
 @dataclass(frozen=True)
 class Alignment:
-    """Silence lies between the intervals. Word models give no phonemes."""
+    """Silence lies between the intervals. There are phonemes only where there is a lexicon.
+
+    A pretrained network gives each interval a `confidence`, and lists in `mismatches` the passages it did not hear.
+    """
 
     words: tuple[Interval, ...]
     phonemes: tuple[Interval, ...]
     seconds: float
+    mismatches: tuple[Interval, ...] = ()
 
     @property
     def text(self) -> str:
-        return " ".join(word.label for word in self.words)
+        return join_words(word.label for word in self.words)
 
-    def rows(self) -> list[tuple[str, str, float, float]]:
-        """The tier ("word" or "phoneme"), label, start and end of each interval."""
-        return [("word", *word) for word in self.words] + [("phoneme", *phoneme) for phoneme in self.phonemes]
+    @property
+    def confidence(self) -> float | None:
+        """The mean of the words' confidences, if they have any."""
+        own = [word.confidence for word in self.words if isinstance(word, ScoredInterval)]
+        return round(sum(own) / len(own), 3) if own else None
+
+    def rows(self) -> list[tuple[str | float, ...]]:
+        """The tier ("word" or "phoneme"), label, start and end of each interval, then its confidence if it has one."""
+        return [
+            (tier, *interval, *([interval.confidence] if isinstance(interval, ScoredInterval) else []))
+            for tier, intervals in (("word", self.words), ("phoneme", self.phonemes))
+            for interval in intervals
+        ]
+
+    def to_srt(self) -> str:
+        return subtitles.to_srt(self.words)
+
+    def to_vtt(self) -> str:
+        return subtitles.to_vtt(self.words)
 
     def to_textgrid(self) -> str:
         """Praat's long text format, with the tier "words" and, if there are any phonemes, "phones"."""
@@ -57,9 +96,22 @@ class Alignment:
             lines += [f"    item [{number}]:", *(" " * 8 + field for field in fields)]
         return "\n".join(lines) + "\n"
 
+    def save(self, path: PathLike) -> None:
+        """Write NAME.TextGrid, NAME.srt or NAME.vtt."""
+        if (writer := writer_for(path)) is None:
+            raise FormatError(f"{path} must end in .TextGrid, .srt or .vtt, to say which format is wanted.")
+        with write_text(path) as stream:
+            stream.write(writer(self))
+
     def save_textgrid(self, path: PathLike) -> None:
         with write_text(path) as stream:
             stream.write(self.to_textgrid())
+
+
+def writer_for(path: PathLike) -> Callable[[Alignment], str] | None:
+    """What writes an alignment in the format that a file's name asks for; None for any other name."""
+    writers = {".textgrid": Alignment.to_textgrid, ".srt": Alignment.to_srt, ".vtt": Alignment.to_vtt}
+    return writers.get(os.path.splitext(str(path).lower().removesuffix(".gz"))[1])
 
 
 def widen_pauses(starts: IntArray, is_pause: BoolArray, level: AnyArray) -> IntArray:

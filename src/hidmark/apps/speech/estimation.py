@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from hidmark.apps.speech.graphs import Graph, transcript_network
-from hidmark.apps.speech.lexicon import key_of
 from hidmark.apps.speech.units import SILENCE, Units
+from hidmark.apps.speech.words import key_of
 from hidmark.arrays import AnyArray, FloatArray, IntArray
 from hidmark.data.batch import Batch
 from hidmark.emissions.families.gaussian import GaussianPrior

@@ -21,7 +21,7 @@ N_FEATURES = 3 * N_CEPSTRA
 #: How many frames to each side the second differences draw on.
 DELTA_REACH = 4
 _BANDS = 23
-_DECIBELS_PER_C0 = 10 / math.log(10) / math.sqrt(_BANDS)
+DECIBELS_PER_C0 = 10 / math.log(10) / math.sqrt(_BANDS)
 #: Noise is added this many dB below the loudest frame, so that digital silence and faint hiss look alike.
 _NOISE_FLOOR = 60.0
 #: Frames within this many dB of the loudest one nearby count as speech.
@@ -110,15 +110,15 @@ def cepstra(audio: Audio, rate: int, voiced: bool | None = None) -> Cepstra:
     samples, step = audio.resampled(rate).samples, rate // FRAMES_PER_SECOND
     if len(samples) < 3 * step:
         return Cepstra(np.empty((0, N_CEPSTRA)), np.empty(0), False, audio.seconds)
-    silent, samples = np.ptp(audio.samples) == 0, _levelled(samples, step)
-    values = _mfcc(samples, rate)
-    level = values[:, 0] * _DECIBELS_PER_C0
+    silent, samples = np.ptp(audio.samples) == 0, levelled(samples, step)
+    values = mfcc(samples, rate)
+    level = values[:, 0] * DECIBELS_PER_C0
     # The outermost frames are filled out with a mirror image, which makes a click of a steady hum.
     inner = level[np.clip(np.arange(len(level)), 1, len(level) - 2)]
     swing = _nearby_max(inner, _STEADY_REACH) + _nearby_max(-inner, _STEADY_REACH)
     # The bound keeps a rustle in a long pause from being raised to the level of speech.
     values[:, 0] = level - np.maximum(_nearby_max(level, _LEVEL_REACH), level.max() - _SPEECH_RANGE)
-    voiced = has_voice(samples, rate, step, level) if voiced is None else voiced
+    voiced = has_voice(samples, rate) if voiced is None else voiced
     return Cepstra(values, swing * (not silent), voiced, audio.seconds)
 
 
@@ -127,7 +127,7 @@ def loudest_frame(samples: AnyArray, step: int) -> float:
     return float(samples[: len(samples) // step * step].reshape(-1, step).std(axis=1).max())
 
 
-def _levelled(samples: AnyArray, step: int) -> AnyArray:
+def levelled(samples: AnyArray, step: int) -> AnyArray:
     """The samples at a fixed loudness, over a fixed floor of noise."""
     scaled = (samples - samples.mean()) / np.float32(loudest_frame(samples, step) or 1.0)
     return np.asarray(1000 * (scaled + np.resize(_noise(), len(samples)) * np.float32(10 ** (-_NOISE_FLOOR / 20))))
@@ -139,13 +139,14 @@ def _noise() -> AnyArray:
     return np.random.RandomState(0).standard_normal(1 << 15).astype(np.float32)
 
 
-def _mfcc(samples: AnyArray, rate: int) -> FloatArray:
+def mfcc(samples: AnyArray, rate: int, window_ms: float = 25.0) -> FloatArray:
     """Frame t is centred on the t-th hundredth of a second."""
     with extra("speech"):
         import kaldi_native_fbank as kaldi
 
     options = kaldi.MfccOptions()
     options.frame_opts.samp_freq, options.frame_opts.dither, options.frame_opts.snip_edges = rate, 0.0, False
+    options.frame_opts.frame_length_ms = window_ms
     # Resamplers differ in what they leave of the top of the band.
     options.mel_opts.num_bins, options.mel_opts.low_freq, options.mel_opts.high_freq = _BANDS, 60, 0.46 * rate
     options.num_ceps, options.use_energy = N_CEPSTRA, False

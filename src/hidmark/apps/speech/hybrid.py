@@ -7,7 +7,6 @@ import numpy as np
 
 from hidmark.apps.speech.audio import Recording, paired
 from hidmark.apps.speech.features import N_FEATURES
-from hidmark.apps.speech.lexicon import split_words
 from hidmark.apps.speech.perceptron import Perceptron, spliced
 from hidmark.apps.speech.recognizer import Recognizer
 from hidmark.apps.speech.training import read_corpus
@@ -41,7 +40,7 @@ def train_hybrid(
     import hidmark.torch  # noqa: F401  (fail now, if the extra is missing)
 
     recordings, texts = paired(recordings, texts)
-    sentences = [split_words(text) for text in texts]
+    sentences = [recognizer.units.split_words(text) for text in texts]
     recognizer.units.check_words(word for words in sentences for word in words)
     copies = read_corpus(recordings, texts, recognizer.units, augment, recognizer.frontend.rate)
     spoken = [

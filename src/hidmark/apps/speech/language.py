@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from hidmark.apps.speech.lexicon import key_of
+from hidmark.apps.speech.words import key_of
 from hidmark.arrays import FloatArray, IntArray
 from hidmark.errors import DataError, ModelError
 from hidmark.values import Value, storable

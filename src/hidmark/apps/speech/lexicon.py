@@ -1,42 +1,20 @@
-"""Words: how transcripts are split into them, and how they are pronounced."""
+"""How words are pronounced."""
 
 import re
-import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Self, TypeAlias
 
-from hidmark.errors import DataError, FormatError
+from hidmark.apps.speech.words import key_of
+from hidmark.errors import FormatError
 from hidmark.runtime.files import PathLike, open_bytes
 from hidmark.values import Value, storable
 
-_MARKERS = {"<s>", "</s>", "<sil>"}
-_PUNCTUATION = '.,;:!?"()\u2026\u201c\u201d\u201e\u00ab\u00bb\u00bf\u00a1\u2013\u2014-'
 _VARIANT = re.compile(r"(?<=.)\(\d+\)$")
 _STRESS = re.compile(r"(?<=^[AEIOU][A-Z])[012]$", re.IGNORECASE)
 _COMMENT = re.compile(r"^\s*(;;;|#\s|##).*|\s#(\s.*|$)")
-_NUMBER = re.compile(r"\d*\.\d+|1")
-_NAMED = 10
-
-
-def split_words(text: str) -> list[str]:
-    """The words of a transcript, without the punctuation around them."""
-    if not isinstance(text, str):
-        raise DataError(f"A transcript must be text, not {text!r}.")
-    words = (token.strip(_PUNCTUATION) for token in text.split() if token.lower() not in _MARKERS)
-    return [word for word in words if word]
-
-
-def key_of(word: str) -> str:
-    """Words are the same if their keys are: letter case, and the coding of accents and apostrophes, do not count."""
-    return unicodedata.normalize("NFC", word.casefold()).replace("\u2019", "'")
-
-
-def listing(words: Iterable[str]) -> str:
-    distinct = list(dict.fromkeys(words))
-    more = f" and {len(distinct) - _NAMED:,} more" if len(distinct) > _NAMED else ""
-    return ", ".join(map(repr, distinct[:_NAMED])) + more
+_PROBABILITY = re.compile(r"\d*\.\d+(e-?\d+)?|\d+e-\d+|[01]", re.IGNORECASE)
 
 
 @storable("speech.lexicon")
@@ -61,11 +39,15 @@ class Lexicon(Value):
 
     @classmethod
     def parse(cls, text: str, name: str = "The lexicon") -> Self:
-        """Comments, the (2) of a second pronunciation, and stress marks are dropped."""
-        entries, plain = [], {}
-        for number, line in enumerate(text.splitlines(), start=1):
-            word, *phonemes = (_COMMENT.sub("", line) if "#" in line or ";" in line else line).split() or [""]
-            if word and (not phonemes or _NUMBER.fullmatch(phonemes[0])):
+        """Comments, the (2) of a second pronunciation, columns of probabilities and stress marks are dropped."""
+        lines, entries, plain = text.splitlines(), [], {}
+        rows = [(_COMMENT.sub("", line) if "#" in line or ";" in line else line).split() for line in lines]
+        weighted = _has_probabilities(rows)
+        for number, (line, row) in enumerate(zip(lines, rows), start=1):
+            word, *phonemes = row or [""]
+            while weighted and phonemes and _PROBABILITY.fullmatch(phonemes[0]):
+                del phonemes[0]
+            if word and not phonemes:
                 raise FormatError(f"{name}, line {number}: {line.strip()[:60]!r} is not a word, then its phonemes.")
             for phoneme in phonemes:
                 if phoneme not in plain:
@@ -77,7 +59,7 @@ class Lexicon(Value):
         return cls(list(dict.fromkeys(entries)))
 
     @classmethod
-    def of(cls, source: Any) -> "Lexicon":
+    def of(cls, source: "LexiconLike") -> "Lexicon":
         """From a Lexicon, a file, or a mapping from each word to "PH ON EMES" or to a list of such variants."""
         if isinstance(source, Mapping):
             variants = {word: [spoken] if isinstance(spoken, str) else spoken for word, spoken in source.items()}
@@ -98,3 +80,13 @@ class Lexicon(Value):
 
     def __repr__(self) -> str:
         return f"Lexicon({len(self.entries):,} pronunciations)"
+
+
+LexiconLike: TypeAlias = Lexicon | PathLike | Mapping[str, str | Sequence[str]]
+
+
+def _has_probabilities(rows: list[list[str]]) -> bool:
+    """Whether numbers stand before the phonemes, as in Kaldi's and MFA's files. In SAMPA, a bare 1 is a vowel."""
+    seconds = {row[1] for row in rows if len(row) > 1}
+    numbers = set(filter(_PROBABILITY.fullmatch, seconds))
+    return numbers == seconds or bool(numbers - {"0", "1"})

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from hidmark.apps.speech.lexicon import listing
+from hidmark.apps.speech.words import listing
 from hidmark.data.cells import fold
 from hidmark.errors import DataError
 from hidmark.runtime.files import PathLike

@@ -13,13 +13,14 @@ from hidmark.apps.speech.audio import Audio, Recording, map_recordings, name_of,
 from hidmark.apps.speech.features import FRAMES_PER_SECOND, N_FEATURES, Frames, Frontend
 from hidmark.apps.speech.graphs import NO_WORD, Graph, Network, connected_network, isolated_network, transcript_network
 from hidmark.apps.speech.language import GRAMMARS, Language
-from hidmark.apps.speech.lexicon import split_words
+from hidmark.apps.speech.lexicon import Lexicon, LexiconLike
 from hidmark.apps.speech.scoring import WordErrors, word_errors
-from hidmark.apps.speech.search import Route, Search
+from hidmark.apps.speech.search import Route, Search, best_path
 from hidmark.apps.speech.units import SILENCE, Units
+from hidmark.apps.speech.voicing import has_voice_between
 from hidmark.arrays import AnyArray, FloatArray, IntArray
 from hidmark.emissions.families.mixture import GaussianMixture
-from hidmark.errors import DataError, ModelError
+from hidmark.errors import DataError, ModelError, argument
 from hidmark.io import model_file
 from hidmark.runtime.files import PathLike
 from hidmark.values import Value, storable
@@ -30,6 +31,8 @@ RECOGNITION_BEAM, ALIGNMENT_BEAM = 250.0, 2000.0
 _BLOCK, _MARGIN = 2048, 64
 #: What it costs, in nats a frame, to call steady sound speech.
 _STEADY_COST = 20.0
+#: A word this many dB below the speech nearby may be a breath. A louder one with no pitch is more likely creaky.
+_FAINT = 10.0
 
 
 class _Decoder(NamedTuple):
@@ -93,8 +96,17 @@ class Recognizer(Value):
 
     def with_sentences(self, sentences: Sequence[str]) -> Self:
         """A copy with the vocabulary and the bigram of these sentences. A lexicon admits words that are new."""
-        language = Language.counted(map(split_words, [sentences] if isinstance(sentences, str) else sentences))
+        language = Language.counted(
+            map(self.units.split_words, [sentences] if isinstance(sentences, str) else sentences)
+        )
         return self.replace(language=language, grammar=language.usual_grammar)
+
+    def with_lexicon(self, lexicon: LexiconLike) -> Self:
+        """A copy that also has these pronunciations."""
+        if self.units.lexicon is None:
+            raise ModelError(f"This model has no phonemes. Train it with {argument('lexicon')} too.")
+        entries = dict.fromkeys([*self.units.lexicon.entries, *Lexicon.of(lexicon).entries])
+        return self.replace(units=self.units.replace(lexicon=Lexicon(list(entries))))
 
     def recognize(self, recording: Recording) -> str:
         """The words of a file, or of a pair (samples, rate). Silence gives ""."""
@@ -110,7 +122,8 @@ class Recognizer(Value):
 
     def evaluate(self, recordings: Sequence[Recording], texts: Sequence[str]) -> WordErrors:
         recordings, texts = paired(recordings, texts)
-        return word_errors(texts, self.recognize_all(recordings))
+        said = [" ".join(self.units.split_words(text)) for text in texts]
+        return word_errors(said, self.recognize_all(recordings))
 
     def align(self, recording: Recording, text: str) -> Alignment:
         """When each word of `text`, and each of its phonemes, was said."""
@@ -118,7 +131,7 @@ class Recognizer(Value):
 
     def align_all(self, recordings: Sequence[Recording], texts: Sequence[str]) -> list[Alignment]:
         recordings, texts = paired(recordings, texts)
-        sentences = [split_words(text) for text in texts]
+        sentences = [self.units.split_words(text) for text in texts]
         self.units.check_words(word for words in sentences for word in words)
         return map_recordings(
             lambda audio, k: self._align(audio, sentences[k], name_of(recordings[k], k)), recordings, "Aligning"
@@ -127,12 +140,14 @@ class Recognizer(Value):
     def state_path(self, frames: Frames, words: Sequence[str]) -> IntArray:
         """The state at each frame of an utterance: the labels on which a network is trained."""
         graph, search, _ = self._decoder_of(transcript_network(self.units, words), words)
-        return graph.unit_state[search.states(np.concatenate(list(self._scores(frames))))[1]]
+        return graph.unit_state[best_path(search.chain, np.concatenate(list(self._scores(frames))))[1]]
 
     def _transcribe(self, audio: Audio, decoder: _Decoder) -> Alignment:
         frames = self.frontend.frames(audio)
         route = self._route(frames, decoder.search, RECOGNITION_BEAM) if frames.may_be_speech else None
-        return self._alignment(route, decoder, frames)
+        alignment = self._alignment(route, decoder, frames)
+        level = frames.values[:, 0] + self.frontend.mean[0]
+        return _without_breaths(alignment, audio, level) if self.frontend.needs_voice else alignment
 
     def _align(self, audio: Audio, words: Sequence[str], name: str) -> Alignment:
         frames, decoder = self.frontend.frames(audio), self._decoder_of(transcript_network(self.units, words), words)
@@ -203,10 +218,25 @@ class Recognizer(Value):
         return Alignment(tuple(words), tuple(phonemes) if self.units.lexicon else (), frames.seconds)
 
 
+def _without_breaths(alignment: Alignment, audio: Audio, level: FloatArray) -> Alignment:
+    """Drop each faint word that stands between pauses and has no voice. `level` is in dB from the speech nearby."""
+    words = alignment.words
+    starts, ends = {word.start for word in words}, {word.end for word in words}
+    breaths = [
+        word
+        for word in words
+        if word.start not in ends
+        and word.end not in starts
+        and level[round(word.start * FRAMES_PER_SECOND) : round(word.end * FRAMES_PER_SECOND)].max() < -_FAINT
+        and not has_voice_between(audio, word.start, word.end)
+    ]
+
+    def spoken(tier: tuple[Interval, ...]) -> tuple[Interval, ...]:
+        return tuple(item for item in tier if not any(start <= item.start < end for _, start, end in breaths))
+
+    return Alignment(spoken(words), spoken(alignment.phonemes), alignment.seconds)
+
+
 def check_grammar(grammar: str) -> None:
     if grammar not in GRAMMARS:
         raise ModelError(f"The grammar is {grammar!r}, but must be one of: {', '.join(GRAMMARS)}.")
-
-
-def load(path: PathLike) -> Recognizer:
-    return model_file.load(path, Recognizer)  # type: ignore[no-any-return]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hidmark.apps.speech.lexicon import key_of, split_words
+from hidmark.apps.speech.words import key_of, split_words
 from hidmark.errors import DataError
 
 

@@ -28,6 +28,17 @@ class Route(NamedTuple):
     steps: IntArray
 
 
+def as_observations(scores: FloatArray) -> tuple[LogDensity, Observations]:
+    """(steps, emissions) scores, as the core's passes take them."""
+    return LogDensity(scores.shape[1]), Observations(Batch.of(scores), scores)
+
+
+def best_path(chain: Chain, scores: FloatArray) -> tuple[float, IntArray]:
+    """The best path's log weight, and its state at every step."""
+    weights, path = best_paths(chain, *as_observations(scores))
+    return float(weights[0]), path
+
+
 class Search:
     """A chain that is ready to be searched, by any number of threads. `marked` is a mask of its states."""
 
@@ -37,15 +48,10 @@ class Search:
     def is_small(self, steps: int) -> bool:
         return self.chain.transitions.weights.size <= _EXACT_ARCS and steps * self.chain.n_states <= _EXACT_CELLS
 
-    def states(self, scores: FloatArray) -> tuple[float, IntArray]:
-        """The best path's log weight and its state at every step, for (steps, emissions) scores."""
-        weights, path = best_paths(self.chain, LogDensity(scores.shape[1]), Observations(Batch.of(scores), scores))
-        return float(weights[0]), path
-
     def exact(self, scores: FloatArray) -> Route | None:
         """None if there is no path."""
         try:
-            weight, path = self.states(scores)
+            weight, path = best_path(self.chain, scores)
         except ImpossibleSequence:
             return None
         steps = np.flatnonzero(self.marked[path] & (np.diff(path, prepend=-1) != 0))

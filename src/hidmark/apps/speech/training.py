@@ -1,7 +1,6 @@
 """From recordings and transcripts, with no time marks, to a recogniser."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -10,9 +9,10 @@ from hidmark.apps.speech.augmentation import altered_copies
 from hidmark.apps.speech.estimation import Utterance, estimate
 from hidmark.apps.speech.features import STEADY_DECIBELS, Cepstra, Frontend, cepstra
 from hidmark.apps.speech.language import Language
-from hidmark.apps.speech.lexicon import Lexicon, split_words
+from hidmark.apps.speech.lexicon import Lexicon, LexiconLike
 from hidmark.apps.speech.recognizer import Recognizer, check_grammar
 from hidmark.apps.speech.units import SILENCE_NAME, Units, check_listed
+from hidmark.apps.speech.words import split_words
 from hidmark.arrays import whole_number
 from hidmark.errors import DataError
 
@@ -26,7 +26,7 @@ _FRAMES_PER_GAUSSIAN, _GAUSSIANS = 25, (4, 16)
 def train(
     recordings: Sequence[Recording],
     texts: Sequence[str],
-    lexicon: Any = None,
+    lexicon: LexiconLike | None = None,
     *,
     states: int | None = None,
     components: int | None = None,
@@ -37,7 +37,7 @@ def train(
 
     Parameters
     ----------
-    recordings : WAV or FLAC files, or pairs (samples, rate)
+    recordings : audio files, or pairs (samples, rate)
     texts : what is said in each
     lexicon : a CMU-style file, a Lexicon, or a mapping such as {"one": "W AH N"}
     states : for each word (14) or phoneme (4)
@@ -46,16 +46,18 @@ def train(
     augment : also train on a slower and a faster copy of each recording, with pauses and noise added
     """
     recordings, texts = paired(recordings, texts)
-    language = Language.counted(map(split_words, texts))
+    lexicon = None if lexicon is None else Lexicon.of(lexicon)
+    sentences = [split_words(text, lexicon.pronunciations) if lexicon else split_words(text) for text in texts]
+    language = Language.counted(sentences)
     check_grammar(grammar := grammar or language.usual_grammar)
     if components is not None:
         whole_number("components", components, 1, 256)
-    units = _blank_units(language.words, None if lexicon is None else Lexicon.of(lexicon), states)
+    units = _blank_units(language.words, lexicon, states)
     copies = read_corpus(recordings, texts, units, augment)
-    frontend = Frontend.fitted(SPEECH_RATE, [parts[0] for parts, text in zip(copies, texts) if split_words(text)])
+    frontend = Frontend.fitted(SPEECH_RATE, [parts[0] for parts, words in zip(copies, sentences) if words])
     versions = [
-        [Utterance(frontend.normalized(part).values, split_words(text)) for part in parts]
-        for parts, text in zip(copies, texts)
+        [Utterance(frontend.normalized(part).values, words) for part in parts]
+        for parts, words in zip(copies, sentences)
     ]
     supported = sum(len(parts[0].values) for parts in copies) / (units.n_states * _FRAMES_PER_GAUSSIAN)
     del copies
@@ -89,7 +91,7 @@ def read_corpus(
         audio = audio.resampled(rate)
         original = cepstra(audio, rate)
         _check_transcript(name, original, texts[index], units)
-        words = split_words(texts[index])
+        words = units.split_words(texts[index])
         copies, fewest = altered_copies(audio) if augment and words else [], units.fewest_frames(words)
         parts = [original, *(cepstra(copy, rate, original.voiced) for copy in copies)]
         return [part for part in parts if len(part.values) >= fewest]
@@ -98,7 +100,7 @@ def read_corpus(
 
 
 def _check_transcript(name: str, sound: Cepstra, text: str, units: Units) -> None:
-    words = split_words(text)
+    words = units.split_words(text)
     units.check_duration(name, words, len(sound.values))
     if words and not sound.swing.any():
         raise DataError(f"{name} is silent, but its transcript has words.")

@@ -8,7 +8,8 @@ from typing import Self
 import numpy as np
 
 from hidmark.apps.speech.features import FRAMES_PER_SECOND
-from hidmark.apps.speech.lexicon import Lexicon, key_of, listing
+from hidmark.apps.speech.lexicon import Lexicon
+from hidmark.apps.speech.words import key_of, listing, split_words
 from hidmark.arrays import FloatArray, IntArray, check_shape, distributions, whole_number
 from hidmark.errors import DataError, ModelError
 from hidmark.values import Value, storable
@@ -69,6 +70,10 @@ class Units(Value):
         """The sequences of units that say `word`."""
         ways = self.lexicon.pronunciations(word) if self.lexicon else [(key_of(word),)]
         return [tuple(self._numbers[name] for name in way) for way in ways if all(map(self._numbers.get, way))]
+
+    def split_words(self, text: str) -> list[str]:
+        """The words of a transcript, in the forms that these units know."""
+        return split_words(text, self.lexicon.pronunciations if self.lexicon else self.spellings)
 
     def fewest_frames(self, words: Sequence[str]) -> int:
         """The length of the shortest path through these words, or else through silence."""

@@ -3,16 +3,25 @@
 import dataclasses
 import os
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
 
 from hidmark.cli.console import format_table, print_json, print_text, say
-from hidmark.cli.options import Json, Model, ModelOutput, Output, Seed, check_output, reads_tables
-from hidmark.errors import HMMError
+from hidmark.cli.options import Json, ModelOutput, Output, Seed, check_output, reads_tables
+from hidmark.errors import HMMError, argument
 from hidmark.runtime.files import open_text
 
+if TYPE_CHECKING:
+    from hidmark.apps import speech
+    from hidmark.io.tables import ReadOptions
+
+_AUDIO_SUFFIXES = (".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".aif", ".aiff", ".sph", ".m4a", ".mp4")
+
+Model = Annotated[
+    str, Argument(metavar="MODEL", help="A model file; or a pretrained CTC model, as hf:OWNER/MODEL or its folder.")
+]
 Manifest = Annotated[str, Argument(metavar="MANIFEST", help="A table with the columns file and text.")]
 Where = Annotated[list[str] | None, Option(metavar="COLUMN=VALUE", help="Use only these rows. Repeatable.")]
 Grammar = Annotated[str | None, Option(metavar="isolated|loop|bigram", help="Which words may follow which.")]
@@ -65,7 +74,7 @@ def train(
 
 def recognize(
     model: Model,
-    files: Annotated[list[str], Argument(metavar="AUDIO...", help="WAV or FLAC files; - for standard input.")],
+    files: Annotated[list[str], Argument(metavar="AUDIO...", help="Audio files; - for standard input.")],
     grammar: Grammar = None,
     sentences: Sentences = None,
     word_penalty: Penalty = None,
@@ -73,44 +82,65 @@ def recognize(
     output: Output = None,
     json: Json = False,
 ) -> None:
-    """Write what is said in each file, as the columns file and text."""
+    """Write what is said in each file, as the columns file and text. -o NAME.srt, .vtt or .TextGrid gives its times."""
+    from hidmark.apps import speech
+
     check_output(output, model, sentences, *files)
-    texts = _load(model, sentences, grammar=grammar, word_penalty=word_penalty, beam=beam).recognize_all(files)
-    _write_rows(("file", "text"), list(zip(files, texts)), output, json)
+    timed = _is_timed_format(output, len(files), json)
+    recognizer = _load(model, sentences=sentences, grammar=grammar, word_penalty=word_penalty, beam=beam)
+    if timed:
+        recognizer.transcribe(files[0]).save(str(output))
+    elif isinstance(recognizer, speech.Pretrained):
+        rows = [(file, found.text, found.confidence) for file, found in zip(files, recognizer.transcribe_all(files))]
+        _write_rows(("file", "text", "confidence"), rows, output, json)
+    else:
+        _write_rows(("file", "text"), list(zip(files, recognizer.recognize_all(files))), output, json)
 
 
 @reads_tables
 def align(
     model: Model,
-    source: Annotated[str, Argument(metavar="MANIFEST|AUDIO", help="A manifest; or with --text, one audio file.")],
+    source: Annotated[
+        str, Argument(metavar="MANIFEST|AUDIO", help="A manifest; or with --text or --transcript, one audio file.")
+    ],
     text: Annotated[str | None, Option(metavar="WORDS", help="What is said in the audio file.")] = None,
+    transcript: Annotated[str | None, Option(metavar="FILE", help="A text file of what is said.")] = None,
+    lexicon: Annotated[str | None, Option(metavar="DICT", help="CMU-style pronunciations, to give phonemes.")] = None,
+    language: Annotated[
+        str | None, Option(metavar="CODE", help="The language of the numbers, for a pretrained model. Default: en.")
+    ] = None,
     textgrids: Annotated[
         str | None, Option(metavar="FOLDER", help="Also write a Praat TextGrid for each file.")
     ] = None,
+    srt: Annotated[str | None, Option(metavar="FOLDER", help="Also write SubRip subtitles for each file.")] = None,
+    vtt: Annotated[str | None, Option(metavar="FOLDER", help="Also write WebVTT subtitles for each file.")] = None,
     where: Where = None,
     beam: Beam = None,
     output: Output = None,
     json: Json = False,
     read_options: Any = None,
 ) -> None:
-    """Give the start and end of each word and phoneme, in seconds. -o NAME.TextGrid writes one file for Praat."""
-    if text is None and source.lower().removesuffix(".gz").endswith((".wav", ".flac")):
-        raise HMMError(f"Give the words of {source} with --text.")
-    files, texts, names = _read_manifest(source, where, read_options) if text is None else ([source], [text], [source])
-    check_output(output, model, source, *files)
-    for_praat = str(output).lower().endswith(".textgrid")
-    if for_praat and len(files) > 1:
-        raise HMMError(f"A TextGrid holds one recording, but there are {len(files)}. Use --textgrids FOLDER.")
-    grids = _textgrid_paths(textgrids, files, model, source) if textgrids else []
-    alignments = _load(model, beam=beam).align_all(files, texts)
-    for path, alignment in zip(grids, alignments):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        alignment.save_textgrid(path)
-    if for_praat:
-        alignments[0].save_textgrid(output)
+    """Give the start and end of each word and phoneme, in seconds. -o NAME.srt, .vtt or .TextGrid picks that format."""
+    from hidmark.apps import speech
+
+    files, texts, names = _utterances(source, text, transcript, where, read_options)
+    inputs = (model, source, transcript, lexicon)
+    check_output(output, *inputs, *files)
+    timed = _is_timed_format(output, len(files), json)
+    folders = {".TextGrid": textgrids, ".srt": srt, ".vtt": vtt}
+    copies = [_mirrored_paths(folder, suffix, files, *inputs) for suffix, folder in folders.items() if folder]
+    aligner = _load(model, lexicon=lexicon, language=language, beam=beam)
+    alignments = aligner.align_all(files, texts)
+    for paths in copies:
+        for path, alignment in zip(paths, alignments):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            alignment.save(path)
+    if timed:
+        alignments[0].save(str(output))
     else:
+        scored = ["confidence"] if isinstance(aligner, speech.Pretrained) else []
         rows = [(name, *row) for name, alignment in zip(names, alignments) for row in alignment.rows()]
-        _write_rows(("file", "tier", "label", "start", "end"), rows, output, json)
+        _write_rows(("file", "tier", "label", "start", "end", *scored), rows, output, json)
 
 
 @reads_tables
@@ -129,7 +159,8 @@ def evaluate(
     """Recognise the files of a manifest, and give the word error rate."""
     files, texts, _ = _read_manifest(manifest, where, read_options)
     check_output(output, model, manifest, sentences, *files)
-    result = _load(model, sentences, grammar=grammar, word_penalty=word_penalty, beam=beam).evaluate(files, texts)
+    recognizer = _load(model, sentences=sentences, grammar=grammar, word_penalty=word_penalty, beam=beam)
+    result = recognizer.evaluate(files, texts)
     rates, counts = {"word_error_rate": result.word_error_rate, "accuracy": result.accuracy}, dataclasses.asdict(result)
     if json:
         print_json(rates | counts, output)
@@ -138,7 +169,32 @@ def evaluate(
         print_text(format_table([(name.replace("_", " "), value) for name, value in (shown | counts).items()]), output)
 
 
-def _read_manifest(path: str, where: list[str] | None, read_options: Any) -> Any:
+def _utterances(
+    source: str, text: str | None, transcript: str | None, where: list[str] | None, read_options: "ReadOptions"
+) -> "speech.Manifest":
+    """A manifest's rows, or the one recording whose words are given."""
+    from hidmark.apps import speech
+    from hidmark.io.tables.dialect import open_table_text
+
+    if text is None and transcript is None:
+        if source.lower().removesuffix(".gz").endswith(_AUDIO_SUFFIXES):
+            raise HMMError(f"Give the words of {source} with --text or --transcript.")
+        return _read_manifest(source, where, read_options)
+    if (text is not None and transcript is not None) or where:
+        raise HMMError("Give only one of --text, --transcript and --where.")
+    if transcript == source:
+        raise HMMError(f"{source} cannot be both the recording and its transcript.")
+    if transcript is not None:
+        with open_table_text(transcript, read_options) as stream:
+            text = stream.read()
+        if "\0" in text:
+            raise HMMError(f"{transcript} is not UTF-8 text. Name its encoding, as in --encoding utf-16.")
+        if not text.strip():
+            raise HMMError(f"{transcript} has no words.")
+    return speech.Manifest([source], [text or ""], [source])
+
+
+def _read_manifest(path: str, where: list[str] | None, read_options: "ReadOptions") -> "speech.Manifest":
     from hidmark.apps import speech
 
     conditions = {column.strip(): value for column, _, value in (item.partition("=") for item in where or ())}
@@ -147,23 +203,50 @@ def _read_manifest(path: str, where: list[str] | None, read_options: Any) -> Any
     return speech.read_manifest(path, conditions, read_options)
 
 
-def _load(path: str, sentences: str | None = None, **settings: Any) -> Any:
+def _load(path: str, **options: str | float | None) -> "speech.Recognizer | speech.Pretrained":
+    """The model, with the options that were given. One that is for the other kind of model is refused first."""
     from hidmark.apps import speech
+    from hidmark.apps.speech.loading import is_pretrained
 
+    given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
+    kind, foreign = "a model that hidmark trained", {"language"}
+    if is_pretrained(path):
+        kind, foreign = "a pretrained model", {"sentences", "grammar", "word_penalty", "beam"}
+    for name in sorted(foreign & given.keys()):
+        raise HMMError(f"{argument(name)} does not apply to {kind}. Leave it out.")
+    lexicon = speech.Lexicon.read(given.pop("lexicon")) if "lexicon" in given else None
     model = speech.load(path)
-    if sentences is not None:
-        with open_text(sentences) as stream:
+    if lexicon is not None:
+        model = model.with_lexicon(lexicon)
+    if isinstance(model, speech.Recognizer) and "sentences" in given:
+        with open_text(given.pop("sentences")) as stream:
             model = model.with_sentences(list(stream))
-    return model.replace(**{name: value for name, value in settings.items() if value is not None})
+    return model.replace(**given)
 
 
-def _textgrid_paths(folder: str, files: list[str], *inputs: str) -> list[Path]:
+def _is_timed_format(output: str | None, n_recordings: int, json: bool) -> bool:
+    """Whether the output's name asks for a TextGrid or subtitles, and not a table."""
+    from hidmark.apps.speech.alignment import writer_for
+
+    if output is None or writer_for(output) is None:
+        return False
+    if json:
+        raise HMMError(f"{output} is not a name for JSON. Leave out --json, or choose another.")
+    if n_recordings > 1:
+        advice = "Give one; or, to align, use --textgrids, --srt or --vtt with a folder."
+        raise HMMError(f"{output} holds one recording, but there are {n_recordings}. {advice}")
+    return True
+
+
+def _mirrored_paths(folder: str, suffix: str, files: list[str], *inputs: str | None) -> list[Path]:
     """They mirror the recordings' own folders, so that files of one name keep apart."""
+    if os.path.isfile(folder):
+        raise HMMError(f"{folder} is a file, but must be a folder.")
     sources = [Path(os.path.abspath(file)) for file in files]
     root = os.path.commonpath([source.parent for source in sources])
     paths: dict[Path, None] = {}
     for source in sources:
-        path = Path(folder, source.relative_to(root)).with_suffix(".TextGrid")
+        path = Path(folder, source.relative_to(root)).with_suffix(suffix)
         if path in paths:
             raise HMMError(f"Two rows would both be written to {path}. Keep one, or rename a recording.")
         if path.exists():
