@@ -172,7 +172,7 @@ def queries(options):
         ),
     }
     for verb, (theirs, ours) in calls.items():
-        times = best_time(theirs, 0, 1), best_time(ours, 0, 1)
+        times = best_time(theirs, 0, 2), best_time(ours, 0, 2)
         report(f"{verb}, 20 queries", "pyhmmer", *times, shared(pairs(theirs()), pairs(ours())))
         options.commands.compare("20 queries", verb, chosen, proteome, pairs_in_table)
     # Shuffled proteins make the database larger without multiplying the hits.
@@ -187,8 +187,8 @@ def queries(options):
 
 
 def peer_loci(path, sequences):
-    """(first, last, E-value) of each locus."""
-    (hits,) = pyhmmer.nhmmer(pyhmmer.plan7.HMMFile(path).read(), sequences, cpus=THREADS, **NHMMER_FILTERS)
+    """(first, last, E-value) of each locus. pyhmmer gives one query one thread, so both sides take one."""
+    (hits,) = pyhmmer.nhmmer(pyhmmer.plan7.HMMFile(path).read(), sequences, cpus=1, **NHMMER_FILTERS)
     return [
         (hit.best_domain.alignment.target_from, hit.best_domain.alignment.target_to, hit.evalue)
         for hit in hits.reported
@@ -196,7 +196,7 @@ def peer_loci(path, sequences):
 
 
 def our_loci(path, sequences, **options):
-    (hits,) = profile.nhmmer(path, sequences, threads=THREADS, **options)
+    (hits,) = profile.nhmmer(path, sequences, threads=1, **options)
     return [(hit.best_domain.ali_from, hit.best_domain.ali_to, hit.evalue) for hit in hits]
 
 
@@ -214,7 +214,9 @@ def genome(options):
     for label, path in paths.items():
         calls = lambda path=path: peer_loci(path, sequences), lambda path=path: our_loci(path, database)
         times = [best_time(call, 0, 2) for call in calls]
-        report(f"nhmmer, E. coli, {label}", "pyhmmer", *times, shared(*(significant(call()) for call in calls)))
+        report(
+            f"nhmmer, E. coli, {label}, 1 thread", "pyhmmer", *times, shared(*(significant(call()) for call in calls))
+        )
         options.commands.compare(
             f"E. coli, {label}",
             "nhmmer",

@@ -209,3 +209,10 @@ def test_the_flags_that_pipelines_pass(run, files):
     assert [row[:2] for row in rows[: len(hits)]] == [[hit.name, f"{hit.score:.1f}"] for hit in hits]
     assert len(rows) == len(hits) + sum(len(hit.reported_domains) for hit in hits)
     assert "#=GC RF" in run("profile", "align", "--allcol", "--outformat", "Pfam", *files).out
+
+
+@given(st.floats(1e-9, 20), st.sampled_from(["{:.5f}", "{:.12f}", "{:e}", "{:+.3E}", "{:.17g}"]))
+def test_a_score_is_read_however_it_is_written(tmp_path_factory, score, template):
+    written, path = template.format(score), tmp_path_factory.getbasetemp() / "scores.hmm"
+    path.write_text(re.sub(r"COMPO +\S+", f"COMPO\t{written}", SAMPLE.read_text()))
+    assert next(profile.read_profiles(path)).composition[0] == pytest.approx(np.exp(-float(written)), rel=1e-12)

@@ -111,7 +111,8 @@ def _effective_sequences(counts: FloatArray, n_sequences: int, prior: priors.Pri
 
 def _mean_emission(match: FloatArray, insert: FloatArray, moves: FloatArray) -> FloatArray:
     matched = occupancy(moves)
-    total = matched @ match + (np.append(1.0, matched) * moves[:, MI] / moves[:, IM]) @ insert
+    inserted = np.append(1.0, matched) * moves[:, MI] / moves[:, IM]
+    total = np.einsum("n,nx->x", matched, match) + np.einsum("n,nx->x", inserted, insert)
     return total / total.sum()
 
 

@@ -143,7 +143,10 @@ class Scoring:
         """(nodes + 1, N_CODES): emission odds, from which a domain's own composition is averaged."""
         odds, alphabet = aligned_zeros(self.nodes + 1, N_CODES, dtype=np.float32), self.alphabet
         odds[:] = 1
-        odds[1:, : alphabet.stop] = self._match / alphabet.background @ alphabet.even_shares[: alphabet.stop].T
+        odds[1:, : alphabet.size] = plain = self._match / alphabet.background
+        # Not a matrix product: for a long profile that wakes the BLAS's threads, which spin while ours want the cores.
+        ambiguous = slice(alphabet.size, alphabet.stop)
+        odds[1:, ambiguous] = np.einsum("nx,cx->nc", plain, alphabet.even_shares[ambiguous])
         return odds
 
     @cached_property

@@ -5,6 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from hidmark.apps.profile.hits import Hit, Hits
 from hidmark.apps.profile.library import OVERHEAD_NODES, Batch, Library, Profiles, batches_of
 from hidmark.apps.profile.options import Options
@@ -90,16 +92,17 @@ def _compare(batch: Batch, block: Block, options: Options) -> Iterator[tuple[Pip
     """Each pipeline that finds something in the block; and its hits, with their sequences' indices."""
     contenders = batch.first_filter(block, _threads(batch.nodes, block, options))
     threads = _threads(batch.nodes[list(contenders)], block, options)
-    parts = -(-threads * _TASKS // len(contenders)) if threads > 1 else 1
-    parts = max(parts, -(-block.n_residues // _TASK_RESIDUES))
-    tasks: list[tuple[int, slice | None]] = [(index, None) for index in contenders]
-    if parts > 1:
-        tasks = [(index, part) for index in contenders for part in batch.pipeline(index).targets(block).split(parts)]
+    work = batch.nodes[list(contenders)] + OVERHEAD_NODES
+    counts = np.maximum(threads * _TASKS * work // work.sum() * (threads > 1), -(-block.n_residues // _TASK_RESIDUES))
+    tasks = [
+        (index, part)
+        for index, count in zip(contenders, counts.tolist())
+        for part in (batch.pipeline(index).targets(block).split(count) if count > 1 else [slice(0, None)])
+    ]
 
-    def run(task: tuple[int, slice | None]) -> list[tuple[int, Parse]]:
+    def run(task: tuple[int, slice]) -> list[tuple[int, Parse]]:
         pipeline = batch.pipeline(task[0])
-        targets = pipeline.targets(block)
-        return pipeline.run(targets, task[1] or slice(0, None), contenders[task[0]])
+        return pipeline.run(pipeline.targets(block), task[1], contenders[task[0]])
 
     parses: dict[int, list[tuple[int, Parse]]] = defaultdict(list)
     for (index, _), found in zip(tasks, parallel_map(run, tasks, threads)):
