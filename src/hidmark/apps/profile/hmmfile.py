@@ -75,8 +75,8 @@ class _Record:
         emissions, moves, labels = self.rows(titles.end(), bool(titles[1]), fields.pop("nodes"), size, len(names))
         columns = {name: _label_texts(name, labels[1:, k]) for k, name in enumerate(names) if name in labelled}
         composition = emissions[0, 0] if titles[1] else None
-        arrays = {"match": emissions[1:, 0], "insert": emissions[:, 1], "transitions": moves}
-        return Profile(**arrays, composition=composition, columns=columns, **fields)
+        fields |= {"match": emissions[1:, 0], "insert": emissions[:, 1], "transitions": moves}
+        return Profile(composition=composition, columns=columns, **fields)
 
     def header(self, lines: list[str]) -> tuple[dict[str, Any], set[str]]:
         """Profile's arguments and `nodes`; and the labels in use."""
