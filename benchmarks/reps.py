@@ -2,7 +2,8 @@
 
 python -m benchmarks.reps [FOLDER]
 
-FOLDER holds activity/pose/: clips from UI-PRMD (Vakanski, Jun, Paul and Baker, 2018), listed in counts.csv.
+FOLDER holds activity/pose/, clips from UI-PRMD (Vakanski, Jun, Paul and Baker, 2018); and activity/video/, MediaPipe's
+keypoints for RepCount's videos (Hu et al., 2022). Each lists its clips in counts.csv.
 """
 
 import csv
@@ -28,7 +29,32 @@ CONDITIONS = {
 def read_clips(folder):
     """Each clip's row of counts.csv, and its poses. Only the coordinate columns are read."""
     with open(folder / "counts.csv") as stream:
-        return [(row, reps.read_poses(folder / row["file"])) for row in csv.DictReader(stream)]
+        rows = sorted(csv.DictReader(stream), key=lambda row: row["file"])
+    return [(row, reps.read_poses(folder / row["file"])) for row in rows]
+
+
+def video_counts(clips):
+    """The (clips, 1) true counts; and (clips, 2) counts and confidences, unaided and with any preset that fits."""
+    found = [[reps.count(poses, how, fps=30)[0] for how in (None, row["exercise"] or None)] for row, poses in clips]
+    counts, confidences = (
+        np.array([[getattr(one, name) for one in two] for two in found]) for name in ("count", "confidence")
+    )
+    return np.array([[int(row["count"])] for row, _ in clips]), counts, confidences
+
+
+def report_videos(clips):
+    """The settings were chosen on every other clip in order of name, from the first."""
+    print_header("within one / mean relative error", "clips", "unaided", "preset", "peaks of the first component")
+    for title, half in (("held out", clips[1::2]), ("used for tuning", clips[::2])):
+        truth, counts, confidences = video_counts(half)
+        peaks = [peak_rule(poses.points[:, :, :2], 30) for _, poses in half]
+        errors = np.abs(np.column_stack([counts, peaks]) - truth)
+        cells = zip((errors <= 1).mean(axis=0), (errors / truth).mean(axis=0))
+        print_row(title, len(half), *(f"{share:.0%} / {error:.2f}" for share, error in cells))
+        for name, chosen in (("0.7 or more", confidences >= 0.7), ("less", confidences < 0.7)):
+            right = ((errors[:, :2] <= 1) & chosen).sum(axis=0)
+            print_row(f"of those, confidence {name}", "", *map("{} of {}".format, right, chosen.sum(axis=0)), "")
+    print()
 
 
 def widest_joint(poses):
@@ -109,6 +135,7 @@ def report_speed():
 
 if __name__ == "__main__":
     if len(sys.argv) > 1:
+        report_videos(read_clips(Path(sys.argv[1], "activity", "video")))
         report_clips(read_clips(Path(sys.argv[1], "activity", "pose")))
     report_simulation()
     report_speed()

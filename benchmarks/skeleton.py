@@ -51,6 +51,29 @@ def side_view(exercise, depth, angle_range=None):
     return np.stack([head, *pairs], axis=1) * [1, -1] + [1000, 2000]
 
 
+NAMES = [COCO[0], *COCO[5:]]
+
+
+def filmed(knee=0, trunk=0, elbow=0, shoulder=0, turn=0, tilt=0):
+    """(frames, 13, 3) pixels of a body whose joints bend by these degrees, which may differ by frame.
+
+    With no `turn` the camera sees the person's side, and at 90 their front. `tilt` rotates the picture.
+    """
+    knee, trunk, elbow, shoulder, turn, tilt = np.broadcast_arrays(knee, trunk, elbow, shoulder, turn, tilt)
+    ankles = np.zeros((len(knee), 2))
+    knees = limb(ankles, 100, 90 - knee / 2)
+    hips = limb(knees, 100, 90 + knee / 2)
+    shoulders = limb(hips, 130, 90 - trunk)
+    elbows = limb(shoulders, 70, shoulder - trunk - 90)
+    wrists = limb(elbows, 65, shoulder + elbow - trunk - 90)
+    pairs = [part for part in (shoulders, elbows, wrists, hips, knees, ankles) for _ in range(2)]
+    forward, up = np.stack([limb(shoulders, 45, 90 - trunk), *pairs], axis=1).transpose(2, 0, 1)
+    ground = (forward + 1j * np.array([0, *[30, -30] * 6])) * np.exp(-1j * np.radians(turn))[:, None]
+    picture = (ground.real - 1j * up) * np.exp(1j * np.radians(tilt))[:, None]
+    points = np.stack([picture.real + 600, picture.imag + 700, ground.imag], axis=2)
+    return points + np.random.default_rng(0).normal(0, 1, points.shape)
+
+
 def spoil(points, rng, jitter=15.0, wild=0.02, missing=0.1):
     """Add jitter to every point, throw all the points of some frames about, and lose some points."""
     noisy = points + rng.normal(0, jitter, points.shape)
@@ -81,6 +104,8 @@ def peak_rule(points, fps):
     from scipy.signal import find_peaks
 
     rows, flat = np.arange(len(points)), points.reshape(len(points), -1)
+    if np.isnan(flat).all(axis=0).any():
+        return 0
     filled = np.column_stack([np.interp(rows, rows[x == x], x[x == x]) for x in flat.T])
     smooth = median_filter(filled, (7, 1), mode="nearest")
     centred = smooth - smooth.mean(axis=0)

@@ -80,7 +80,8 @@ def as_result(people):
 def test_ultralytics_results_offline_and_live(video):
     counter = reps.LiveCounter(fps=15)
     for people in video:
-        counter.push(as_result(people))
+        counter.push([as_result(people)])  # as a model returns it for one image
+    assert counts(reps.count([as_result(people)] for people in video)) == [(7, 3), (2, 5)]
     assert counts(reps.count(map(as_result, video), fps=15)) == counts(counter.flush()) == [(7, 3), (2, 5)]
 
 
@@ -92,7 +93,8 @@ def test_mediapipe_arrays_and_results():
     marks = [[SimpleNamespace(x=x, y=y, z=z, visibility=v) for x, y, z, v in pose] for pose in array]
     tasks = [SimpleNamespace(pose_landmarks=[pose]) for pose in marks]
     legacy = [SimpleNamespace(pose_landmarks=pose and SimpleNamespace(landmark=pose)) for pose in [*marks, None]]
-    for source in (array, array[:, :, :3], tasks, legacy):
+    holistic = [SimpleNamespace(pose_landmarks=pose) for pose in [*marks, []]]
+    for source in (array, array[:, :, :3], tasks, legacy, holistic):
         (found,) = reps.count(source, "squat", size=SIZE)
         assert (found.count, found.reps[0].range) == (4, pytest.approx(92, rel=0.12))
     assert [rep.range for rep in reps.count(array)[0].reps] == [None] * 4
@@ -134,6 +136,17 @@ def test_people_without_ids_are_told_apart(run, video, monkeypatch):
 def test_label_folders(run, video, extra, ids):
     write_labels(video, extra)
     assert counts(run("reps", "count", "run", "--json").json) == list(zip(ids, (3, 5)))
+
+
+@given(st.integers(5, 40), st.sampled_from([2, 3]), st.sampled_from([[], [0.83], [4], [0.83, 4]]))
+def test_labels_with_any_number_of_points(tmp_path_factory, n_points, width, extra):
+    folder, rng = tmp_path_factory.mktemp("labels"), np.random.default_rng(n_points)
+    poses = rng.uniform([0.42, 0.1, 0.7], [0.58, 0.9, 1], (6, n_points, 3))[:, :, :width].round(4)
+    for frame, pose in enumerate(poses):
+        (folder / f"clip_{frame}.txt").write_text(" ".join(map(str, [0, 0.5, 0.5, 0.2, 0.8, *pose.flat, *extra])))
+    read = reps.read_poses(folder)
+    np.testing.assert_allclose(read.points, poses[:, :, :2])
+    assert set(read.ids) == {4 if 4 in extra else None}
 
 
 def test_angles_from_labels_need_the_size(run, video):

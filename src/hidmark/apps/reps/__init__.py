@@ -3,6 +3,7 @@
 from hidmark.apps.reps.counting import Count, Repetition, Rule, count
 from hidmark.apps.reps.formats import read_poses
 from hidmark.apps.reps.live import LiveCounter
+from hidmark.apps.reps.plots import plot
 from hidmark.apps.reps.skeleton import COCO, EXERCISES, MEDIAPIPE, Exercise
 
 __all__ = [
@@ -15,5 +16,6 @@ __all__ = [
     "Repetition",
     "Rule",
     "count",
+    "plot",
     "read_poses",
 ]

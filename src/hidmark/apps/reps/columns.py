@@ -71,8 +71,9 @@ class PoseColumns:
         for index, name in enumerate(self.confidences):
             if name is not None:
                 confidence[:, index] = numbers(name)
-        # A z that is empty throughout belongs to flat data.
-        is_flat = len(points) > 1 and np.isnan(points[:, :, 2:]).all()
+        # Where a point has x but never z, the depth cannot be used.
+        is_empty = np.count_nonzero(points == points, axis=0) == 0
+        is_flat = len(points) > 1 and (is_empty[:, 2:] & ~is_empty[:, :1]).any()
         return visible(points[:, :, :2] if is_flat else points, confidence)
 
     def poses(self, numbers: Callable[[str], Any], ids: AnyArray | None, locate: Callable[[int, str], str]) -> Poses:

@@ -2,22 +2,23 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from hidmark.apps.reps.choice import choose
 from hidmark.apps.reps.columns import from_frame
-from hidmark.apps.reps.cycles import Cycles, find_cycles
 from hidmark.apps.reps.formats import read_poses
-from hidmark.apps.reps.motion import found_motion, joint_motion
 from hidmark.apps.reps.poses import Poses, Track, from_array, from_frames
+from hidmark.apps.reps.postures import Unseen, postures_of
 from hidmark.apps.reps.skeleton import Exercise, angles, exercise_named, joint_name, locate_joints, parse_joints
+from hidmark.apps.reps.strokes import Cycles
 from hidmark.arrays import FloatArray, IntArray
-from hidmark.errors import DataError, ModelError
+from hidmark.errors import DataError, ModelError, argument
 from hidmark.runtime import progress
 
-#: Smoothing assumes this rate where none is known. Nothing else depends on it.
+#: The rate that is assumed where none is known. It sets only the smoothing and the periods that are tried.
 USUAL_FPS = 30.0
 _FEWEST_FRAMES = 5
 
@@ -33,25 +34,47 @@ class Repetition(NamedTuple):
     end_time: float | None = None
 
 
+class Trace(NamedTuple):
+    """The signal that was counted, with NaN where the person was unseen."""
+
+    frames: IntArray
+    values: FloatArray
+    name: str = "posture"
+
+
 @dataclass(frozen=True)
 class Count:
-    """One person's repetitions. Their ranges are in `unit`: the degrees of `joint`, or body sizes."""
+    """One person's repetitions.
+
+    Parameters
+    ----------
+    joint, unit : the repetitions' ranges are the degrees of this joint, or else in body sizes
+    confidence : from 0 to 1, how far the count can be trusted to within one
+    reason : why the count is 0, if it is
+    """
 
     track: Any
     reps: tuple[Repetition, ...] = ()
     joint: str | None = None
     unit: str | None = None
+    confidence: float = 0.0
+    reason: str | None = None
+    trace: Trace | None = field(default=None, compare=False)
 
     @property
     def count(self) -> int:
         return len(self.reps)
 
+    def headline(self) -> str:
+        reps = f"{self.count} repetition{'' if self.count == 1 else 's'}"
+        return f"Track {self.track}: {reps}, confidence {self.confidence:.2f}"
+
     def to_dict(self) -> dict[str, Any]:
-        reps = [rep._asdict() for rep in self.reps]
-        return {"track": self.track, "count": self.count, "joint": self.joint, "unit": self.unit, "reps": reps}
+        summary = {name: getattr(self, name) for name in ("track", "count", "confidence", "reason", "joint", "unit")}
+        return {**summary, "reps": [rep._asdict() for rep in self.reps]}
 
     def __repr__(self) -> str:
-        return f"Count(track={self.track!r}, count={self.count}, joint={self.joint!r})"
+        return f"Count(track={self.track!r}, count={self.count}, confidence={self.confidence}, joint={self.joint!r})"
 
 
 @dataclass(frozen=True)
@@ -116,8 +139,8 @@ def has_true_angles(poses: Poses, method: Exercise | Rule | None) -> bool:
         return True
     reason = "The coordinates are shares of the image's width and height, which distorts angles."
     if isinstance(method, Rule):
-        raise DataError(f"{reason} The rule needs the image's size (size=, or --size 1920x1080).")
-    progress.notice(f"{reason} For ranges, give the image's size (--size 1920x1080).")
+        raise DataError(f"{reason} The rule needs the image's size ({argument('size')}).")
+    progress.notice(f"{reason} For ranges, give the image's size ({argument('size')}).")
     return False
 
 
@@ -141,28 +164,42 @@ def count_track(
     method: Exercise | Rule | None,
     fps: float | None,
     true_angles: bool,
-    ongoing: bool = False,
     known_peak: int | None = None,
 ) -> Count:
     """`known_peak` is a frame at the far end of an earlier repetition, which settles which end is rest."""
     if isinstance(method, Rule):
-        degrees = rule_angles(track.points, names, method)
-        reps = _repetitions(track.frames, method.cycles(degrees), degrees, fps)
-        return Count(track.id, reps, joint_name(method.joint), "degrees")
+        return _count_by_rule(track, names, method, fps)
     if len(track.points) < _FEWEST_FRAMES:
-        return Count(track.id)
+        return Count(track.id, reason=f"The person is in fewer than {_FEWEST_FRAMES} frames.")
     rate = fps / track.stride if fps else USUAL_FPS / min(track.stride, 3)
-    points = track.points
-    motion = found_motion(points, names, rate) if method is None else joint_motion(points, names, rate, method)
-    if motion is None:
-        return Count(track.id)
-    frames, rises = track.frames[motion.rows], motion.rises
-    if rises is None and known_peak is not None and frames[0] <= known_peak <= frames[-1]:
-        level = motion.swings.progress(motion.swings.smooth)[np.searchsorted(frames, known_peak)]
-        rises = bool(level > 0.5) if 0.25 < abs(level - 0.5) < 0.8 else None
-    cycles = find_cycles(motion.signal, motion.seen, motion.swings, rises, ongoing)
-    reps = _repetitions(frames, cycles, motion.measure if true_angles else None, fps)
-    return Count(track.id, reps, motion.joint, motion.unit if true_angles else None)
+    try:
+        postures = postures_of(track.points, names, rate, method)
+    except Unseen as unseen:
+        return Count(track.id, reason=str(unseen))
+    is_known = known_peak is not None and track.frames[0] <= known_peak <= track.frames[-1]
+    peak_row = int(np.searchsorted(track.frames, known_peak or 0)) if is_known else None
+    found = choose(postures, rate, method, peak_row)
+    reps = _repetitions(track.frames, found.cycles, found.measure if true_angles else None, fps)
+    trace = Trace(track.frames, np.where(np.isnan(track.points[:, :, 0]).all(axis=1), np.nan, found.signal))
+    unit = found.unit if true_angles else None
+    return Count(track.id, reps, found.joint, unit, round(found.confidence, 2), found.reason, trace)
+
+
+def _count_by_rule(track: Track, names: tuple[str, ...], rule: Rule, fps: float | None) -> Count:
+    """The rule has no doubts of its own, so its confidence is the share of frames in which it sees the joint."""
+    degrees, joint = rule_angles(track.points, names, rule), joint_name(rule.joint)
+    reps, seen = _repetitions(track.frames, rule.cycles(degrees), degrees, fps), degrees[~np.isnan(degrees)]
+    if reps:
+        reason = None
+    elif len(seen):
+        reason = (
+            f"The angle at {joint} never falls from above {rule.up:g} degrees to below {rule.down:g}. "
+            f"It lies between {seen.min():.0f} and {seen.max():.0f}."
+        )
+    else:
+        reason = f"The three points of {joint} are never seen together."
+    confidence = round(len(seen) / len(degrees), 2)
+    return Count(track.id, reps, joint, "degrees", confidence, reason, Trace(track.frames, degrees, "degrees"))
 
 
 def rule_angles(points: FloatArray, names: tuple[str, ...], rule: Rule) -> FloatArray:

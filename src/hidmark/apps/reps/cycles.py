@@ -1,120 +1,168 @@
-"""The cyclic HMM: rest, the way out, the far end, the way back; a short cut for partial repetitions; and idling."""
+"""The cyclic HMM, learned on the clip itself at each of several periods.
 
+A ring of phases takes the posture out along one direction and back. It may hold at either end, and leave from there
+for the background. The emissions are the posture's velocity, which a camera cut or a new stance disturbs only briefly.
+"""
+
+from dataclasses import dataclass, field
 from functools import cache
-from typing import NamedTuple
 
 import numpy as np
 
-from hidmark.apps.reps.swings import Swings, noise_level
-from hidmark.arrays import BoolArray, FloatArray, IntArray
+from hidmark.apps.reps.kernels.postures import velocities
+from hidmark.apps.reps.postures import Postures, moving_mean
+from hidmark.arrays import AnyArray, FloatArray, IntArray
 from hidmark.data.batch import Batch
 from hidmark.emissions import LogDensity
 from hidmark.inference import Chain, Observations, best_paths
 from hidmark.transitions import Dense
 
-REST, LEAVING, OUT, FAR, BACK, ARRIVING, GIVING_UP, IDLE = range(8)
-#: Each state's share of the full range. A repetition must reach about three quarters of it, and come back to 0.35.
-_LEVELS = np.array(
-    [(-0.5, 0.1), (0.1, 0.35), (0.35, 0.7), (0.78, 1.5), (0.35, 0.7), (0.1, 0.35), (0.1, 0.7), (np.nan, np.nan)]
-)
-#: The signal is resampled so that a usual move takes this many steps. One model then serves every pace and frame rate.
-_STEPS_PER_MOVE = 14
-#: Log weights: of a wild value, which no state need explain; and of an end state's overshoot, which soon means idling.
-_WILD, _OVERSHOOT = -4.0, -0.4
-_LEAST_SPREAD = 0.06
-_ARCS = {
-    REST: {LEAVING: -1, OUT: -3, IDLE: -4},
-    LEAVING: {OUT: -1, FAR: -5, REST: -2},
-    OUT: {FAR: -2, GIVING_UP: -2},
-    FAR: {BACK: -1, ARRIVING: -4, IDLE: -4},
-    BACK: {ARRIVING: -1, REST: -3, FAR: -5},
-    ARRIVING: {REST: -1, LEAVING: -3},
-    GIVING_UP: {REST: -1, LEAVING: -3, OUT: -4},
-    IDLE: {REST: -4, BACK: -4},
-}
+#: The states: half of the phases go forth and half back. The holds precede each half.
+PHASES = 12
+HOLD_BEFORE_FORTH, HOLD_BEFORE_BACK, BACKGROUND = range(PHASES, PHASES + 3)
+#: Seconds. Staying in a phase or skipping one covers the tempos between and around them.
+PERIODS = 0.37 * 1.5 ** np.arange(9)
+_FEWEST_FRAMES = 3.5
+#: Each emission's speed along the direction, and each state's emission.
+_SPEEDS = np.append(np.outer([1, -1], np.sin(np.pi * np.array([1, 3, 5]) / PHASES)), 0).astype(np.float32)
+_EMISSION_OF = np.array([0, 1, 2, 2, 1, 0, 3, 4, 5, 5, 4, 3, 6, 6, 6])
+#: Costs in nats: of staying in a phase, skipping one, stopping, leaving for the background, and a phase unseen.
+_STAY, _SKIP, _STOP, _LEAVE, _UNSEEN = 1.1, 1.8, 5.0, 5.0, 0.05
+#: The emissions are Student's t, so a wild pose says little: the exponent, and the squared scale as a constant plus
+#: a share of the top speed's square. The speed may be off by the factor `_LEEWAY` at no cost.
+_TAIL, _NOISE, _RELATIVE_NOISE, _LEEWAY = 3.0, 0.02, 0.06, 1.25
+#: A longer period has fewer steps, and so its log-likelihood is scaled up by this power of the period.
+_PERIOD_POWER = 0.92
+#: The direction is fitted to the cycles, so about this many of them are no evidence.
+_FITTED_CYCLES = 0.5
+#: A shorter period with more cycles is preferred if each gains these nats, and it has this share of the best score.
+_CLEAR_CYCLE, _CLOSE = 24.0, 0.75
+#: Power iterations towards the principal component: from no knowledge, and from an exercise's cue.
+_POWER_STEPS, _CUED_STEPS = 6, 5
+_STEPS_FOR_DIRECTION, _REFITTED = 2000, 4
 
 
-class Cycles(NamedTuple):
-    """The rows at which each repetition starts, turns and ends."""
+@dataclass(eq=False)
+class Movement:
+    """The model at one period, and its best path.
 
-    starts: IntArray
-    peaks: IntArray
-    ends: IntArray
+    Parameters
+    ----------
+    step : frames for each phase
+    velocity : (steps, F) and `squares`, (steps,) its squared length
+    seen : (steps,) from 0 to 1
+    direction : (F,) of unit length, along which the forth phases reach the top `speed`
+    gain : the log-likelihood of `path`, over that of the background alone; `step_gains` has each step's emission
+    """
+
+    step: float
+    velocity: AnyArray
+    squares: AnyArray
+    seen: AnyArray
+    direction: AnyArray
+    speed: float
+    path: IntArray
+    gain: float = 0.0
+    cycles: int = 0
+    step_gains: FloatArray = field(default_factory=lambda: np.empty(0))
+
+    @property
+    def score(self) -> float:
+        """The gain, made comparable between periods."""
+        return self.gain * self.step**_PERIOD_POWER * max(self.cycles - _FITTED_CYCLES, 0.05) / max(self.cycles, 1)
+
+    def log_ratios(self) -> AnyArray:
+        """(emissions, steps) against the background, in which the velocity has mean 0."""
+        along, means = self.velocity @ self.direction, np.float32(self.speed) * _SPEEDS[:-1, None]
+        nearest = np.clip(along / means, 1 / _LEEWAY, _LEEWAY) * means
+        ratios = np.zeros((len(_SPEEDS), len(along)))
+        fit = np.log(1 + nearest * (nearest - 2 * along) / (self.squares + self._noise))
+        ratios[:-1] = fit * (-_TAIL * self.seen) - _UNSEEN * (1 - self.seen)
+        return ratios
+
+    @property
+    def _noise(self) -> float:
+        return _NOISE + _RELATIVE_NOISE * self.speed**2
+
+    def maximize(self) -> None:
+        """Refit the direction and the speed to the path, by the weighted least squares of Student's t."""
+        shape = _SPEEDS[_EMISSION_OF[self.path]]
+        means, along = self.speed * shape, self.velocity @ self.direction
+        weights = shape * self.seen / (self.squares + means * (means - 2 * along) + self._noise)
+        total = weights @ self.velocity
+        if length := float(np.linalg.norm(total)):
+            self.direction, self.speed = total / length, length / float(weights @ shape)
+
+
+def find_movements(postures: Postures, fps: float, periods: FloatArray) -> list[Movement]:
+    """The model at each of the periods that the frames can show, likeliest first."""
+    steps = periods * fps / PHASES
+    steps = steps[steps * PHASES >= _FEWEST_FRAMES]
+    steps = steps[steps * PHASES <= 1.5 * len(postures.seen)] if len(steps) else np.array([_FEWEST_FRAMES / PHASES])
+    movements = [movement for step in steps.tolist() if (movement := _first_guess(postures, step))]
+    if movements:
+        _decode(movements)
+        # Refitting seldom lifts a period that is far behind.
+        movements = sorted(movements, key=lambda movement: -movement.score)[:_REFITTED]
+        for movement in movements:
+            movement.maximize()
+        _decode(movements)
+    movements.sort(key=lambda movement: -movement.score)
+    return sorted(movements, key=lambda movement: not _resolves_more(movement, movements[0]))
+
+
+def _resolves_more(movement: Movement, best: Movement) -> bool:
+    """Where the tempo varies widely, the likeliest period blurs quick repetitions that a shorter one shows."""
+    is_clear = movement.gain >= _CLEAR_CYCLE * movement.cycles and movement.score >= _CLOSE * best.score
+    return is_clear and movement.step < best.step < 2 * movement.step and movement.cycles > best.cycles + 1
+
+
+def _first_guess(postures: Postures, step: float) -> Movement | None:
+    """The direction is the first principal component of the velocities, in which no step counts for more than 1."""
+    n_steps, reach = int(len(postures.seen) / step), max(2 * step, 1.5)
+    velocity = np.empty((n_steps, postures.totals.shape[1]), np.float32)
+    velocities(postures.totals, step, reach, velocity)
+    squares = np.einsum("tf,tf->t", velocity, velocity)
+    seen = moving_mean(postures.seen, round(reach))[((np.arange(n_steps) + 0.5) * step).astype(np.int64)]
+    seen = seen.astype(np.float32)
+    # Neighbouring steps say the same. An odd stride is unlikely to keep step with the movement.
+    rows = slice(0, None, n_steps // _STEPS_FOR_DIRECTION | 1)
+    sample, weights = velocity[rows], seen[rows] / (squares[rows] + _NOISE)
+    weighted = sample.T * weights
+    if postures.cue is None:
+        direction = np.sqrt(np.einsum("ft,tf->f", weighted, sample))
+    else:
+        direction = postures.cue.astype(np.float32)
+    for _ in range(_POWER_STEPS if postures.cue is None else _CUED_STEPS):
+        direction = weighted @ (sample @ direction)
+        if (length := np.sqrt(direction @ direction)) < 1e-12:
+            return None
+        direction /= length
+    along = np.abs(sample @ direction).astype(np.float64)
+    emphasis = np.square(weights * along * along)
+    speed = 1.1 * float(np.exp(emphasis @ np.log(along + 1e-9) / emphasis.sum()))
+    return Movement(step, velocity, squares, seen, direction, speed, np.empty(0, np.int64))
+
+
+def _decode(movements: list[Movement]) -> None:
+    ratios = np.concatenate([movement.log_ratios() for movement in movements], axis=1).T
+    batch = Batch.from_lengths(ratios, [len(movement.seen) for movement in movements])
+    gains, paths = best_paths(_chain(), LogDensity(len(_SPEEDS)), Observations(batch, ratios))
+    step_gains = ratios[np.arange(len(paths)), _EMISSION_OF[paths]]
+    for movement, gain, first, stop in zip(movements, gains.tolist(), batch.offsets, batch.offsets[1:]):
+        movement.gain, movement.path, movement.step_gains = gain, paths[first:stop], step_gains[first:stop]
+        halves = movement.path[movement.path < PHASES] // (PHASES // 2)
+        movement.cycles = (int(np.count_nonzero(halves[1:] != halves[:-1])) + 1) // 2
 
 
 @cache
-def _chain(ongoing: bool) -> Chain:
-    weights = np.full((len(_ARCS),) * 2, -np.inf)
-    np.fill_diagonal(weights, 0.0)
-    for source, arcs in _ARCS.items():
-        weights[source, list(arcs)] = list(arcs.values())
-    start, end = np.array([0, -0.5, -1.5, -4, -5, -5, -5, -1]), np.array([0, -2, -4, -3.5, -1.5, -0.5, -3, -1])
-    return Chain(start, Dense.from_log(weights), None if ongoing else end)
-
-
-def find_cycles(signal: FloatArray, seen: BoolArray, swings: Swings, rises: bool | None, ongoing: bool) -> Cycles:
-    """The complete repetitions. If it is unknown whether they start by rising, the likelier reading is taken.
-
-    A finished recording is likely to end at rest. One that is `ongoing` may be anywhere.
-    """
-    progress = swings.progress(signal)
-    n_steps = max(round(len(signal) * _STEPS_PER_MOVE / swings.frames), 1)
-    edges = np.linspace(0, len(signal), n_steps + 1)
-    levels, evidence = (_resample(values, edges) for values in (np.clip(progress, -2, 3), seen))
-    # Steps that share a frame share its evidence.
-    frames_per_step = len(signal) / n_steps
-    evidence *= min(1, 2 * frames_per_step)
-    spread = max(noise_level(progress) / max(frames_per_step, 1) ** 0.5, _LEAST_SPREAD)
-    readings = [levels, 1 - levels] if rises is None else [levels if rises else 1 - levels]
-    scores = (_scores(np.concatenate(readings), spread) * np.concatenate([evidence] * len(readings))).T
-    emission = LogDensity(len(_ARCS))
-    observed = Observations(Batch.from_lengths(scores, [n_steps] * len(readings)), scores)
-    weights, paths = best_paths(_chain(ongoing), emission, observed)
-    paths = paths.reshape(-1, n_steps)
-    # People pause at rest more than at the far end. Where nothing else does, that tells the two apart.
-    best = int((weights + 4 * (paths == REST).mean(axis=1)).argmax())
-    starts, ends = _completed(paths[best], not ongoing and readings[best][-1] < 0.5)
-    starts, ends = edges[starts].astype(np.int64), np.minimum(edges[ends].astype(np.int64), len(signal) - 1)
-    outward = swings.smooth if readings[best] is levels else -swings.smooth
-    peaks = [start + outward[start : end + 1].argmax() for start, end in zip(starts, ends)]
-    return Cycles(starts, np.array(peaks, np.int64), ends)
-
-
-def _resample(values: FloatArray | BoolArray, edges: FloatArray) -> FloatArray:
-    """The mean between each pair of edges."""
-    totals = np.interp(edges, np.arange(len(values) + 1), np.concatenate([[0.0], np.cumsum(values)]))
-    return np.diff(totals) / edges[1]
-
-
-def _scores(levels: FloatArray, spread: float) -> FloatArray:
-    """(states, steps) log weights: flat within a state's levels, Gaussian beyond them, and never below `_WILD`."""
-    distance = np.maximum(np.maximum(_LEVELS[:, :1] - levels, levels - _LEVELS[:, 1:]), 0)
-    scores = np.maximum(np.square(distance) * (-0.5 / spread**2), _WILD)
-    under, over = levels < _LEVELS[REST, 0], levels > _LEVELS[FAR, 1]
-    scores[REST, under] = scores[FAR, over] = _OVERSHOOT
-    scores[IDLE] = np.where(under | over, 0, _WILD)
-    return scores
-
-
-def _completed(path: IntArray, nearly_back: bool) -> tuple[IntArray, IntArray]:
-    """The first step, and the step after the last, of each pass from near rest to the far end and back."""
-    firsts = np.concatenate([[0], np.flatnonzero(np.diff(path)) + 1])
-    cycles: list[tuple[int, int]] = []
-    start, reached = None, False
-    for state, first, stop in zip(path[firsts].tolist(), firsts.tolist(), [*firsts[1:].tolist(), len(path)]):
-        if state in (LEAVING, OUT) and start is None:
-            start = first
-        elif state == FAR:
-            # A recording that opens on a passing visit to the far end has caught a repetition under way,
-            # if others follow.
-            start = 0 if first == 0 and stop < _STEPS_PER_MOVE and (path[stop:] == FAR).any() else start
-            reached = start is not None
-        elif state in (REST, ARRIVING, GIVING_UP, IDLE):
-            if reached and start is not None and state != IDLE:
-                cycles.append((start, stop if state == ARRIVING else first))
-            start, reached = None, False
-    # Clips are often cut as the last repetition is about to end.
-    if reached and start is not None and path[-1] == BACK and nearly_back:
-        cycles.append((start, len(path)))
-    starts, ends = np.array(cycles, np.int64).reshape(-1, 2).T
-    return starts, ends
+def _chain() -> Chain:
+    costs = np.full((BACKGROUND + 1,) * 2, np.inf)
+    np.fill_diagonal(costs, 0)
+    for phase in range(PHASES):
+        costs[phase, (phase + np.arange(3)) % PHASES] = _STAY, 0, _SKIP
+    for hold, phase in ((HOLD_BEFORE_FORTH, 0), (HOLD_BEFORE_BACK, PHASES // 2)):
+        costs[(phase - np.array([1, 2])) % PHASES, hold] = _STOP, _STOP + _SKIP
+        costs[hold, [phase, phase + 1, BACKGROUND]] = 0, _SKIP, _LEAVE
+        costs[BACKGROUND, hold] = 0
+    return Chain(np.zeros(len(costs)), Dense.from_log(-costs), emission_of=_EMISSION_OF)

@@ -21,7 +21,9 @@ if TYPE_CHECKING:
     from hidmark.io.tables import ReadOptions
 
 _NUMBERED = re.compile(r"(.*?)_?(\d{1,15})")
-_BOX_FIELDS = 5
+_BOX_FIELDS, _FEWEST_POINTS = 5, 3
+#: Nearly all pose models give confidences, so labels are read without them only if that scatters this much less.
+_CLEARLY_LESS = 0.8
 _SPACE = re.compile(r"[\s,]*")
 
 
@@ -155,7 +157,9 @@ def _from_labels(files: list[tuple[int, Path]]) -> Poses:
     if not rows:
         return _from_detections([])
     widths = np.array(list(map(len, rows)))
-    n_points, channels = _label_layout(int(np.bincount(widths).argmax()), "{}, line {}".format(*places[0]))
+    usual = np.flatnonzero(widths == np.bincount(widths).argmax())
+    sample = np.array([rows[row][_BOX_FIELDS:] for row in usual[:: len(usual) // 500 + 1]])
+    n_points, channels = _label_layout(sample, "{}, line {}".format(*places[usual[0]]))
     stop = _BOX_FIELDS + n_points * len(channels)
     if (wrong := (widths < stop) | (widths > stop + 2)).any():
         (file, line), width = places[wrong.argmax()], widths[wrong.argmax()]
@@ -179,8 +183,23 @@ def _label_row(fields: list[str], place: str) -> FloatArray:
     return row
 
 
-def _label_layout(width: int, place: str) -> tuple[int, str]:
-    for n_points, channels in ((17, "xyc"), (17, "xy"), (33, "xyc"), (33, "xy")):
-        if 0 <= width - _BOX_FIELDS - n_points * len(channels) <= 2:
-            return n_points, channels
-    raise FormatError(f"{place}: pose labels of 17 points have 56 to 58 fields, but these lines have {width}.")
+def _label_layout(fields: FloatArray, place: str) -> tuple[int, str]:
+    """How many points the (lines, fields) after the box hold, and their channels. The file does not say.
+
+    A person's x, y and confidences each cluster, so the true stride mixes them least.
+    """
+    width = fields.shape[1]
+    if width < 2 * _FEWEST_POINTS:
+        raise FormatError(f"{place} has {width + _BOX_FIELDS} fields: a box, but no keypoints. Use a pose model.")
+    has_id = bool((fields[:, -1] % 1 == 0).all() and fields[:, -1].any())
+    n_flat, n_with_confidence = (width - has_id) // 2, width // 3
+    flat, with_confidence = _scatter(fields, n_flat, 2), _scatter(fields, n_with_confidence, 3)
+    is_flat = n_with_confidence < _FEWEST_POINTS or flat < _CLEARLY_LESS * with_confidence
+    return (n_flat, "xy") if is_flat else (n_with_confidence, "xyc")
+
+
+def _scatter(fields: FloatArray, n_points: int, stride: int) -> float:
+    """The geometric mean of the channels' variances within a line. Zeros stand for missing points."""
+    points = np.ma.masked_equal(np.nan_to_num(fields[:, : n_points * stride]), 0).reshape(len(fields), -1, stride)
+    variances = np.ma.filled(points.var(axis=1, ddof=1).mean(axis=0), 0.0)
+    return float(np.exp(np.log(variances + 1e-12).mean()))

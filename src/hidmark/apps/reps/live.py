@@ -8,13 +8,19 @@ from typing import Any
 import numpy as np
 
 from hidmark.apps.reps.counting import USUAL_FPS, Count, Rule, checked_method, count_track, has_true_angles, rule_angles
-from hidmark.apps.reps.poses import Matcher, Poses, even_track, from_frames
+from hidmark.apps.reps.poses import Matcher, Poses, Track, even_track, from_frames
 from hidmark.apps.reps.skeleton import Exercise
 from hidmark.arrays import FloatArray
 from hidmark.errors import DataError
 
-#: Seconds: of the past that is decoded, after which a repetition is final, and between decodings.
-_MEMORY, _SETTLED, _INTERVAL = 40.0, 12.0, 0.2
+#: Seconds: of the past that is decoded, and after which a repetition is final.
+_MEMORY, _SETTLED = 40.0, 12.0
+#: The least and the most seconds between decodings.
+_SOON, _AT_LATEST = 0.25, 1.5
+#: Shares of the last repetition's way: beyond the first a person is out, and then within the second back.
+_OUT, _BACK = 0.6, 0.2
+#: A pose has changed if it differs by this share of its size.
+_CHANGED = 0.1
 
 
 class _Person:
@@ -23,12 +29,43 @@ class _Person:
         self.points: deque[FloatArray] = deque()
         self.count, self.n_settled = Count(who), 0
         self.decoded = -np.inf  # the frame at which that was last done
+        #: The pose at that time, or at rest in the last repetition; and the way from there to its far end.
+        self._origin: FloatArray | None = None
+        self._way: FloatArray | None = None
+        self._is_out = self.may_have_finished = False
+
+    def watch(self, points: FloatArray) -> None:
+        """Decoding is dear, so it waits for a return along the last repetition; before the first, for any change."""
+        if self._origin is None:
+            self.may_have_finished = True
+        elif self._way is None:
+            change, pose = _centred(points - self._origin), _centred(points)
+            self.may_have_finished |= bool(np.vdot(change, change) > _CHANGED**2 * np.vdot(pose, pose))
+        elif length := np.vdot(way := _centred(self._way + 0 * points), way):
+            share = np.vdot(_centred(points - self._origin), way) / length
+            self.may_have_finished |= bool(self._is_out and share < _BACK)
+            self._is_out = bool(share > (_BACK if self._is_out else _OUT))
+
+    def expect_more(self, track: Track) -> None:
+        self._origin, self._way, self.may_have_finished = track.points[-1], None, False
+        if self.count.reps and (last := self.count.reps[-1]).start >= track.frames[0]:
+            # An unfinished return is no sample of rest, so the start is used.
+            rest, far = track.points[np.searchsorted(track.frames, [last.start, last.peak])]
+            if np.isfinite(far - rest).mean() > 0.5:
+                self._origin, self._way = rest, far - rest
+
+
+def _centred(points: FloatArray) -> FloatArray:
+    """(K, D) about the mean of those that are seen, with 0 for the others."""
+    seen = points == points
+    filled = np.where(seen, points, 0.0)
+    return (filled - filled.sum(axis=0) / max(np.count_nonzero(seen[:, 0]), 1)) * seen
 
 
 class LiveCounter:
     """Follows everyone in view, at a cost per frame that does not grow. The arguments are those of `count`.
 
-    Five times a second, each person's last 40 seconds are decoded. Later repetitions show what a full one is, so
+    Each person's last 40 seconds are decoded as a repetition ends. Later repetitions show what a full one is, so
     those of the last 12 seconds can still be revised: a shallow first attempt counts until then, and is taken back.
     """
 
@@ -69,7 +106,7 @@ class LiveCounter:
     def flush(self) -> list[Count]:
         """End the recording, and return all the counts."""
         for person in self._in_memory.values():
-            self._decode(person, ongoing=False)
+            self._decode(person)
         return self.counts
 
     def _remember(self, poses: Poses) -> None:
@@ -89,17 +126,19 @@ class LiveCounter:
             self._in_memory[who] = person
             person.frames.append(frame)
             person.points.append(points)
+            person.watch(points)
 
     def _is_due(self, person: _Person) -> bool:
-        return self._frame - person.decoded >= _INTERVAL * self._rate
+        is_urgent = person.may_have_finished or isinstance(self._method, Rule)
+        return self._frame - person.decoded >= (_SOON if is_urgent else _AT_LATEST) * self._rate
 
     def _recount(self, person: _Person) -> bool:
         """Whether the count has changed."""
         before = person.count
         if person.frames[-1] > person.decoded:
-            self._decode(person, ongoing=True)
+            self._decode(person)
         elif self._frame - person.frames[-1] > _MEMORY * self._rate:
-            self._decode(person, ongoing=False)
+            self._decode(person)
             person.n_settled = person.count.count
             person.frames.clear()
             person.points.clear()
@@ -107,14 +146,17 @@ class LiveCounter:
         person.decoded = self._frame
         return person.count.count != before.count
 
-    def _decode(self, person: _Person, ongoing: bool) -> None:
+    def _decode(self, person: _Person) -> None:
         assert self._first is not None
         track = even_track(person.count.track, np.array(person.frames), np.array(person.points))
         settled = person.count.reps[: person.n_settled]
         peak = settled[-1].peak if settled else None
-        recent = count_track(track, self._first.names, self._method, self._fps, self._true_angles, ongoing, peak)
+        recent = count_track(track, self._first.names, self._method, self._fps, self._true_angles, peak)
         fresh = tuple(rep for rep in recent.reps if not settled or rep.peak > settled[-1].end)
-        person.count = replace(recent if fresh else person.count, reps=settled + fresh)
+        # Without fresh repetitions, the last count's joint and confidence still describe the settled ones.
+        described = recent if fresh or not settled else person.count
+        person.count = replace(described, reps=settled + fresh, trace=None)
+        person.expect_more(track)
         now = person.frames[-1]
         person.n_settled += sum(rep.end < now - _SETTLED * self._rate for rep in fresh)
         # A slow repetition is settled before its start is forgotten.

@@ -200,7 +200,8 @@ def from_frames(
     frames: list[int] = []
     ids: list[Any] = []
     normalized = None
-    for frame, item in enumerate(items, first):
+    for frame, given in enumerate(items, first):
+        item = _unwrapped(given, frame)
         people, who = _people_in(item)
         if len(people):
             if people.ndim != 3 or (arrays and people.shape[1:] != arrays[0].shape[1:]):
@@ -214,6 +215,15 @@ def from_frames(
     return Poses(points, np.array(frames, np.int64), ids, names_for(points.shape[1], names), normalized=normalized)
 
 
+def _unwrapped(item: Any, frame: int) -> Any:
+    """Ultralytics returns a list of results even for one image."""
+    if not (isinstance(item, list | tuple) and item and hasattr(item[0], "keypoints")):
+        return item
+    if len(item) > 1:
+        raise DataError(f"Frame {frame} is a list of {len(item)} results. Give one result for each frame.")
+    return item[0]
+
+
 def _people_in(item: Any) -> tuple[AnyArray, list[Any] | None]:
     """One frame's (people, points, channels), and their ids if they are tracked."""
     ids = None
@@ -224,7 +234,9 @@ def _people_in(item: Any) -> tuple[AnyArray, list[Any] | None]:
         item = None if item.keypoints is None else item.keypoints.data
     elif hasattr(item, "pose_landmarks") or hasattr(item, "landmark"):
         found = getattr(item, "pose_landmarks", item) or []
-        item = [list(map(_landmark, pose)) for pose in ([found.landmark] if hasattr(found, "landmark") else found)]
+        found = getattr(found, "landmark", found)
+        # The holistic and the legacy results hold one person's landmarks, and the pose task's a list for each person.
+        item = [list(map(_landmark, pose)) for pose in ([found] if found and hasattr(found[0], "x") else found)]
     people = _numbers([] if item is None else item)
     people = people[None] if people.ndim == 2 else people
     return people if people.size else np.empty(0), None if ids is None else _numbers(ids).astype(int).tolist()

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -111,20 +111,24 @@ def angles(points: FloatArray, joints: Any) -> FloatArray:
 
 @dataclass(frozen=True)
 class Exercise:
-    """Count the cycles of a joint's angle.
+    """Count the cycles of a joint's angle, or of a posture in which that joint moves.
 
     Parameters
     ----------
     joint : "elbow", "shoulder", "hip" or "knee"; one side of those, as in "left_knee"; or three points
     closes : whether a repetition begins by making the angle smaller; None to tell from the data
     one_sided : whether the sides may take turns, so that the one that has moved further counts
-    least_range : degrees. Smaller movements are never repetitions.
+    least_range : degrees. Smaller movements are never repetitions, unless the `whole_body` shows them.
+    whole_body : whether to follow the whole posture, with the joint as a prior on what moves
+    overhead : with `whole_body`, whether the hands go above the head; None if that does not matter
     """
 
     joint: Any
     closes: bool | None = None
     one_sided: bool = False
     least_range: float = 35.0
+    whole_body: bool = False
+    overhead: bool | None = None
 
     def __post_init__(self) -> None:
         parse_joints(self.joint)
@@ -132,21 +136,22 @@ class Exercise:
             raise ModelError(f"least_range is {self.least_range!r}, but must be between 0 and 180 degrees.")
 
 
+_preset = partial(Exercise, least_range=22.0, whole_body=True)
 EXERCISES = {
-    "push-up": Exercise("elbow", closes=True),
-    "pull-up": Exercise("elbow", closes=True),
-    "dip": Exercise("elbow", closes=True),
-    "bench-press": Exercise("elbow", closes=True),
-    "curl": Exercise("elbow", closes=True, one_sided=True),
-    "shoulder-press": Exercise("elbow", closes=False, one_sided=True),
-    "arm-raise": Exercise("shoulder", closes=False, one_sided=True),
-    "jumping-jack": Exercise("shoulder", closes=False),
-    "squat": Exercise("knee", closes=True),
-    "lunge": Exercise("knee", closes=True, one_sided=True),
-    "sit-to-stand": Exercise("knee", closes=False),
-    "sit-up": Exercise("hip", closes=True),
-    "deadlift": Exercise("hip"),
-    "leg-raise": Exercise("hip", closes=True, one_sided=True),
+    "push-up": _preset("elbow", closes=True),
+    "pull-up": _preset("elbow", closes=True, overhead=True),
+    "dip": _preset("elbow", closes=True, overhead=False),
+    "bench-press": _preset("elbow", closes=True),
+    "curl": _preset("elbow", closes=True, one_sided=True),
+    "shoulder-press": _preset("elbow", closes=False, one_sided=True, overhead=True),
+    "arm-raise": _preset("shoulder", closes=False, one_sided=True),
+    "jumping-jack": _preset("shoulder", closes=False),
+    "squat": _preset("knee", closes=True),
+    "lunge": _preset("knee", closes=True, one_sided=True),
+    "sit-to-stand": _preset("knee", closes=False),
+    "sit-up": _preset("hip", closes=True),
+    "deadlift": _preset("hip"),
+    "leg-raise": _preset("hip", closes=True, one_sided=True),
 }
 
 

@@ -34,20 +34,31 @@ def count(
     size: Annotated[str | None, Option(metavar="WxH", help="The image's size, for normalised coordinates.")] = None,
     by: Annotated[str | None, Option(metavar="COLUMN", help='A table\'s column of track ids; "" for none.')] = None,
     live: Annotated[bool, Option("--live", help="Read CSV or JSON lines as they come; print each change.")] = False,
+    plot: Annotated[
+        str | None, Option(metavar="FILE", help="Draw the signal and its repetitions: PNG, SVG or PDF.")
+    ] = None,
     output: Output = None,
     json: Json = False,
     read_options: Any = None,
 ) -> None:
     """Count each person's repetitions."""
     from hidmark.apps import reps
+    from hidmark.apps.reps.plots import picture_format
 
-    check_output(output, file, *(Path(file).rglob("*[0-9].*") if output else ()))
+    for written in filter(None, (output, plot)):
+        check_output(written, file, *Path(file).rglob("*[0-9].*"))
+    if plot is not None:
+        picture_format(plot)
+        if live or (output and Path(output).resolve() == Path(plot).resolve()):
+            raise ModelError("--plot needs a whole recording and a file of its own: no --live, and not the output.")
     method, shape = _method(exercise, joint, rule, up, down), _size(size)
     if live:
         return _count_live(reps.LiveCounter(method, fps=fps, size=shape), file, by, read_options, output, json)
     counts = reps.count(reps.read_poses(file, by, read_options), method, fps=fps, size=shape)
     if not counts:
         say("Nobody appears in any frame.")
+    elif plot is not None:
+        reps.plot(counts, plot)
     if json:
         print_json([found.to_dict() for found in counts], output)
     else:
@@ -55,7 +66,7 @@ def count(
 
 
 def exercises() -> None:
-    """List the presets, and the joint that each follows."""
+    """List the presets, and the joint that each expects to move."""
     from hidmark.apps.reps import EXERCISES
 
     print_text(format_table([["exercise", "joint"], *([name, preset.joint] for name, preset in EXERCISES.items())]))
@@ -83,18 +94,14 @@ def _size(size: str | None) -> tuple[float, float] | None:
     return int(found[1]), int(found[2])
 
 
-def _headline(found: Any) -> str:
-    return f"Track {found.track}: {found.count} repetition{'' if found.count == 1 else 's'}"
-
-
 def _describe(found: Any) -> str:
     if not found.reps:
-        return _headline(found) + "."
+        return f"{found.headline()}. {found.reason}"
     rows: list[list[Any]] = [["rep", "start frame", "end frame", "start (s)", "end (s)", f"range ({found.unit})"]]
     rows += [[k, rep.start, rep.end, rep.start_time, rep.end_time, rep.range] for k, rep in enumerate(found.reps, 1)]
     known = [column for column in zip(*rows) if column[1] is not None]
     where = f", measured at {found.joint}" if found.joint else ""
-    return f"{_headline(found)}{where}.\n{format_table(list(zip(*known)), '  ')}"
+    return f"{found.headline()}{where}.\n{format_table(list(zip(*known)), '  ')}"
 
 
 def _count_live(counter: Any, file: str, by: str | None, options: Any, output: str | None, json: bool) -> None:
@@ -104,5 +111,5 @@ def _count_live(counter: Any, file: str, by: str | None, options: Any, output: s
     with write_text(output) as stream:
         for found in changes(counter, file, by, options):
             summary = found.to_dict()
-            line = dumps({**summary, "reps": summary["reps"][-1:]}) if json else printable(_headline(found))
+            line = dumps({**summary, "reps": summary["reps"][-1:]}) if json else printable(found.headline())
             print(line, file=stream, flush=True)

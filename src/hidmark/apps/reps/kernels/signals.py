@@ -1,8 +1,8 @@
-"""Cleaning keypoint signals, and finding where they turn."""
+"""Cleaning keypoint signals."""
 
 import numpy as np
 
-from hidmark.arrays import FloatArray, IntArray
+from hidmark.arrays import FloatArray
 from hidmark.kernels.simd.jit import kernel
 from hidmark.kernels.simd.pointer import at, scalars, vectors
 from hidmark.kernels.simd.vector import maximum, splat, where
@@ -67,22 +67,3 @@ def mend(x: FloatArray, width: int, reach: int, limit: float, out: FloatArray) -
     for c in range(n_columns):
         for row in range(previous[c] + 1, n_rows):
             out[row, c] = np.nan if previous[c] < 0 else x[previous[c], c]
-
-
-@kernel
-def find_turns(signal: FloatArray, least: float, out: IntArray) -> int:
-    """Write the places of the alternating lows and highs that differ by more than `least`. Return how many."""
-    count = low = high = direction = 0
-    for t in range(len(signal)):
-        low = t if signal[t] < signal[low] else low
-        high = t if signal[t] > signal[high] else high
-        if direction <= 0 and signal[t] - signal[low] > least:
-            out[count], high, direction = low, t, 1
-            count += 1
-        elif direction >= 0 and signal[high] - signal[t] > least:
-            out[count], low, direction = high, t, -1
-            count += 1
-    if direction == 0:
-        return 0
-    out[count] = high if direction > 0 else low
-    return count + 1
