@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 from hidmark.apps import activity
-from tests.apps.activity.wearer import COLUMNS, RATE, table
+from tests.apps.activity.wearer import COLUMNS, RATE, in_bursts, table
 
 
 @pytest.fixture(scope="module")
@@ -59,16 +59,55 @@ def test_live_rows_of_interleaved_recordings(run, model):
     )
     assert live.note[0] == "'=1+1"
     frame[::-1].to_csv("a.csv", index=False)
-    assert "is earlier than the row before" in run("activity", "run", model, "a.csv", "--lag", 3).err
+    assert "is earlier than the rows before" in run("activity", "run", model, "a.csv", "--lag", 3).err
 
 
-def test_times_that_show_another_rate_are_not_ignored(run, model):
+@pytest.mark.parametrize("options", [[], ["--rate", 100], ["--lag", 3], ["--time", "", "--rate", 100]])
+def test_another_rate_is_resampled(run, model, options):
     table([5], rounds=1, rate=100).to_csv("a.csv", index=False)
-    refused = run("activity", "run", model, "a.csv")
-    assert refused.status == 2
-    assert "suggests 100 rows a second" in refused.err
-    result = rows(run("activity", "run", model, "a.csv", "--rate", 100))
+    result = rows(run("activity", "run", model, "a.csv", *options))
     assert (result.activity == result.label).mean() > 0.9
+
+
+@pytest.mark.parametrize("live", [[], ["--lag", 3]])
+def test_bursts_with_dates(run, model, live):
+    frame = in_bursts(table([5], rounds=1, rate=50))
+    dates = pd.Timestamp("2024-03-01 12:00") + pd.to_timedelta(frame.time, "s")
+    frame.assign(time=dates.dt.strftime("%Y-%m-%d %H:%M:%S.%f")).to_csv("a.csv", index=False)
+    result = rows(run("activity", "run", model, "a.csv", *live))
+    assert result.acc_x.tolist() == frame.acc_x.tolist()
+    assert (result.activity == result.label).mean() > 0.9
+
+
+def test_sensitivity_trades_misses_for_false_alarms(run, model):
+    table([5]).to_csv("a.csv", index=False)
+    command = ["activity", "evaluate", model, "a.csv", "--labels", "label"]
+    low, usual, high = (
+        run(*command, "--json", "--sensitivity", f"Fall={factor}").json["activities"]["fall"]
+        for factor in (1e-6, 1, 1e6)
+    )
+    assert (usual["episodes_found"], usual["episodes_missed"], usual["false_alarms"]) == (4, 0, 0)
+    assert low["episodes_missed"] > 0
+    assert high["recall"] >= usual["recall"]
+    assert "false an hour" in run(*command).out
+    for live in ([], ["--lag", 3]):
+        falls = [
+            (
+                rows(run("activity", "run", model, "a.csv", "--sensitivity", f"fall={factor}", *live)).activity
+                == "fall"
+            ).sum()
+            for factor in (1e-4, 1e4)
+        ]
+        assert falls[0] < falls[1]
+    for setting, message in [("fall", "a name and a factor"), ("fall=0", "from 1e-6"), ("trip=2", "activities are")]:
+        assert message in run(*command, "--sensitivity", setting).err
+
+
+@pytest.mark.parametrize("live", [[], ["--lag", 3]])
+def test_a_dead_column_is_named(run, model, live):
+    table([5], rounds=1).assign(acc_y=0).to_csv("a.csv", index=False)
+    outcome = run("activity", "run", model, "a.csv", *live)
+    assert (outcome.status, outcome.err.count("'acc_y' is stuck")) == (0, 1)
 
 
 @pytest.mark.parametrize("cell", ["oops", "inf"])

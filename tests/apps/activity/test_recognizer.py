@@ -10,6 +10,7 @@ from scipy.stats import skew
 import hidmark as hm
 from benchmarks.skeleton import attempts, side_view
 from hidmark.apps import activity
+from hidmark.apps.activity.durations import with_stages
 from hidmark.apps.activity.features import REACH, SPANS, Features, Layout
 from hidmark.apps.activity.kernels import windows
 from hidmark.apps.reps import COCO
@@ -86,6 +87,7 @@ def test_a_frame_is_split_and_sorted_by_the_remembered_columns(model):
     assert model.decode(shuffled).to_dict()["activity"].tolist() == np.array(apart)[shuffled.index].tolist()
 
 
+@pytest.mark.filterwarnings("ignore::hidmark.apps.activity.SensorWarning")
 def test_missing_and_wild_readings_are_tolerated(model):
     (x, labels), rng = recording(8), np.random.default_rng(0)
     x[rng.random(x.shape) < 0.1] = np.nan
@@ -161,8 +163,9 @@ def test_live_labels_come_within_the_lag(model, lag):
         labels += live.push(dict(zip(COLUMNS, row)) if count % 2 else row)
         assert count - len(labels) < lag * RATE
     n_steps, ahead = -(-len(x) // 5), round(lag / 0.2) - REACH - 1
-    scores = model.scores(*model.describe(x, 0, n_steps))
-    expected = [model.hmm.smooth(scores[: step + ahead + 1]).labels[step] for step in range(n_steps)]
+    scores = model.scores(model.describe(x, 0, n_steps), model.factors(None))
+    ends = [min(step + ahead + 1, n_steps) for step in range(n_steps)]
+    expected = [model.activities[model.stages.smooth(scores[:end], [end])[k].argmax()] for k, end in enumerate(ends)]
     assert labels + live.flush() == np.repeat(expected, 5)[: len(x)].tolist()
     assert len(live._rows) == 0
 
@@ -194,7 +197,7 @@ def test_a_stored_model_keeps_its_meaning():
     model, t = hm.load(SAMPLE), np.arange(60)[:, None]
     x = np.sin(t * np.linspace(0.1, 0.9, 11)) + np.arange(11)
     expected = [[0.596, 0.0427, -0.3467, -0.4127, 0.0534], [0.5883, 0.0223, -0.5488, -0.4345, 0.1363]]
-    np.testing.assert_allclose(model.scores(*model.describe(x, 3, 5)), expected, atol=1e-3)
+    np.testing.assert_allclose(model.scores(model.describe(x, 3, 5), model.factors(None)), expected, atol=1e-3)
 
 
 @pytest.mark.parametrize(
@@ -220,6 +223,83 @@ def test_bad_rows_are_named(model):
         model.decode(np.zeros((9, 2)))
     with pytest.raises(hm.ModelError, match=r"from 1\.8"):
         activity.LiveRecognizer(model, 1)
+
+
+def falls_amid_blanks(trials):
+    """Ten seconds each of walking, of sitting, or of walking with a fall that alone is labelled."""
+    frames = []
+    for trial in trials:
+        rng, kind = np.random.default_rng(trial), ["walk", "sit", "fall"][trial % 3]
+        x, labels = rng.normal([0, 0, 1], 0.05, (250, 3)), np.full(250, None if kind == "fall" else kind, object)
+        x[:, 2] += (kind != "sit") * 0.3 * np.sin(np.arange(250) * rng.uniform(0.4, 0.5))
+        if kind == "fall":
+            x[100:150], labels[100:150] = x[100:150] + rng.normal(0, 0.5, (50, 3)), "fall"
+        frames.append(pd.DataFrame({"id": trial, **dict(zip(COLUMNS, x.T)), "label": labels}))
+    return pd.concat(frames, ignore_index=True)
+
+
+def test_blanks_around_an_event_do_not_stretch_it():
+    model = activity.train(falls_amid_blanks(range(45)), "label", rate=RATE, columns=COLUMNS, by="id")
+    assert 0.2 / (1 - model.hmm.transitions[0, 0]) == pytest.approx(2, rel=0.1)
+    fresh = falls_amid_blanks(range(99, 129))
+    falls = [(one.start, one.end) for one in model.decode(fresh).episodes() if one.activity == "fall"]
+    np.testing.assert_allclose(falls, [(4, 6)] * 10, atol=0.61)
+    # Three of the ten falls lose their label, and one label moves to where nothing happens.
+    fresh.loc[fresh.id.isin([101, 104, 107]), "label"] = None
+    fresh.loc[fresh.index[fresh.id == 107][:25], "label"] = "fall"
+    counted = activity.evaluate(model, fresh, "label").activities["fall"]
+    assert counted[3:] == (8, 7, 1, 3, pytest.approx(3 / 300 * 3600))
+
+
+def test_short_samples_of_a_lasting_activity_are_no_events():
+    (x, labels), (fresh, truth) = recording(0, rounds=6), recording(9)
+    labels[(labels == "run") & (np.arange(len(x)) % 150 >= 40)] = None
+    model = activity.train(x, labels, rate=RATE)
+    assert [model.activities[event] for event in model.events] == ["fall"]
+    assert accuracy(model, fresh, truth) > 0.95
+
+
+@given(st.integers(2, 40), st.integers(0, 99))
+def test_stages_keep_the_mean_duration(length, seed):
+    transitions = np.random.default_rng(seed).dirichlet(np.ones(3), 3)
+    transitions[1] = [0.25 / length, 1 - 1 / length, 0.75 / length]
+    start, staged, owners = with_stages(np.full(3, 1 / 3), transitions, [1])
+    inside = staged[np.ix_(owners == 1, owners == 1)]
+    assert np.linalg.inv(np.eye(len(inside)) - inside)[0].sum() == pytest.approx(length)
+    np.testing.assert_allclose([start.sum(), *staged.sum(axis=1)], 1)
+
+
+@pytest.mark.parametrize(("value", "kind"), [(0, "stuck"), (0.7, "stuck"), (np.nan, "empty")])
+def test_a_dead_column_is_missing_and_reported(model, value, kind):
+    x, labels = recording(8)
+    x[1000:2500, 0] = value
+    with pytest.warns(activity.SensorWarning, match=f"'acc_x' is {kind}"):
+        result = model.decode(x)
+    assert result.faults == (("acc_x", kind, pytest.approx(41, abs=1), pytest.approx(99, abs=1), 0),)
+    assert result.confidence[1050:2450].max() <= 0.5 < np.median(result.confidence[:900])
+    assert np.mean(np.array(result.labels) == labels) > 0.9
+
+
+@pytest.mark.parametrize("factor", [9.81, 1 / 9.81, 0])
+def test_a_sensor_on_another_scale_gives_no_confident_label(model, factor):
+    x = recording(8)[0]
+    with pytest.raises(hm.DataError, match="No reading can be used: 'acc_x' is"):
+        model.decode(x * factor)
+    x[2000:] *= factor
+    with pytest.warns(activity.SensorWarning):
+        assert model.decode(x).confidence[2050:].max() <= 0.5
+
+
+def test_wrist_falls_of_people_who_were_not_trained_on(data):
+    frame = pd.read_csv(data / "activity" / "falls.csv.gz")
+    is_fresh = frame.subject.isin([2, 7, 23])
+    model = activity.train(frame[~is_fresh], "label", columns=COLUMNS, by="trial", time="time")
+    result = activity.evaluate(model, frame[is_fresh], "label")
+    falls = result.activities["fall"]
+    assert (falls.episodes, result.accuracy > 0.83, falls.episodes_missed <= 2, falls.false_alarms <= 2) == (
+        50,
+        *[True] * 3,
+    )
 
 
 def test_hapt_subjects_that_were_not_trained_on(data):

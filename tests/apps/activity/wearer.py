@@ -32,3 +32,9 @@ def table(seeds, **options):
         times = np.arange(len(x)) / options.get("rate", RATE)
         frames.append(pd.DataFrame({"session": f"s{seed}", "time": times, **dict(zip(COLUMNS, x.T)), "label": labels}))
     return pd.concat(frames, ignore_index=True).round(4)
+
+
+def in_bursts(frame, seconds=0.2):
+    """Rows that are stamped as they arrive, a millisecond apart."""
+    burst = (frame.time // seconds).astype(int)
+    return frame.assign(time=((burst + 1) * seconds + 0.001 * frame.groupby(burst).cumcount()).round(3))

@@ -2,7 +2,19 @@
 
 from hidmark.apps.activity.evaluation import Evaluation, evaluate
 from hidmark.apps.activity.live import LiveRecognizer
-from hidmark.apps.activity.recognizer import Activities, Episode, Recognizer
+from hidmark.apps.activity.recognizer import Recognizer
+from hidmark.apps.activity.results import Activities, Episode
+from hidmark.apps.activity.sensors import Fault, SensorWarning
 from hidmark.apps.activity.training import train
 
-__all__ = ["Activities", "Episode", "Evaluation", "LiveRecognizer", "Recognizer", "evaluate", "train"]
+__all__ = [
+    "Activities",
+    "Episode",
+    "Evaluation",
+    "Fault",
+    "LiveRecognizer",
+    "Recognizer",
+    "SensorWarning",
+    "evaluate",
+    "train",
+]

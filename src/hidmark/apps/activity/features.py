@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 
 from hidmark.apps.activity.kernels import windows
-from hidmark.arrays import AnyArray, FloatArray, IntArray, check_shape, parameter, positive
+from hidmark.arrays import AnyArray, BoolArray, FloatArray, IntArray, check_shape, parameter, positive
 from hidmark.errors import ModelError
 from hidmark.values import Value, storable
 
@@ -17,6 +17,7 @@ from hidmark.values import Value, storable
 STEP_SECONDS = 0.2
 #: The first and last step of each window, counted from the step that it describes.
 SPANS = np.array([[-1, 1], [-6, 6], [-8, -2], [2, 8]])
+_WIDE = 1
 REACH = int(np.abs(SPANS).max())
 #: Steps of the past that a step's features need: beyond the windows, for the changes into their first rows.
 HISTORY = REACH + 2
@@ -37,7 +38,8 @@ def checked_rate(rate: float) -> float:
     return float(rate)
 
 
-def _hop(rate: float) -> int:
+def hop_at(rate: float) -> int:
+    """Rows per step."""
     return max(round(rate * STEP_SECONDS), 1)
 
 
@@ -95,6 +97,29 @@ class Layout:
         return out
 
     @cached_property
+    def sensed(self) -> IntArray:
+        """The columns that are not a body's."""
+        return np.setdiff1d(np.arange(self.n_columns), [index for point in self.body for index in point]).astype(
+            np.int64
+        )
+
+    @cached_property
+    def same_sensor(self) -> FloatArray:
+        """(sensed, sensed): 1 where two columns are the same, or are axes of one sensor."""
+        same = np.eye(self.n_columns)
+        for axes in self.sensors:
+            same[np.ix_(axes, axes)] = 1
+        return same[np.ix_(self.sensed, self.sensed)]
+
+    @cached_property
+    def channels_using(self) -> BoolArray:
+        """(columns, channels): which channels each column is part of."""
+        uses = np.eye(self.n_columns, self.n_channels, dtype=bool)
+        for index, columns in enumerate([*self.sensors, *([column] for column in self.changing)], self.n_columns):
+            uses[columns, index] = True
+        return uses
+
+    @cached_property
     def partner(self) -> IntArray:
         """The channel with which each is correlated: the next axis of its sensor, or the same axis of another point."""
         partner = np.roll(np.arange(self.n_channels), -1)
@@ -130,9 +155,9 @@ class Features(Value):
     def suited_to(cls, x: FloatArray, columns: Sequence[str], rate: float) -> Self:
         if len(columns) > MOST_COLUMNS:
             raise ModelError(f"There are {len(columns):,} columns; the limit is {MOST_COLUMNS:,}.")
-        length = max(500, 2 * _hop(rate))
+        length = max(500, 2 * hop_at(rate))
         layout, firsts = Layout.of(columns), range(0, len(x), length * (len(x) // 50_000 + 1))
-        channels = np.concatenate([layout.channels(x[first : first + length], _hop(rate)) for first in firsts]).T
+        channels = np.concatenate([layout.channels(x[first : first + length], hop_at(rate)) for first in firsts]).T
         samples = [values[np.isfinite(values)] for values in channels]
         # Quantiles, so that a few glitches cannot flatten a channel.
         low, middle, high = np.array([np.quantile(s, [0.02, 0.5, 0.98]) if len(s) else [0, 0, 0] for s in samples]).T
@@ -146,11 +171,33 @@ class Features(Value):
     @property
     def hop(self) -> int:
         """Rows per step."""
-        return _hop(self.rate)
+        return hop_at(self.rate)
 
     @property
     def size(self) -> int:
         return len(self.scales) * (len(SPANS) * windows.N_STATISTICS + 1)
+
+    @property
+    def sensed_columns(self) -> list[str]:
+        return [self.columns[index] for index in self.layout.sensed]
+
+    @cached_property
+    def using(self) -> AnyArray:
+        """(sensed columns, features): 1 where a feature depends on the column."""
+        channels = self.layout.channels_using[self.layout.sensed]
+        stats = np.tile(channels[:, None, None], (1, len(SPANS), windows.N_STATISTICS, 1))
+        stats[:, :, windows.CORRELATION] |= channels[:, None, self.layout.partner]
+        return np.hstack([stats.reshape(len(stats), self.size - channels.shape[1]), channels]).astype(np.float32)
+
+    def window(self, values: AnyArray) -> tuple[AnyArray, AnyArray, BoolArray]:
+        """From the features of some steps: each sensed column's mean and spread in the widest window, in its
+        `scales`, and whether it is constant there."""
+        stats = values[:, : -len(self.scales)].reshape(len(values), len(SPANS), windows.N_STATISTICS, -1)
+        wide = stats[:, _WIDE].take(self.layout.sensed, axis=2)
+        spreads = np.sqrt(np.maximum(np.exp(2 * np.minimum(wide[:, windows.SPREAD], 30)) - _STILL**2, 0))
+        # Roughness is missing where no two readings follow each other, and those few say nothing.
+        is_flat = wide[:, windows.ABOVE] + wide[:, windows.BELOW] + wide[:, windows.ROUGHNESS] < 1e-4
+        return wide[:, windows.MEAN], spreads, is_flat
 
     @np.errstate(all="ignore")  # what is missing or absurd becomes NaN or infinite, and is dealt with later
     def of_steps(self, x: AnyArray, first: int, stop: int) -> tuple[AnyArray, AnyArray]:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -12,6 +12,15 @@ from hidmark.values import Value, storable
 
 _HIDDEN, _BATCH, _UPDATES = 96, 256, 1500
 _LEARNING_RATE, _DECAY, _INPUT_DROPOUT = 4e-3, 0.3, 0.3
+#: The share of the examples that are shown without some sensor.
+_OUTAGES = 0.1
+
+
+class Lesson(NamedTuple):
+    """Class `n_classes + k` stands for any class but k. A row of `outages` marks features that go missing together."""
+
+    n_classes: int
+    outages: AnyArray
 
 
 @storable("activity.network")
@@ -38,13 +47,16 @@ class Network(Value):
         return _forward(self._layers, x)[1]
 
     @classmethod
-    def train(cls, x: AnyArray, y: IntArray, chances: FloatArray, rng: np.random.Generator) -> Self:
+    def train(cls, x: AnyArray, y: IntArray, chances: FloatArray, lesson: Lesson, rng: np.random.Generator) -> Self:
         """AdamW on the cross-entropy of float32 rows `x` with classes `y`, each drawn with its one of `chances`."""
-        shapes = [(x.shape[1], _HIDDEN), (_HIDDEN,), (_HIDDEN, y.max() + 1), (y.max() + 1,)]
+        shapes = [(x.shape[1], _HIDDEN), (_HIDDEN,), (_HIDDEN, lesson.n_classes), (lesson.n_classes,)]
         layers = [rng.standard_normal(shape, np.float32) * (len(shape) - 1) / shape[0] ** 0.5 for shape in shapes]
         moments = [(np.zeros_like(weights), np.zeros_like(weights)) for weights in layers]
         # Dropped inputs keep any one feature from deciding, and are what a missing reading looks like.
         masks = (rng.random((4 * _BATCH, x.shape[1])) > _INPUT_DROPOUT) / np.float32(1 - _INPUT_DROPOUT)
+        if len(lesson.outages):
+            is_out = rng.random(len(masks)) < _OUTAGES
+            masks[is_out] *= 1 - lesson.outages[rng.integers(len(lesson.outages), size=is_out.sum())]
         with progress.task("Training", _UPDATES) as advance:
             for update, rows in enumerate(rng.choice(len(x), (_UPDATES, _BATCH), p=chances), start=1):
                 first = rng.integers(3 * _BATCH)
@@ -68,7 +80,10 @@ def _forward(layers: list[AnyArray], x: AnyArray) -> tuple[AnyArray, AnyArray]:
 
 def _gradients(layers: list[AnyArray], x: AnyArray, y: IntArray) -> list[AnyArray]:
     units, error = _forward(layers, x)
-    error[np.arange(len(y)), y] -= 1
+    is_negated, classes = np.divmod(y, error.shape[1])
+    # The target is the network's own belief among the classes that the label allows.
+    target = error * ((classes[:, None] == np.arange(error.shape[1])) != is_negated[:, None])
+    error -= target / target.sum(axis=1, keepdims=True)
     error /= len(y)
     back = (error @ layers[2].T) * (units > 0)
     return [x.T @ back, back.sum(axis=0), units.T @ error, error.sum(axis=0)]

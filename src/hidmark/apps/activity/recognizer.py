@@ -1,64 +1,61 @@
 """A classifier scores each step, and an HMM over the activities joins the scores up."""
 
+import itertools
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from hidmark.apps.activity.features import Features, checked_rate
+from hidmark.apps.activity.durations import with_stages
+from hidmark.apps.activity.features import REACH, Features, checked_rate
 from hidmark.apps.activity.network import Network
-from hidmark.arrays import AnyArray, FloatArray, IntArray, check_shape, parameter, positive
+from hidmark.apps.activity.recordings import Recordings, finite_numbers
+from hidmark.apps.activity.results import Activities
+from hidmark.apps.activity.sensors import OFF_SCALE, SOUND, Fault, Ranges, off_scale, report
+from hidmark.arrays import AnyArray, BoolArray, FloatArray, IntArray, check_shape, parameter, positive
 from hidmark.data.batch import Batch
-from hidmark.data.names import find_name
-from hidmark.errors import DataError, ModelError
+from hidmark.data.cells import fold
+from hidmark.emissions import LogDensity
+from hidmark.errors import DataError, ModelError, argument
 from hidmark.io import model_file
 from hidmark.models.hmm import HMM
-from hidmark.results import Labelled, label_array
 from hidmark.runtime.files import PathLike
 from hidmark.runtime.threads import parallel_map
 from hidmark.values import Value, storable
 
 #: A classifier is believed only down to this probability.
 LEAST_PROBABILITY = 1e-4
+#: Without one of its sensors, the model's probabilities overstate what it knows.
+_MOST_CONFIDENCE_WITH_FAULT = 0.5
+_OFTEN_OFF_SCALE = 0.1
 _STEPS_AT_ONCE = 1024
 _FURTHEST_FEATURE = 6
-_MOST_STRETCH = 20
+_MOST_SENSITIVITY = 1e6
+Sensitivity = Mapping[Any, float] | None
 
 
-class Episode(NamedTuple):
-    """A stay in one activity, in seconds from the start of its recording."""
+class Stages(NamedTuple):
+    """The chain that is decoded, and the activity of each of its states."""
 
-    activity: Any
-    start: float
-    end: float
-    confidence: float
-    recording: Any = 0
+    hmm: HMM
+    owners: IntArray
+
+    def pooled(self, probs: FloatArray) -> FloatArray:
+        return np.add.reduceat(probs, np.flatnonzero(np.diff(self.owners, prepend=-1)), axis=1)
+
+    def smooth(self, scores: FloatArray, lengths: list[int]) -> FloatArray:
+        return self.pooled(self.hmm.smooth(Batch.from_lengths(scores[:, self.owners], lengths)).probs)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Activities(Labelled):
-    """Each row's activity (`labels`), and its probability under the model (`confidence`)."""
+class Steps(NamedTuple):
+    """Standardised features; whether each step has a reading; and what `Ranges.check` gives."""
 
-    confidence: FloatArray
-    rate: float
-
-    def episodes(self) -> list[Episode]:
-        """`segments`, with times and the mean confidence."""
-        episodes = []
-        for label, start, stop, _, sequence in self.segments():
-            confidence = float(self.confidence[self.batch.offsets[sequence] :][start:stop].mean())
-            recording = self.batch.ids[sequence] if self.batch.ids else sequence
-            episodes.append(Episode(label, start / self.rate, stop / self.rate, confidence, recording))
-        return episodes
-
-    def _sequence(self, index: int, rows: slice) -> dict[str, Any]:
-        return {"states": self.states[rows], "confidence": self.confidence[rows]}
-
-    def _columns(self) -> dict[str, AnyArray]:
-        return {"activity": label_array(self.state_names)[self.states], "confidence": self.confidence}
-
-    def __repr__(self) -> str:
-        return f"Activities({self._size()}, {len(self.segments())} episodes)"
+    features: AnyArray
+    seen: BoolArray
+    faults: AnyArray
+    is_outside: BoolArray
 
 
 @storable("activity.recognizer")
@@ -74,6 +71,8 @@ class Recognizer(Value):
     priors : (activities,) how common each activity was in the classifier's training
     weight : how much a step's score counts. Windows overlap, so steps are far from independent.
     hmm : the activities' names and transitions per step, and the id and time columns
+    events : the places of the short activities, and `event_weight`, how much the odds of those count
+    ranges : what the sensors did in training; without it, none is checked
     """
 
     features: Features
@@ -83,6 +82,9 @@ class Recognizer(Value):
     priors: FloatArray
     weight: float
     hmm: HMM
+    events: Sequence[int] = ()
+    event_weight: float = 1.0
+    ranges: Ranges | None = None
 
     def __post_init__(self) -> None:
         self.set_fields(means=parameter("means", self.means, 1), spreads=positive("spreads", self.spreads, 1))
@@ -90,6 +92,11 @@ class Recognizer(Value):
         for name in ("means", "spreads"):
             check_shape(name, getattr(self, name), (self.features.size,), "the columns")
         check_shape("priors", self.priors, (self.hmm.n_states,), "the activities")
+        self.set_fields(events=tuple(self.events), event_weight=float(positive("event_weight", self.event_weight, 0)))
+        if not set(self.events) < set(range(self.hmm.n_states)):
+            raise ModelError(f"events is {self.events!r}, but must be the places of some of the activities.")
+        for name, bounds in self.ranges.fields().items() if self.ranges else ():
+            check_shape(name, bounds, self.features.layout.sensed.shape, "the columns")
         if isinstance(self.classifier, Network):
             check_shape("hidden", self.classifier.hidden[:, 0], self.means.shape, "the columns")
             check_shape("output_bias", self.classifier.output_bias, self.priors.shape, "the activities")
@@ -101,6 +108,11 @@ class Recognizer(Value):
     @property
     def columns(self) -> tuple[str, ...]:
         return self.features.columns
+
+    @cached_property
+    def stages(self) -> Stages:
+        start, transitions, owners = with_stages(self.hmm.start, np.asarray(self.hmm.transitions), self.events)
+        return Stages(HMM(start, transitions, LogDensity(len(owners))), owners)
 
     @property
     def rate(self) -> float:
@@ -118,46 +130,82 @@ class Recognizer(Value):
         names, columns = ", ".join(map(str, self.activities)), ", ".join(self.columns)
         return f"Recognizer(activities: {names}; columns: {columns}; {self.rate:g} Hz)"
 
-    def decode(self, data: Any, *, rate: float | None = None, transitions: bool = True) -> Activities:
+    def decode(
+        self, data: Any, *, rate: float | None = None, transitions: bool = True, sensitivity: Sensitivity = None
+    ) -> Activities:
         """The most probable activity of each row, given the whole recording.
 
         Parameters
         ----------
-        data : an array, a data frame or a Batch. A frame is split and sorted by the model's id and time columns.
-        rate : rows per second, if that differs from training. The rows are then resampled.
+        data : an array, a data frame or a Batch. A frame is split and timed by the model's id and time columns.
+        rate : rows per second, if that differs from training and no time column shows it
         transitions : False labels each step from the classifier alone, for comparison
+        sensitivity : factors for the odds of some activities. Above 1, fewer are missed and more are false alarms.
         """
-        batch = self.batch(data)
-        rate = self.rate if rate is None else checked_rate(rate)
-        if self.rate > _MOST_STRETCH * rate:
-            raise ModelError(f"{rate:g} rows a second are too few for a model that was trained on {self.rate:g}.")
-        recordings = np.split(self.readings(batch), batch.offsets[1:-1])
-        resampled, steps = zip(*(_resample(x, self.rate / rate, self.features.hop) for x in recordings))
-        lengths = [int(own[-1]) + 1 for own in steps]
-        pieces = [
-            (x, first, min(first + _STEPS_AT_ONCE, length))
-            for x, length in zip(resampled, lengths)
-            for first in range(0, length, _STEPS_AT_ONCE)
-        ]
-        scores = self._score_pieces(pieces)
-        if transitions:
-            probs = self.hmm.smooth(Batch.from_lengths(scores, lengths)).probs
-        else:
-            probs = np.exp(scores / self.weight) * self.priors
-            probs /= probs.sum(axis=1, keepdims=True)
-        step_of_row = np.concatenate([own + first for own, first in zip(steps, np.cumsum([0, *lengths]))])
-        states, confidence = probs.argmax(axis=1)[step_of_row], probs.max(axis=1)[step_of_row]
-        return Activities(batch, self.activities, states, confidence, rate)
+        factors, recordings = self.factors(sensitivity), self.recordings(data, rate)
+        batch, hop, seconds = recordings.batch, self.features.hop, recordings.seconds
+        even = recordings.resampled(self.readings(batch), self.rate)
+        lengths = [-(-len(part.rows) // hop) for part in even]
+        scores, faults = self._score_recordings([part.rows for part in even], lengths, factors, transitions)
+        probs = self.stages.smooth(scores, lengths) if transitions else scores
+        step_of_row = np.concatenate(
+            [part.places // hop + first for part, first in zip(even, np.cumsum([0, *lengths]))]
+        )
+        confidence = probs.max(axis=1)
+        found: tuple[Fault, ...] = ()
+        if faults.any():
+            # A sensor that is often off scale is probably so even where its readings happen to look usual.
+            is_doubtful = faults.any(axis=1) | ((faults == OFF_SCALE).any(axis=1).mean() > _OFTEN_OFF_SCALE)
+            confidence = np.minimum(confidence, np.where(is_doubtful, _MOST_CONFIDENCE_WITH_FAULT, 1))
+            found = report(faults[step_of_row], self.features, batch, seconds)
+        states = probs.argmax(axis=1)[step_of_row]
+        return Activities(batch, self.activities, states, confidence[step_of_row], 1 / recordings.wait, seconds, found)
 
-    def _score_pieces(self, pieces: list[tuple[AnyArray, int, int]]) -> FloatArray:
+    def _score_recordings(
+        self, recordings: list[AnyArray], lengths: list[int], factors: FloatArray, as_ratios: bool
+    ) -> tuple[FloatArray, AnyArray]:
+        """Each step's `scores`, or else the classifier's probabilities; and its columns' faults."""
+
+        def describe(piece: tuple[AnyArray, int, int]) -> Steps:
+            steps = self.describe(*piece)
+            return self.without_faults(steps, off_scale(steps.is_outside))
+
+        pieces = []
+        for x, length in zip(recordings, lengths):
+            edges = np.linspace(0, length, -(-length // _STEPS_AT_ONCE) + 1).astype(np.int64).tolist()
+            pieces += [(x, first, stop) for first, stop in itertools.pairwise(edges)]
+        scores, faults = [], []
         # The classifier runs on the calling thread, since BLAS and scikit-learn have threads of their own.
-        groups = (pieces[first : first + 32] for first in range(0, len(pieces), 32))
-        described = (parallel_map(lambda piece: self.describe(*piece), group) for group in groups)
-        return np.concatenate([self.scores(*map(np.concatenate, zip(*group))) for group in described])
+        for first in range(0, len(pieces), 32):
+            steps = Steps(*map(np.concatenate, zip(*parallel_map(describe, pieces[first : first + 32]))))
+            scores.append(self.scores(steps, factors) if as_ratios else self._probabilities(steps, factors))
+            faults.append(steps.faults)
+        return np.concatenate(scores), np.concatenate(faults)
 
-    def batch(self, data: Any) -> Batch:
-        """`data` as recordings, split and sorted by those of the model's id and time columns that it has."""
-        return recordings_of(data, self.by, self.time, optional=True)
+    def recordings(self, data: Any, rate: float | None = None) -> Recordings:
+        """`data` split and timed by those of the model's id and time columns that it has."""
+        recordings = Recordings.of(data, self.by, self.time, optional=True)
+        return recordings.timed(self.rate) if rate is None else recordings.timed(checked_rate(rate), insist=True)
+
+    def factors(self, sensitivity: Sensitivity) -> FloatArray:
+        """(activities,) from factors by name."""
+        factors = np.ones(len(self.activities))
+        for name, factor in (sensitivity or {}).items():
+            if (place := self.place_of(name)) is None:
+                known = ", ".join(map(str, self.activities))
+                raise ModelError(f"{argument('sensitivity')} names {name!r}, but the activities are: {known}.")
+            if not (
+                isinstance(factor, int | float | np.number) and 1 / _MOST_SENSITIVITY <= factor <= _MOST_SENSITIVITY
+            ):
+                raise ModelError(f"The sensitivity of {name!r} is {factor!r}, but must be a factor from 1e-6 to 1e6.")
+            factors[place] = factor
+        return factors
+
+    def place_of(self, name: Any) -> int | None:
+        """Which activity has this name; failing that, which has it in another letter case, or as text."""
+        if name in self.activities:
+            return self.activities.index(name)
+        return next((k for k, own in enumerate(self.activities) if fold(str(own)) == fold(str(name))), None)
 
     def readings(self, batch: Batch) -> AnyArray:
         """The model's columns of a batch, as (T, columns) numbers."""
@@ -166,15 +214,39 @@ class Recognizer(Value):
             raise DataError(f"The data has {batch.n_columns} columns, but the model reads {wanted}, time first.")
         return finite_numbers(batch if batch.names is None else batch.select(self.columns))
 
-    def describe(self, x: AnyArray, first: int, stop: int) -> tuple[AnyArray, AnyArray]:
-        """`Features.of_steps`, standardised."""
-        features, seen = self.features.of_steps(x, first, stop)
-        return standardize(features, self.means, self.spreads), seen
+    def describe(self, x: AnyArray, first: int, stop: int) -> Steps:
+        """The steps `first` to `stop - 1` of a recording at the model's rate."""
+        values, seen = self.features.of_steps(x, first, stop)
+        if self.ranges is None or len(x) < REACH * self.features.hop:
+            shape = len(seen), len(self.features.layout.sensed)
+            checks = np.zeros(shape, np.int8), np.zeros(shape, bool)
+        else:
+            checks = self.ranges.check(self.features, values)
+        return Steps(standardize(values, self.means, self.spreads), seen, *checks)
 
-    def scores(self, features: AnyArray, seen: AnyArray) -> FloatArray:
-        """(steps, activities) log-likelihood ratios. A step without readings favours none."""
-        ratios = np.log((probabilities(self.classifier, features) + LEAST_PROBABILITY) / self.priors)
-        return ratios * (self.weight * seen)[:, None]
+    def without_faults(self, steps: Steps, is_off_scale: BoolArray) -> Steps:
+        """In place, the features of faulty columns become missing."""
+        steps.faults[is_off_scale & (steps.faults == SOUND)] = OFF_SCALE
+        if steps.faults.any():
+            is_sound = (steps.faults != SOUND).astype(np.float32) @ self.features.using == 0
+            np.multiply(steps.features, is_sound, out=steps.features)
+            np.logical_and(steps.seen, is_sound.any(axis=1), out=steps.seen)
+        return steps
+
+    def _probabilities(self, steps: Steps, factors: FloatArray) -> FloatArray:
+        odds = np.where(steps.seen[:, None], probabilities(self.classifier, steps.features) * factors, self.priors)
+        return odds / odds.sum(axis=1, keepdims=True)
+
+    def scores(self, steps: Steps, factors: FloatArray) -> FloatArray:
+        """(steps, activities) log-likelihood ratios. A step without readings favours none.
+
+        Whether there is an event, and which lasting activity there is otherwise, are weighted separately.
+        """
+        probs, is_event = self._probabilities(steps, factors), np.zeros(len(self.priors), bool)
+        is_event[list(self.events)] = True
+        no_event = np.log((probs @ ~is_event + LEAST_PROBABILITY) / (self.priors @ ~is_event))
+        ratios = np.log((probs + LEAST_PROBABILITY) / self.priors) - no_event[:, None]
+        return ratios * np.where(is_event, self.event_weight, self.weight) * steps.seen[:, None]
 
     def save(self, path: PathLike) -> None:
         """Write the model as JSON, for `hm.load`."""
@@ -184,26 +256,6 @@ class Recognizer(Value):
                 "Train with the built-in classifier, or keep this model with pickle."
             )
         model_file.save(self, path)
-
-
-def recordings_of(data: Any, by: str | None, time: str | None, optional: bool = False) -> Batch:
-    batch = Batch.of(data)
-    if optional:
-        by, time = (
-            name if name and batch.single and batch.names and _has(batch, name) else None for name in (by, time)
-        )
-    return Batch.from_frame(batch, by, time) if by or time else batch
-
-
-def _has(batch: Batch, name: str) -> bool:
-    return find_name(name, batch.names or ()) is not None
-
-
-def finite_numbers(batch: Batch) -> AnyArray:
-    x = batch.numbers()
-    if np.isinf(x).any():
-        raise DataError(f"{batch.locate(*np.argwhere(np.isinf(x))[0])} is infinite. Leave it empty if it is missing.")
-    return x
 
 
 def standardize(features: AnyArray, means: FloatArray, spreads: FloatArray) -> AnyArray:
@@ -220,13 +272,3 @@ def probabilities(classifier: Any, features: AnyArray) -> FloatArray:
     # Margins have no common scale, so a classifier without probabilities just casts a vote.
     votes = classifier.predict(features)[:, None] == classifier.classes_
     return 0.99 * votes + 0.01 / votes.shape[1]
-
-
-def _resample(x: AnyArray, ratio: float, hop: int) -> tuple[AnyArray, IntArray]:
-    """The recording with `ratio` times as many rows, and the step in which each of its own rows falls."""
-    if ratio == 1:
-        return x, np.arange(len(x)) // hop
-    rows = np.arange(len(x))
-    places = (rows * ratio).astype(np.int64)
-    times = np.arange(places[-1] + 1) / ratio
-    return np.column_stack([np.interp(times, rows, column) for column in x.T]), places // hop

@@ -5,28 +5,27 @@ from typing import Any
 
 import numpy as np
 
+from hidmark.apps.activity.durations import count_transitions, mark_surroundings, short_events
 from hidmark.apps.activity.examples import Examples, make_examples
 from hidmark.apps.activity.features import Features, checked_rate
-from hidmark.apps.activity.network import Network
-from hidmark.apps.activity.recognizer import (
-    LEAST_PROBABILITY,
-    Recognizer,
-    finite_numbers,
-    probabilities,
-    recordings_of,
-    standardize,
-)
+from hidmark.apps.activity.labels import code_labels, labels_of
+from hidmark.apps.activity.network import Lesson, Network
+from hidmark.apps.activity.recognizer import LEAST_PROBABILITY, Recognizer, probabilities, standardize
+from hidmark.apps.activity.recordings import Recordings, finite_numbers, unknown_rate
+from hidmark.apps.activity.sensors import Ranges
 from hidmark.arrays import AnyArray, BoolArray, FloatArray, IntArray
 from hidmark.data.batch import Batch
-from hidmark.data.cells import is_missing_cell
 from hidmark.emissions import LogDensity
-from hidmark.errors import DataError
-from hidmark.learning.labels import label_column
+from hidmark.errors import DataError, argument
 from hidmark.models.hmm import HMM
 
-MOST_ACTIVITIES = 500
-# Chosen by holding out subjects among HAPT's 1 to 7.
-_UNSEEN_CHANGE, _LEAST_WEIGHT = 0.05, 0.15
+# Chosen by holding out subjects among HAPT's 1 to 7, and among nine of WEDA-FALL's.
+_LEAST_WEIGHT, _LEAST_EVENT_WEIGHT = 0.07, 0.1
+#: Events that were labelled amid blanks are mostly staged, and far commoner in training than in life. Their odds are
+#: divided by this. A recording is also less likely to begin within an event, by the second factor.
+_CAUTION, _EVENT_AT_START = 2.0, 0.2
+#: An event stands out from the blanks around it if a twentieth of the features differ by this many deviations.
+_STANDS_OUT = 0.8
 #: Varied copies of the data: for the network, whose training takes no longer for them, and for other classifiers.
 _COPIES, _COPIES_FOR_OTHERS = 30, 2
 #: On steps kept back: the worst recall that calls the copies into question, and what training without must add to it.
@@ -37,7 +36,7 @@ def train(
     data: Any,
     labels: Any,
     *,
-    rate: float,
+    rate: float | None = None,
     columns: Sequence[str] | None = None,
     by: str | None = None,
     time: str | None = None,
@@ -51,64 +50,77 @@ def train(
     ----------
     data : an array, a data frame, or a Batch of recordings. NaN is a missing reading.
     labels : the name of a column, or each row's activity. None, NaN and "" are unknown.
-    rate : rows per second
+    rate : rows per second, at which the model works. A time column may show it.
     columns : the columns of a frame to read, or names for those of an array. Names such as acc_x, acc_y and acc_z,
         or left_knee_x and left_knee_y, tell which belong to one sensor or to a body.
-    by, time : a frame's columns that tell recordings apart and order their rows
+    by, time : a frame's columns that tell recordings apart and say when each row came, evenly or not
     unlabelled : a name for the unlabelled rows, if they are an activity of their own rather than unknown
     classifier : an unfitted scikit-learn classifier, in place of the built-in network
     """
-    batch = recordings_of(data, by, time)
-    names, codes = _code_labels(labels_of(batch, labels), unlabelled)
+    given = Recordings.of(data, by, time)
+    batch, rate = given.batch, given.rate if rate is None else rate
+    names, codes = code_labels(labels_of(batch, labels), unlabelled)
     x, columns = _readings(batch, columns, labels)
-    features = Features.suited_to(x, columns, checked_rate(rate))
-    recordings = list(zip(np.split(x, batch.offsets[1:-1]), np.split(codes, batch.offsets[1:-1])))
-    rng = np.random.default_rng(seed)
-    examples = make_examples(features, recordings, _COPIES if classifier is None else _COPIES_FOR_OTHERS, rng)
-    sizes = np.bincount(examples.classes, minlength=len(names))
+    if rate is None:
+        raise unknown_rate()
+    rate = checked_rate(rate)
+    even = given.timed(rate).resampled(x, rate)
+    features = Features.suited_to(np.concatenate([part.rows for part in even]), columns, rate)
+    known = [np.append(own, -1)[part.nearest] for own, part in zip(np.split(codes, batch.offsets[1:-1]), even)]
+    known, rng = mark_surroundings(known, len(names), features.hop), np.random.default_rng(seed)
+    copies = _COPIES if classifier is None else _COPIES_FOR_OTHERS
+    examples = make_examples(features, [(part.rows, own) for part, own in zip(even, known)], copies, rng)
+    sizes = np.bincount(examples.classes, minlength=len(names))[: len(names)]
     if not sizes.all():
         raise DataError(f"The rows labelled {names[sizes.argmin()]!r} have no readings.")
+    ranges = Ranges.seen_in(features, examples.features[~examples.is_varied]) if len(features.layout.sensed) else None
     means, spreads = _moments(examples.features)
+    if alike := _like_their_surroundings(examples, len(names), means, spreads):
+        examples = Examples._make(field[~np.isin(examples.classes, alike)] for field in examples)
+        known = [np.where(np.isin(own, alike), -1, own) for own in known]
     spreads /= _relevance(examples, means, spreads)
     standardize(examples.features, means, spreads)
-    (classifier, priors), factors = _best_classifier(examples, classifier, rng)
-    changes, steps = _count_changes([own for _, own in recordings], len(names), features.hop)
-    transitions = _transitions(changes, steps)
-    start = np.full(len(names), 1 / len(names))
-    hmm = HMM(start, transitions, LogDensity(len(names)), names, by=batch.by, time=batch.time)
-    return Recognizer(features, means, spreads * factors, classifier, priors, _weight(transitions), hmm)
+    (classifier, priors), factors = _best_classifier(examples, classifier, Lesson(len(names), _outages(features)), rng)
+    transitions = count_transitions(known, len(names), features.hop)
+    events = short_events(transitions)
+    start = np.where(np.isin(np.arange(len(names)), events), _EVENT_AT_START, 1)
+    hmm = HMM(start / start.sum(), transitions, LogDensity(len(names)), names, by=batch.by, time=batch.time)
+    priors = priors * np.where(np.isin(len(names) + np.arange(len(names)), examples.classes), _CAUTION, 1)
+    weight, event_weight = _weights(transitions, events)
+    return Recognizer(
+        features,
+        means,
+        spreads * factors,
+        classifier,
+        priors / priors.sum(),
+        weight,
+        hmm,
+        events.tolist(),
+        event_weight,
+        ranges,
+    )
 
 
-def labels_of(batch: Batch, labels: Any) -> list[Any]:
-    """Each row's label, with None where it is unknown. Whole numbers are ints, even in a column with gaps."""
-    column = batch.column(batch.index_of(labels)) if isinstance(labels, str) else label_column(labels, batch).column(0)
-    if column.dtype.kind == "f":
-        column = np.ma.masked_invalid(column)
-    cells = column.tolist()
-    tidy = {cell: tidy_label(cell) for cell in set(cells)}
-    return list(map(tidy.__getitem__, cells))
-
-
-def tidy_label(cell: Any) -> Any:
-    if isinstance(cell, str):
-        return cell.strip() or None
-    return None if is_missing_cell(cell) else int(cell) if isinstance(cell, float) and cell.is_integer() else cell
-
-
-def _code_labels(labels: list[Any], unlabelled: Any) -> tuple[list[Any], IntArray]:
-    """The activities in order, and each row's place among them or else -1."""
-    found = {unlabelled if label is None else label for label in set(labels)} - {None}
-    if len(found) < 2:
-        raise DataError(
-            f"Training needs at least two activities, but the labels have {len(found)}. "
-            "If the unlabelled rows are everything else, give them a name (unlabelled=, or --unlabelled)."
+def _like_their_surroundings(examples: Examples, n_classes: int, means: FloatArray, spreads: FloatArray) -> list[int]:
+    """The codes of the surroundings that look like their class: its labels are samples of a longer activity."""
+    alike, classes = [], np.where(examples.is_varied, -1, examples.classes)
+    for code in np.unique(classes[classes >= n_classes]).tolist():
+        inside, around = (
+            standardize(examples.features[classes == k], means, spreads) for k in (code - n_classes, code)
         )
-    if len(found) > MOST_ACTIVITIES:
-        raise DataError(f"There are {len(found):,} different labels; the limit is {MOST_ACTIVITIES}.")
-    names = sorted(found, key=lambda name: (1, name.casefold(), name) if isinstance(name, str) else (0, name))
-    places = {name: place for place, name in enumerate(names)}
-    places[None] = places.get(unlabelled, -1)
-    return names, np.fromiter(map(places.__getitem__, labels), np.int64, len(labels))
+        deviations = np.sqrt((inside.var(axis=0) + around.var(axis=0)) / 2 + 1e-2)
+        if np.quantile(np.abs(inside.mean(axis=0) - around.mean(axis=0)) / deviations, 0.95) < _STANDS_OUT:
+            alike.append(code)
+    return alike
+
+
+def _outages(features: Features) -> AnyArray:
+    """The features that go missing with each column and with each sensor, as long as others remain."""
+    layout = features.layout
+    outages = np.minimum(
+        np.unique(np.vstack([np.eye(len(layout.sensed)), layout.same_sensor]), axis=0) @ features.using, 1
+    )
+    return outages[~outages.all(axis=1)].astype(np.float32)
 
 
 def _readings(batch: Batch, columns: Sequence[str] | None, labels: Any) -> tuple[AnyArray, Sequence[str]]:
@@ -118,7 +130,9 @@ def _readings(batch: Batch, columns: Sequence[str] | None, labels: Any) -> tuple
         if len(set(columns)) != batch.n_columns or len(columns) != batch.n_columns:
             raise DataError(f"The data has {batch.n_columns} columns, so columns= needs as many different names.")
     elif columns is None or not len(columns):
-        raise DataError(f"Say which columns hold the readings (columns=), among: {', '.join(batch.names)}.")
+        raise DataError(
+            f"Say which columns hold the readings ({argument('columns')}), among: {', '.join(batch.names)}."
+        )
     elif isinstance(labels, str) and batch.index_of(labels) in map(batch.index_of, columns):
         raise DataError(f"The column {labels!r} cannot hold both the labels and readings.")
     else:
@@ -126,16 +140,16 @@ def _readings(batch: Batch, columns: Sequence[str] | None, labels: Any) -> tuple
     return finite_numbers(batch), batch.names or columns
 
 
-def _best_classifier(examples: Examples, template: Any, rng: np.random.Generator) -> tuple[Any, Any]:
+def _best_classifier(examples: Examples, template: Any, lesson: Lesson, rng: np.random.Generator) -> tuple[Any, Any]:
     """What `_fit_classifier` gives, and a factor for each feature's spread.
 
     Varied copies help with new people, but blur activities that differ by just a tilt or a change of pace.
     """
     recorded, kept_back = ~examples.is_varied, examples.is_kept_back
-    checks = recorded & kept_back
+    checks = recorded & kept_back & (examples.classes < lesson.n_classes)
     if recorded.all() or not checks.any():
-        return _fit_classifier(examples, np.ones_like(recorded), template, rng), 1.0
-    varied = _fit_classifier(examples, ~kept_back, template, rng)
+        return _fit_classifier(examples, np.ones_like(recorded), template, lesson, rng), 1.0
+    varied = _fit_classifier(examples, ~kept_back, template, lesson, rng)
     recall = _worst_recall(varied[0], examples, checks)
     if recall >= _BLURRED:
         return varied, 1.0
@@ -144,10 +158,10 @@ def _best_classifier(examples: Examples, template: Any, rng: np.random.Generator
     within = [examples.features[examples.classes == code].std(axis=0) for code in np.unique(examples.classes)]
     factors = np.clip(np.median(within, axis=0) / (examples.features.std(axis=0) + 1e-9), 0.2, 1).astype(np.float64)
     standardize(examples.features, np.zeros_like(factors), factors)
-    plain = _fit_classifier(examples, ~examples.is_kept_back, template, rng)
-    if _worst_recall(plain[0], examples, examples.is_kept_back) <= recall + _CLEAR_GAIN:
+    plain = _fit_classifier(examples, ~examples.is_kept_back, template, lesson, rng)
+    if _worst_recall(plain[0], examples, checks[recorded]) <= recall + _CLEAR_GAIN:
         return varied, 1.0
-    return _fit_classifier(examples, np.ones(len(examples.classes), bool), template, rng), factors
+    return _fit_classifier(examples, np.ones(len(examples.classes), bool), template, lesson, rng), factors
 
 
 def _relevance(examples: Examples, means: FloatArray, spreads: FloatArray) -> FloatArray:
@@ -164,18 +178,21 @@ def _relevance(examples: Examples, means: FloatArray, spreads: FloatArray) -> Fl
 
 
 def _fit_classifier(
-    examples: Examples, chosen: BoolArray, template: Any, rng: np.random.Generator
+    examples: Examples, chosen: BoolArray, template: Any, lesson: Lesson, rng: np.random.Generator
 ) -> tuple[Any, FloatArray]:
     """The classifier, and each class's share of its training."""
     x, classes, rows, *_ = examples
     if template is not None:
         from sklearn.base import clone
 
+        chosen = chosen & (classes < lesson.n_classes)
         return clone(template).fit(x[chosen], classes[chosen]), np.bincount(classes[chosen]) / chosen.sum()
     # Rare activities are drawn more often than they occur, though not as often as the common ones.
-    shares = np.sqrt(np.bincount(classes, rows * chosen))
-    chances = rows * chosen / shares[classes]
-    return Network.train(x, classes, chances / chances.sum(), rng), shares / shares.sum()
+    shares = np.sqrt(np.bincount(classes, rows * chosen, 2 * lesson.n_classes))
+    chances = rows * chosen / np.maximum(shares[classes], 1)
+    named, negated = shares.reshape(2, -1)
+    priors = named + negated @ ((1 - np.eye(len(named))) * named / (named.sum() - named)[:, None])
+    return Network.train(x, classes, chances / chances.sum(), lesson, rng), priors / priors.sum()
 
 
 def _worst_recall(classifier: Any, examples: Examples, chosen: BoolArray) -> float:
@@ -194,34 +211,11 @@ def _moments(examples: AnyArray) -> tuple[FloatArray, FloatArray]:
     return sample.mean(axis=0), np.maximum(sample.std(axis=0), 0.05)
 
 
-def _count_changes(recordings: list[IntArray], n_classes: int, hop: int) -> tuple[FloatArray, FloatArray]:
-    """How often each activity gives way to each other, and how many steps each fills.
-
-    An unlabelled stretch between two rows of one activity counts as that activity.
-    """
-    changes, rows = np.zeros((n_classes, n_classes)), np.zeros(n_classes)
-    for codes in recordings:
-        known = np.flatnonzero(codes >= 0)
-        before, after = codes[known[:-1]], codes[known[1:]]
-        same = before == after
-        np.add.at(changes, (before[~same], after[~same]), 1)
-        rows += np.bincount(before, np.where(same, np.diff(known), 1), n_classes)
-    return changes, rows / hop
-
-
-def _transitions(changes: FloatArray, steps: FloatArray) -> FloatArray:
-    """Any change stays possible. An activity that was never seen to end, as in clips of one each, still does."""
-    others = 1 - np.eye(len(steps))
-    unseen = np.where(changes.any(axis=1), _UNSEEN_CHANGE, max(_UNSEEN_CHANGE, 1 / (len(steps) - 1)))
-    changes = changes + unseen[:, None] * others
-    counts = changes + np.diag(np.maximum(steps - changes.sum(axis=1), changes.sum(axis=1)))
-    return counts / counts.sum(axis=1, keepdims=True)
-
-
-def _weight(transitions: FloatArray) -> float:
-    """The weight of evidence at which a clear episode of each activity, half as long as usual, pays for entering
-    and leaving it. Less would smooth short events away, and more would let brief confusions through."""
+def _weights(transitions: FloatArray, events: IntArray) -> tuple[float, float]:
+    """The weights of evidence, for lasting activities and for events, at which a clear episode of each, half as long
+    as usual, pays for entering and leaving it. Less would smooth it away, and more would let confusions through."""
     changes = transitions * (1 - np.eye(len(transitions)))
     cost = -np.log(changes.max(axis=0)) - np.log(changes.max(axis=1))
     evidence = -np.log(LEAST_PROBABILITY) * 0.5 / changes.sum(axis=1)
-    return float(np.clip((cost / evidence).max(), _LEAST_WEIGHT, 1))
+    needed = np.clip(cost / evidence, _LEAST_WEIGHT, 1)
+    return float(np.delete(needed, events).max()), float(max(needed.max(), _LEAST_EVENT_WEIGHT))

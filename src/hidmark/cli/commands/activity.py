@@ -20,11 +20,20 @@ from hidmark.cli.options import (
     reads_tables,
     split_names,
 )
-from hidmark.errors import DataError
+from hidmark.errors import DataError, ModelError
 
 Tables = Annotated[list[str], Argument(metavar="FILES...", help="CSV, TSV or Parquet files, gzipped or not.")]
 Labels = Annotated[str, Option(metavar="COLUMN", help="The known activities; blank where unknown.")]
-OtherRate = Annotated[float | None, Option(metavar="HZ", help="Rows per second, if that differs from training.")]
+OtherRate = Annotated[
+    float | None, Option(metavar="HZ", help="Rows per second, if that differs from training and no times show it.")
+]
+Sensitivity = Annotated[
+    list[str] | None,
+    Option(
+        metavar="NAME=FACTOR",
+        help="Multiply an activity's odds: above 1 for fewer misses, below for fewer false alarms. Repeatable.",
+    ),
+]
 
 
 def register(app: typer.Typer) -> None:
@@ -53,12 +62,10 @@ def train(
     from hidmark.apps.activity.files import read_for_training
 
     check_output(output, *files)
-    batch, shown = read_for_training(files, labels, split_names(columns), by, time, read_options)
-    rate = shown if rate is None else rate
-    if rate is None:
-        raise DataError("Say how many rows there are in a second (--rate).")
+    recordings = read_for_training(files, labels, split_names(columns), by, time, rate, read_options)
+    batch = recordings.batch
     *readings, labels = batch.names or ()
-    model = activity.train(batch, labels, rate=rate, columns=readings, unlabelled=unlabelled, seed=seed)
+    model = activity.train(recordings, labels, rate=rate, columns=readings, unlabelled=unlabelled, seed=seed)
     model.save(output)
     if json and output != "-":
         sizes = {"rows": batch.n_rows, "recordings": len(batch), "rate": model.rate}
@@ -78,6 +85,7 @@ def run(
     segments: Annotated[bool, Option("--segments", help="Give one row for each episode, timed in seconds.")] = False,
     confidence: Annotated[bool, Option("--confidence", help="Add each label's probability.")] = False,
     lag: Annotated[float | None, Option(metavar="SECONDS", help="Run live: write each row this much later.")] = None,
+    sensitivity: Sensitivity = None,
     by: By = None,
     time: Time = None,
     rate: OtherRate = None,
@@ -87,21 +95,22 @@ def run(
     """Label each row of a table with its activity."""
     import hidmark as hm
     from hidmark.apps.activity import Episode, Recognizer
-    from hidmark.apps.activity.files import read_for_model, run_live
+    from hidmark.apps.activity.files import read_for_model
+    from hidmark.apps.activity.piped import run_live
     from hidmark.io.tables import read_table, write_table
     from hidmark.io.tables.live import read_live
     from hidmark.results import unused_name
     from hidmark.runtime.files import write_text
 
     check_output(output, model, data)
-    recognizer = hm.load(model, Recognizer)
+    recognizer, factors = hm.load(model, Recognizer), _factors(sensitivity)
     if lag is not None:
         if segments or confidence or rate not in (None, recognizer.rate):
             raise DataError("--lag gives labels alone, at the model's own rate: no --segments, --confidence or --rate.")
         with read_live(data, read_options) as rows, write_text(output) as stream:
-            return run_live(recognizer, rows, by, time, lag, stream)
+            return run_live(recognizer, rows, by, time, lag, factors, stream)
     with read_table(data, read_options) as table:
-        result = recognizer.decode(read_for_model(table, recognizer, by, time, rate), rate=rate)
+        result = recognizer.decode(read_for_model(table, recognizer, by, time, rate), sensitivity=factors)
         if segments:
             found = dict(zip(Episode._fields, map(list, zip(*result.episodes()))))
             ids = found.pop("recording")
@@ -118,6 +127,7 @@ def evaluate(
     model: Model,
     files: Tables,
     labels: Labels,
+    sensitivity: Sensitivity = None,
     by: By = None,
     time: Time = None,
     rate: OtherRate = None,
@@ -125,20 +135,34 @@ def evaluate(
     json: Json = False,
     read_options: Any = None,
 ) -> None:
-    """Compare a model with known labels: accuracy, and each activity's recall, with and without transitions."""
+    """Compare a model with known labels: the rows that are right, and the episodes found, missed and false."""
     import hidmark as hm
     from hidmark.apps import activity
     from hidmark.apps.activity.files import read_for_evaluation
 
     check_output(output, model, *files)
-    recognizer = hm.load(model, activity.Recognizer)
-    batch = read_for_evaluation(files, recognizer, labels, by, time, rate, read_options)
-    result = activity.evaluate(recognizer, batch, labels, rate=rate)
+    recognizer, factors = hm.load(model, activity.Recognizer), _factors(sensitivity)
+    recordings = read_for_evaluation(files, recognizer, labels, by, time, rate, read_options)
+    result = activity.evaluate(recognizer, recordings, labels, sensitivity=factors)
     if json:
         recalls = {name: recall._asdict() for name, recall in result.activities.items()}
         return print_json({**vars(result), "activities": recalls}, output)
-    rows = [["activity", "rows", "recall", "without transitions", "episodes found"]]
-    for name, (count, recall, alone, episodes, found) in result.activities.items():
-        rows.append([name, f"{count:,}", f"{recall:.1%}", f"{alone:.1%}", f"{found} of {episodes}"])
-    rows.append(["all", f"{result.rows:,}", f"{result.accuracy:.1%}", f"{result.accuracy_without_transitions:.1%}", ""])
-    print_text(format_table(rows), output)
+    rows = [["activity", "rows", "recall", "without transitions", "episodes found", "missed", "false", "false an hour"]]
+    for name, (count, recall, alone, episodes, found, missed, false, hourly) in result.activities.items():
+        events = [f"{found} of {episodes}", str(missed), str(false), f"{hourly:.1f}"]
+        rows.append([name, f"{count:,}", f"{recall:.1%}", f"{alone:.1%}", *events])
+    shares = f"{result.accuracy:.1%}", f"{result.accuracy_without_transitions:.1%}"
+    print_text(format_table([*rows, ["all", f"{result.rows:,}", *shares, "", "", "", ""]]), output)
+
+
+def _factors(settings: list[str] | None) -> dict[str, float]:
+    factors: dict[str, float] = {}
+    for setting in settings or ():
+        name, _, factor = (part.strip() for part in setting.rpartition("="))
+        if name in factors:
+            raise ModelError(f"--sensitivity names {name!r} twice.")
+        try:
+            factors[name] = float(factor if name else "")
+        except ValueError:
+            raise ModelError(f"--sensitivity is {setting!r}, but must be a name and a factor, as in fall=3.") from None
+    return factors

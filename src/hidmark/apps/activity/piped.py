@@ -1,0 +1,114 @@
+"""Labelling the rows of a pipe as they come."""
+
+import csv
+import math
+from collections import defaultdict, deque
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import UTC, date, datetime, time
+from typing import IO, Any
+
+import numpy as np
+
+from hidmark.apps.activity.live import LiveRecognizer, TimeGoesBack
+from hidmark.apps.activity.recognizer import Recognizer, Sensitivity
+from hidmark.data.names import find_name, index_of
+from hidmark.data.times import looks_like_time
+from hidmark.errors import DataError, argument
+from hidmark.io.tables.live import LiveTable
+from hidmark.io.tables.writing import as_text
+from hidmark.results import unused_name
+
+Stamp = float | np.datetime64
+
+
+class _Recording:
+    """Hands rows on a few at a time, which is far cheaper than singly."""
+
+    def __init__(self, live: LiveRecognizer, clock: str | None) -> None:
+        self.live, self.waiting, self._clock = live, deque[list[str]](), clock
+        self._readings: list[list[float]] = []
+        self._stamps: list[Stamp | None] = []
+        # Even rows are passed on as each step ends. Uneven ones may end a step anywhere.
+        self._at_once = live.model.features.hop if clock is None else max(live.model.features.hop // 3, 1)
+
+    def add(self, cells: list[str], readings: list[float], stamp: Stamp | None) -> list[Any]:
+        self.waiting.append(cells)
+        self._readings.append(readings)
+        self._stamps.append(stamp)
+        return self.drain() if len(self._readings) == self._at_once else []
+
+    def drain(self) -> list[Any]:
+        readings, stamps, self._readings, self._stamps = self._readings, self._stamps, [], []
+        if self._clock is None or not readings:
+            return self.live.extend(readings)
+        columns = dict(zip(self.live.model.columns, np.transpose(readings)))
+        return self.live.extend({**columns, self._clock: np.array(stamps)})
+
+
+def run_live(
+    model: Recognizer,
+    table: LiveTable,
+    by: str | None,
+    time: str | None,
+    lag: float,
+    sensitivity: Sensitivity,
+    out: IO[str],
+) -> None:
+    """Write each row with its activity, once `lag` more seconds of its recording have come."""
+    by, clock = _column(table, by, model.by), _column(table, time, model.time)
+    columns = [table.names[index_of(name, table.names)] for name in model.columns]
+
+    def begin() -> _Recording:
+        return _Recording(LiveRecognizer(model, lag, sensitivity=sensitivity, time=clock or ""), clock)
+
+    begin()  # bad options are refused before anything is written
+    recordings, writer = defaultdict[str, _Recording](begin), csv.writer(out, lineterminator="\n")
+    writer.writerow(map(as_text, [*table.names, unused_name("activity", table.names)]))
+
+    def write(recording: _Recording, labels: list[Any]) -> None:
+        writer.writerows(map(as_text, [*recording.waiting.popleft(), str(label)]) for label in labels)
+        if labels:
+            out.flush()
+
+    try:
+        for cells in table:
+            recording = recordings["" if by is None else cells[table.names.index(by)]]
+            readings = [table.value(cells, name, allowed=math.isfinite) for name in columns]
+            stamp = None if clock is None else _stamp(table, cells, clock)
+            write(recording, recording.add(table.tidy(cells), readings, stamp))
+        for recording in recordings.values():
+            write(recording, recording.drain() + recording.live.flush())
+    except TimeGoesBack:
+        raise DataError(
+            f"{table.place}, or one just before, is earlier than the rows before it. "
+            f"Sort the rows, or name their id column with {argument('by')}."
+        ) from None
+
+
+def _column(table: LiveTable, given: str | None, remembered: str | None) -> str | None:
+    """The caller's column, which may be "" for none; or else the model's, if the table has it."""
+    if given is not None:
+        return table.names[index_of(given, table.names)] if given else None
+    place = find_name(remembered, table.names) if remembered else None
+    return None if place is None else table.names[place]
+
+
+def _stamp(table: LiveTable, cells: list[str], name: str) -> Stamp:
+    cell, date_format = cells[table.names.index(name)], table.options.date_format
+    if not date_format and not looks_like_time(cell):
+        if not math.isnan(number := table.value(cells, name, allowed=math.isfinite)):
+            return float(number)
+        raise DataError(f"{table.place}, column {name!r} is {cell!r}, but each row needs its time.")
+    parsers: list[Callable[[str], datetime]] = [datetime.fromisoformat, _time_of_day]
+    for parse in [lambda text: datetime.strptime(text, date_format)] if date_format else parsers:
+        with suppress(ValueError, OverflowError):
+            moment = parse(cell)
+            return np.datetime64(moment.astimezone(UTC).replace(tzinfo=None) if moment.tzinfo else moment, "us")
+    raise DataError(
+        f"{table.place}, column {name!r} is {cell!r}. Say how times are written: {argument('date_format')}."
+    )
+
+
+def _time_of_day(text: str) -> datetime:
+    return datetime.combine(date(2000, 1, 1), time.fromisoformat(text))

@@ -1,0 +1,119 @@
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import hidmark as hm
+from hidmark.apps import activity
+from hidmark.apps.activity.clock import Resampler, measured_order
+from hidmark.apps.activity.recordings import Recordings
+from tests.apps.activity.wearer import COLUMNS, in_bursts, table
+
+
+@pytest.fixture(scope="module")
+def model():
+    bursts = pd.concat([in_bursts(table([seed])) for seed in (0, 1)])
+    return activity.train(bursts, "label", columns=COLUMNS, by="session", time="time")
+
+
+def resampled(seconds, x, rate=25):
+    return Resampler(rate, 1).extend(np.asarray(seconds, float), np.asarray(x, float)[:, None], is_last=True)
+
+
+def live_labels(model, frame, lag=3, at_once=7):
+    live = activity.LiveRecognizer(model, lag)
+    labels = [label for first in range(0, len(frame), at_once) for label in live.extend(frame[first : first + at_once])]
+    return labels + live.flush()
+
+
+@given(st.lists(st.sampled_from([0, 0.001, 0.02, 0.04, 0.1, 0.7, 99, -0.01, -2]), min_size=1, max_size=60), st.data())
+def test_resampling_does_not_depend_on_the_pieces(waits, data):
+    seconds, x = np.cumsum(waits), np.arange(len(waits), dtype=float)[:, None]
+    whole, resampler = resampled(seconds, x[:, 0]), Resampler(25, 1)
+    cuts = sorted(data.draw(st.lists(st.integers(0, len(x)), max_size=5)))
+    parts = [resampler.extend(*piece) for piece in zip(np.split(seconds, cuts), np.split(x, cuts))]
+    rows, _, places = map(np.concatenate, zip(*parts, resampler.extend(seconds[:0], x[:0], is_last=True)))
+    np.testing.assert_allclose(rows, whole.rows)
+    assert places.tolist() == whole.places.tolist() == sorted(places)
+    assert (len(places), places[0], places[-1]) == (len(x), 0, len(rows) - 1)
+
+
+@pytest.mark.parametrize("size", [1, 5, 25])
+def test_bursts_are_spread_back_to_when_they_were_measured(size):
+    rows = np.arange(200)
+    np.testing.assert_allclose(resampled(rows // size * size / 25 + rows % size / 1e4, rows).rows[:, 0], rows)
+
+
+def test_slower_rows_are_interpolated_and_gaps_are_missing():
+    np.testing.assert_allclose(resampled([0, 0.1, 0.2], [0, 5, 10]).rows[:, 0], [0, 2, 4, 6, 8, 10])
+    rows, nearest, places = resampled([0, 0.04, 2, 2.04, 9999, 9999.04], range(6))
+    assert places.tolist() == [0, 1, 50, 51, 301, 302]
+    assert np.flatnonzero(~np.isnan(rows)).tolist() == np.flatnonzero(nearest >= 0).tolist() == places.tolist()
+
+
+def test_late_packets_are_sorted_but_a_clock_that_was_set_back_is_not():
+    assert measured_order(np.array([0, 1, 4, 5, 2, 3, 6])).tolist() == [0, 1, 4, 5, 2, 3, 6]
+    assert measured_order(np.append(np.arange(50), np.arange(30, 80))) is None
+
+
+@pytest.mark.parametrize(
+    ("name", "times", "rate"),
+    [
+        ("t", np.arange(500) // 5 / 10, 50),
+        ("t", np.append(np.arange(250), np.arange(9000, 9250)) / 50, 50),
+        ("t", 1_700_000_000 + np.arange(5000) // 50, 50.5),
+        ("t", 1_700_000_000_000 + 20 * np.arange(500), 50),
+        ("t", 1_700_000_000_000_000_000 + 20_000_000 * np.arange(500), 50),
+        ("time (ms)", 20 * np.arange(500), 50),
+        ("t", pd.date_range("2024", periods=500, freq="20ms"), 50),
+        ("t", np.arange(500), None),
+    ],
+)
+def test_the_rate_is_read_from_times_whose_unit_is_plain(name, times, rate):
+    shown = Recordings.of({name: times, "x": np.ones(len(times))}, None, name).rate
+    assert shown == (rate and pytest.approx(rate, rel=0.02))
+
+
+def spoiled(frame, how):
+    if how == "milliseconds":
+        return frame.assign(time=(5000 + 1000 * frame.time).round().astype(int))
+    if how == "whole seconds":
+        return frame.assign(time=1_700_000_000 + frame.time.astype(int))
+    if how == "set back":
+        return frame.assign(time=frame.time - 3 * (frame.time > 15))
+    if how == "late packet":
+        return frame.iloc[np.r_[:380, 400:420, 380:400, 420 : len(frame)]]
+    return frame[(frame.time % 10 > 1.5)].pipe(lambda kept: kept.assign(time=kept.time + 1e6 * (kept.time > 20)))
+
+
+@pytest.mark.parametrize("how", ["milliseconds", "whole seconds", "set back", "late packet", "gaps"])
+def test_every_uneven_row_gets_its_label_offline_and_live(model, how):
+    frame = spoiled(in_bursts(table([5], rounds=1, rate=40), 0.1), how)
+    offline = model.decode(frame).to_dict()["activity"]
+    assert model.rate == pytest.approx(25, abs=0.2)
+    assert (offline == frame.label).mean() > 0.93
+    assert (live_labels(model, frame, at_once=29) == frame.label).mean() > 0.9
+
+
+def test_live_with_a_long_lag_is_offline_decoding(model):
+    frame = spoiled(in_bursts(table([5], rounds=1)), "gaps")
+    assert live_labels(model, frame, 600, 50) == model.decode(frame).labels
+
+
+def test_episodes_keep_the_clock_across_a_gap(model):
+    frame = table([5], rounds=1)
+    episodes = model.decode(frame.assign(time=frame.time + 500 * (frame.time > 3))).episodes()
+    assert episodes[-1].end == pytest.approx(500 + len(frame) / 25, abs=0.01)
+
+
+def test_times_that_start_again_want_an_id(model):
+    frame = table([5, 6], rounds=1).drop(columns="session")
+    with pytest.raises(hm.DataError, match=r"goes back to a time.*by="):
+        model.decode(frame)
+    with pytest.raises(hm.DataError, match="goes back to a time"):
+        live_labels(model, frame, at_once=500)
+    with pytest.raises(hm.DataError, match="Row 3, column 'time' is empty"):
+        model.decode(frame.assign(time=frame.time.mask(frame.index == 3)))
+    with pytest.raises(hm.DataError, match="too few"):
+        model.decode(frame[:50].assign(time=np.arange(50) * 0.9))
