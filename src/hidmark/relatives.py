@@ -2,6 +2,17 @@
 
 from hidmark.decision import MDP, POMDP, Policy, read_pomdp
 from hidmark.models.network import Hidden, Network, Observed
-from hidmark.models.state_space import LinearGaussian
+from hidmark.models.state_space import LinearGaussian, NonlinearGaussian, SwitchingGaussian
 
-__all__ = ["MDP", "POMDP", "Hidden", "LinearGaussian", "Network", "Observed", "Policy", "read_pomdp"]
+__all__ = [
+    "MDP",
+    "POMDP",
+    "Hidden",
+    "LinearGaussian",
+    "Network",
+    "NonlinearGaussian",
+    "Observed",
+    "Policy",
+    "SwitchingGaussian",
+    "read_pomdp",
+]

@@ -36,6 +36,10 @@ class Value:
         """The arguments that would build this value again."""
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self) if field.init}  # type: ignore[arg-type]
 
+    def stored_fields(self) -> dict[str, Any]:
+        """`fields`, for the model file. A value that cannot be stored says why."""
+        return self.fields()
+
     def replace(self, **changes: Any) -> Self:
         """A copy with these fields changed."""
         return type(self)(**{**self.fields(), **changes})

@@ -80,6 +80,57 @@ def test_bad_mdps_are_named(change, message):
         hm.MDP([np.eye(2)], [1, 2], 0.9).replace(**change).solve()
 
 
+@given(st.integers(0, 999), st.integers(2, 4))
+def test_undiscounted_problems_match_a_long_horizon(seed, n):
+    moves, _, rewards = random_tables(seed, n, 3, density=0.3)
+    rewards = -np.abs(rewards.round())  # some moves are free, and so are some cycles
+    moves[2], rewards[:, 2] = (moves[2] + np.eye(n)[0]) / 2, rewards[:, 2] - 1
+    moves[:, 0], rewards[0] = np.eye(n)[0], 0
+    solution = (mdp := hm.MDP(moves, rewards, 1)).solve()
+    assert_allclose(solution.values, mdp.solve(horizon=1000).values[0], atol=1e-8)
+    assert_allclose(worth(moves, rewards, 1 - 1e-9, solution.policy), solution.values, atol=1e-5)
+
+
+def test_a_gambler_without_a_discount():
+    """Waiting is free and ties with the best bet, but never wins."""
+    n = 1001
+    bet = (np.eye(n, k=1) + np.eye(n, k=-1)) / 2
+    bet[[0, -1]] = np.eye(n)[[0, -1]]
+    solution = hm.MDP([np.eye(n), bet], np.outer(np.arange(n) == n - 2, [0, 0.5]), 1).solve()
+    assert_allclose(solution.values[:-1], np.arange(n - 1) / (n - 1), atol=1e-9)
+    assert solution.policy[1:-1].all()
+    with pytest.raises(hm.ModelError, match="from state 1 can be earned without end"):
+        hm.MDP([np.eye(2), [[1, 0], [1, 0]]], [[0, 0], [1e-3, 5]], 1).solve()
+
+
+def test_a_tiger_that_ends_needs_no_discount():
+    moves = [np.eye(3), *[np.eye(3)[[2, 2, 2]]] * 2]
+    problem = hm.POMDP(
+        moves, [[0.85, 0.15], [0.15, 0.85], [0.5, 0.5]], [[-1, -100, 10], [-1, 10, -100], [0, 0, 0]], 1, [0.5, 0.5, 0]
+    )
+    # The best policy listens until one side leads by three: a gambler's ruin.
+    right = 1 / (1 + (0.15 / 0.85) ** 3)
+    policy = problem.solve()
+    assert policy.value == pytest.approx(110 * right - 100 - 3 * (2 * right - 1) / 0.7, abs=1e-4)
+    assert problem.simulate(policy, 4000, seed=0).mean() == pytest.approx(policy.value, abs=0.4)
+
+
+@pytest.mark.parametrize(
+    "rewards", ["R: run : good : * 1", "R: run : good 1 1", "R: run 1 1 0 0", "R: run : good : * : * 1"]
+)
+def test_a_file_without_observations_is_an_mdp(rewards, run):
+    head = "discount: 0.9 states: good worn actions: run repair T: run 0.9 0.1 0 1 T: repair : * : good 1"
+    Path("seen.POMDP").write_text(f"{head}\n{rewards}\nR: repair : * : * -3")
+    expected = hm.MDP(
+        [[[0.9, 0.1], [0, 1]], [[1, 0], [1, 0]]], [[1, -3], [0, -3]], 0.9, ["good", "worn"], ["run", "repair"]
+    )
+    assert hm.read_pomdp("seen.POMDP") == expected
+    assert [row["value"] for row in run("decide", "seen.POMDP", "--json").json["policy"]] == pytest.approx(
+        expected.solve().values
+    )
+    assert "worn" in run("decide", "seen.POMDP", "-o", "policy.json").out and hm.load("policy.json") == expected.solve()
+
+
 def test_beliefs_follow_bayes_rule():
     moves, sensing, rewards = random_tables(3, 4, 3)
     problem, rng = hm.POMDP(moves, sensing, rewards, 0.9), np.random.default_rng(0)

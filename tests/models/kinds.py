@@ -82,6 +82,15 @@ def linear(v):
     return hm.LinearGaussian(1, 2, dynamics=v[0], dynamics_noise=v[1], observation=1, observation_noise=v[2], **NAMES)
 
 
+def nonlinear(v):
+    return hm.NonlinearGaussian(**{name: own for name, own in linear(v).fields().items() if own is not None})
+
+
+def switching(v):
+    """The second mode is never entered."""
+    return hm.SwitchingGaussian([1, 0], np.eye(2), [linear(v), linear([0.5, 9, 2])])
+
+
 def linear_posterior(m, x):
     """The log-likelihood, and the states' means and variances, by conditioning one joint normal."""
     steps, seen = np.arange(len(x)), ~np.isnan(x)
@@ -118,5 +127,17 @@ KINDS = {
         [0.8, 1, 0.5],
         [("dynamics", (0, 0)), ("dynamics_noise", (0, 0)), ("observation_noise", (0, 0))],
         ["start_mean", "start_covariance", "observation"],
+    ),
+    "nonlinear": Kind(
+        nonlinear,
+        [0.8, 1, 0.5],
+        [("dynamics", (0, 0)), ("dynamics_noise", (0, 0)), ("observation_noise", (0, 0))],
+        ["start_mean", "start_covariance", "observation"],
+    ),
+    "switching": Kind(
+        switching,
+        [0.8, 1, 0.5],
+        [("0.dynamics", (0, 0)), ("0.dynamics_noise", (0, 0)), ("0.observation_noise", (0, 0))],
+        ["start_mean", "start_covariance", "observation", "1"],
     ),
 }

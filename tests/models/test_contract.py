@@ -31,7 +31,7 @@ def data(request, tmp_path):
 def oracle(kind, x):
     """The log-likelihood, the columns that `smooth` should give, and those of `viterbi`."""
     if kind.joint is None:
-        score, means, variances = linear_posterior(kind.model, x)
+        score, means, variances = linear_posterior(KINDS["linear"].model, x)
         return score, {"state": means, "state_sd": variances**0.5}, {"state": means}
     model, paths = kind.model, np.array(list(itertools.product(range(kind.n_states), repeat=len(x))))
     key = (kind.build, x.tobytes())

@@ -244,9 +244,45 @@ def test_a_variance_can_be_fitted_as_zero():
 
 def test_a_diffuse_start_does_not_reward_shrinking_the_observation():
     model, y, _ = problem(6, 1, 1, 200, start_covariance="diffuse")
-    free, fixed = model.fit(y), model.fit(y, frozen=["observation"])
+    free, fixed = model.fit(y, frozen=[]), model.fit(y, frozen=["observation"])
     assert free.converged
     assert_allclose(free.model.forecast(y).means, fixed.model.forecast(y).means, rtol=1e-3)
+
+
+@pytest.mark.parametrize("start", [1, "diffuse"])
+@pytest.mark.parametrize("free", [None, ["dynamics", "observation"]])
+def test_a_level_keeps_its_scale(start, free):
+    rng = np.random.default_rng(0)
+    prices = 3200 + rng.normal(0, 2, 300).cumsum() + rng.normal(0, 3, 300)
+    fit = hm.LinearGaussian(0, start, 1, 1, 1, prices.var()).fit(prices, free=free)
+    assert fit.converged and 6 < fit.model.observation_noise.item() < 12
+    assert fit.model.smooth(prices).means.mean() == pytest.approx(prices.mean(), abs=0.1)
+    assert ("observation[0, 0], start_covariance" if free else "dynamics, observation, start_covariance") in str(fit)
+
+
+def test_free_factors_have_their_noises_pinned():
+    truth, y, _ = problem(7, 2, 5, 200, 0, dynamics_noise=1, observation_noise=1)
+    start = truth.replace(dynamics=[[0.5, 0.01], [0.01, 0.5]], observation=truth.observation[::-1])
+    fit = start.fit(y, free=["dynamics", "observation"])
+    assert fit.converged and fit.log_likelihood > truth.log_likelihood(y)
+    assert (fit.model.dynamics_noise == np.eye(2)).all()
+
+
+def test_a_scale_that_held_parts_fix_is_not_pinned():
+    trend = hm.LinearGaussian([0, 0], 1, [[1, 1], [0, 1]], 1, [[1, 0], [2, 0]], 1)
+    assert trend.held_by_default(frozenset(["observation"])) == {"dynamics", "start_covariance", "dynamics_noise[0, 0]"}
+    assert trend.held_by_default(frozenset(["dynamics"])) == {"observation", "start_covariance", "dynamics[0, 1]"}
+    for options in ({"free": ["dynamics"], "frozen": []}, {"free": ["nonsense"]}, {"free": ["control"]}):
+        with pytest.raises(hm.ModelError, match="free"):
+            trend.fit(np.eye(2), **options)
+
+
+@pytest.mark.parametrize("gap", [0.01, 1 / 30, 0.05, 0.37, 7 / 3])
+def test_a_singular_noise_may_be_rounded(gap):
+    noise = np.kron(np.outer([gap**2 / 2, gap], [gap**2 / 2, gap]), np.eye(2))
+    model = problem(0, 4, 2, dynamics_noise=noise.round(8))[0]
+    assert_allclose(model.dynamics_noise, noise, rtol=0, atol=2e-8)
+    assert model.replace() == model and (model.dynamics_noise[noise == 0] == 0).all()
 
 
 def test_constant_data_has_no_best_fit():

@@ -94,7 +94,7 @@ def _likely_constraints(model: Model, n_sequences: int) -> Constraints:
     """Those of a model that comes without its Fit."""
     plain = isinstance(model, HMM) and model.is_plain and model.n_states > 1 and model.matrix.diagonal().max() < 1
     stationary = plain and np.allclose(model.start @ model.matrix, model.start, rtol=1e-10, atol=0)  # type: ignore[attr-defined]
-    return Constraints(model.unidentified(n_sequences), stationary=bool(stationary))
+    return Constraints(model.unidentified(n_sequences) | model.held_by_default(), stationary=bool(stationary))
 
 
 def _step_length(objective: Objective, direction: FloatArray, guess: float = 0.01) -> float:

@@ -16,6 +16,7 @@ from hidmark.io.tables.models import readings_of
 from hidmark.io.tables.reading import NUMBERS
 from hidmark.io.tables.writing import write_rows
 from hidmark.models.base import Model
+from hidmark.models.state_space.clock import at_time
 from hidmark.results import unused_name
 
 
@@ -65,11 +66,13 @@ def decode_live(model: Any, files: Files, lag: int, output: str | None) -> None:
 
             try:
                 for cells in table:
-                    values = {name: [table.value(cells, *source)] for name, source in sources.items()}
+                    values: Any = {name: [table.value(cells, *source)] for name, source in sources.items()}
                     key = "" if by is None else cells[by]
                     sequence = sequences.get(key) or sequences.setdefault(key, _Sequence(model.stream(lag)))
                     with naming(table.place):
-                        if time is not None:
+                        if time is not None and model.is_continuous:
+                            values = at_time(values, table.tidy(cells)[time], table.options.date_format)
+                        elif time is not None:
                             sequence.check_order(table.tidy(cells)[time], table.options.date_format)
                         answers = sequence.stream.extend(values)
                     sequence.waiting.append(row := _Row(cells))

@@ -63,6 +63,11 @@ class Moment:
     def __init__(self, readings: dict[str, datetime]) -> None:
         self._readings = readings
 
+    def certain(self) -> datetime | None:
+        """The time, if all the formats agree on it."""
+        first, *others = set(self._readings.values())
+        return None if others else first
+
     def _steps_to(self, other: "Moment") -> list[timedelta]:
         shared = (name for name in self._readings if name in other._readings)
         return [_shortest(other._readings[name] - self._readings[name], name) for name in shared]

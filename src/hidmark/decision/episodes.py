@@ -2,14 +2,17 @@
 
 import math
 from collections.abc import Callable, Iterator
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from hidmark.arrays import FloatArray, IntArray
+from hidmark.arrays import BoolArray, FloatArray, IntArray
 from hidmark.decision.mdp import MDP
+from hidmark.decision.undiscounted import resting_actions
 from hidmark.kernels.recursions.sampling import draw_from_rows
 
+LONGEST_EPISODE = 100_000
 #: Gives each episode's action, from the beliefs and the true states.
 Chooser = Callable[[FloatArray, IntArray], IntArray]
 
@@ -23,19 +26,34 @@ class World:
         self.transitions: list[Any] = [matrix.toarray() if crowded else matrix for matrix in mdp.transitions]
         self._running = np.r_[0.0, mdp.moves.data.cumsum()]
 
+    @cached_property
+    def ends(self) -> BoolArray:
+        """The states from which no action ever leads to a reward."""
+        return resting_actions(self.at_random.replace(rewards=np.abs(self.mdp.rewards).max(axis=1)))[:, 0]
+
+    @cached_property
+    def at_random(self) -> MDP:
+        """The problem of an agent that picks its actions at random."""
+        mdp = self.mdp
+        return MDP([sum(mdp.transitions) / mdp.n_actions], mdp.rewards.mean(axis=1), mdp.discount, mdp.states)
+
     def horizon(self, negligible: float) -> int:
-        """How many steps it takes for the discount to fall to `negligible`."""
+        """How many steps it takes for the discount to fall to `negligible`. Without one, the most that are taken."""
+        if self.mdp.discount == 1:
+            return LONGEST_EPISODE
         return math.ceil(math.log(negligible) / math.log(max(self.mdp.discount, negligible)))
 
     def walk(
         self, choose: Chooser, episodes: int, steps: int, rng: np.random.Generator
     ) -> Iterator[tuple[FloatArray, IntArray, IntArray]]:
-        """Yield each step's beliefs, true states and actions."""
+        """Yield each step's beliefs, true states and actions. Without a discount, stop once all have ended."""
         beliefs = np.tile(self.start, (episodes, 1))
         states = draw_from_rows(self.start[None], np.zeros(episodes, np.int64), rng)
         for _ in range(steps):
             actions = choose(beliefs, states)
             yield beliefs, states, actions
+            if self.mdp.discount == 1 and self.ends[states].all():
+                return
             states, after = self._move(states, actions, rng), np.empty_like(beliefs)
             for action in np.unique(actions):
                 own = np.flatnonzero(actions == action)

@@ -19,6 +19,7 @@ from hidmark.arrays import (
     whole_number,
 )
 from hidmark.decision.kernels import Rows, follow, improve
+from hidmark.decision.undiscounted import solve_undiscounted
 from hidmark.errors import ModelError
 from hidmark.io import model_file
 from hidmark.results import label_array, make_frame
@@ -127,15 +128,15 @@ class MDP(Value):
         """The best policy, by "policy" or "value" iteration, or backwards from a `horizon` of so many steps.
 
         The values are within `tol` of the optimum: by default 1e-9, or that share of the rewards if they are small.
+        With a discount of 1 the problem must end, and it is solved to rounding error by policy iteration.
         """
         if method not in ("policy", "value"):
             raise ModelError(f'method is {method!r}, but must be "policy" or "value".')
         if horizon is not None:
             return self._plan(whole_number("horizon", horizon, 1, MOST_PLANNED // self.n_states))
         if self.discount == 1:
-            raise ModelError(
-                "With a discount of 1, endless rewards have no finite sum. Give a horizon, or discount them."
-            )
+            values, policy, error, steps = solve_undiscounted(self)
+            return Solution(values, policy, self.states, self.actions, error, steps)
         if tol is None:
             tol = 1e-9 * min(1.0, np.abs(self.rewards.max(axis=1)).max() or 1.0)
         return self._iterate(method == "policy", float(positive("tol", tol, 0)))

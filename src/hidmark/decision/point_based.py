@@ -37,10 +37,7 @@ def solve(world: World, max_beliefs: int, tol: float, rng: np.random.Generator) 
     gap = tol * (float(np.ptp(mdp.rewards)) or 1.0)
     in_view = mdp.solve()
     upper = _informed_bound(world, in_view.values + in_view.error, gap)
-    bound, every = float((upper @ world.start).max()), np.arange(mdp.n_actions)
-    # The first plans repeat one action for ever.
-    blind = Plans(every, np.repeat(every[:, None], world.sensing.shape[2], axis=1))
-    vectors, actions = _evaluate(world, blind, mdp.rewards.T.copy(), gap), every
+    bound, actions, vectors = float((upper @ world.start).max()), np.arange(mdp.n_actions), _first_vectors(world, gap)
     beliefs, best, room = world.start[None], (vectors, actions), _FIRST_BELIEFS
     with progress.task("Planning", max_beliefs) as advance:
         for _ in range(4 + max_beliefs.bit_length()):
@@ -54,6 +51,14 @@ def solve(world: World, max_beliefs: int, tol: float, rng: np.random.Generator) 
             if not len(found) or len(beliefs) == max_beliefs or (best[0] @ world.start).max() >= bound - gap:
                 break
     return *_without_dominated(*best, gap), bound
+
+
+def _first_vectors(world: World, gap: float) -> FloatArray:
+    """What repeating each action earns. Without a discount that may never end, but acting at random does."""
+    mdp, every = world.mdp, np.arange(world.mdp.n_actions)
+    blind = Plans(every, np.repeat(every[:, None], world.sensing.shape[2], axis=1))
+    later = mdp.rewards.T.copy() if mdp.discount < 1 else np.tile(world.at_random.solve().values, (mdp.n_actions, 1))
+    return _evaluate(world, blind, later, gap)
 
 
 def _new_beliefs(
@@ -100,7 +105,7 @@ def _converge(world: World, beliefs: FloatArray, vectors: FloatArray, gap: float
             followed = _step(world, own, followed)
         candidates = np.vstack([followed, _step(world, plans.take(distinct), vectors), vectors])
         before, (vectors, witnesses, worth) = worth, _best_at(beliefs, candidates)
-        if (worth - before).max() <= gap * (1 - discount):
+        if (worth - before).max() <= gap * (1 - discount or 1 / _MOST_BACKUPS):
             break
     return vectors, _best_plans(world, beliefs[witnesses], vectors)
 
@@ -156,7 +161,12 @@ def _step(world: World, plans: Plans, vectors: FloatArray) -> FloatArray:
 
 
 def _evaluate(world: World, plans: Plans, vectors: FloatArray, gap: float) -> FloatArray:
-    """What plans that link among themselves earn, at the least. Acting on the best of them earns no less."""
+    """What plans that link among themselves earn, at the least. Acting on the best of them earns no less.
+
+    Without a discount their links may go round for ever, so they take one step and go on with `vectors`.
+    """
+    if world.mdp.discount == 1:
+        return _step(world, plans, vectors)
     reach = world.mdp.discount / (1 - world.mdp.discount)
     while True:
         change = (after := _step(world, plans, vectors)) - vectors

@@ -88,19 +88,20 @@ class POMDP(Value):
 
         Iteration stops once what is left to gain is under `tol` times the range of the rewards.
         """
-        if self.discount == 1:
-            raise ModelError("With a discount of 1, endless rewards have no finite sum. Give a discount below 1.")
         limit, rng = whole_number("max_beliefs", max_beliefs, 1, MOST_BELIEFS), np.random.default_rng(seed)
         vectors, choices, bound = solve(self._world, limit, float(positive("tol", tol, 0)), rng)
         sign = -1.0 if self.costs else 1.0
         return Policy(sign * vectors, choices, self.start, sign * bound, self.states, self.actions, self.costs)
 
     def simulate(self, policy: Policy, episodes: int = 1000, steps: int | None = None, seed: Any = None) -> FloatArray:
-        """Each episode's discounted sum of `rewards`. By default it runs until the discount has fallen to 1e-6."""
+        """Each episode's discounted sum of `rewards`.
+
+        By default it runs until the discount has fallen to 1e-6; or, with a discount of 1, until it ends.
+        """
         if not isinstance(policy, Policy) or (policy.states, policy.actions) != (self.states, self.actions):
             raise ModelError("policy must be a Policy with this model's states and actions.")
-        if steps is None and self.discount == 1:
-            raise ModelError("With a discount of 1, say how many steps an episode has.")
+        if steps is None and self.discount == 1 and not self._world.ends.any():
+            raise ModelError("With a discount of 1 and no end, say how many steps an episode has.")
         length = self._world.horizon(1e-6) if steps is None else whole_number("steps", steps)
         count, rng = whole_number("episodes", episodes, 1, MOST_EPISODES), np.random.default_rng(seed)
         returns = np.zeros(count)
@@ -110,6 +111,8 @@ class POMDP(Value):
             )
             for t, (_, states, actions) in enumerate(walk):
                 some += self.discount**t * self.rewards[states, actions]
+            if steps is None and self.discount == 1 and not self._world.ends[states].all():
+                raise ModelError(f"Some episodes had not ended after {length:,} steps. Say how many steps one has.")
         return returns
 
     def filter(self, actions: Any, observations: Any, start: Any = None) -> Posterior:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from hidmark.arrays import FloatArray, IntArray
+from hidmark.decision.mdp import MDP
 from hidmark.decision.pomdp import POMDP
 from hidmark.errors import FormatError
 from hidmark.runtime.files import PathLike, open_text
@@ -41,8 +42,11 @@ class Entry(NamedTuple):
     fields: list[list[Word]]
 
 
-def read_pomdp(path: PathLike) -> POMDP:
-    """Read a .POMDP file. Rewards that depend on the next state or the observation become expected rewards."""
+def read_pomdp(path: PathLike) -> POMDP | MDP:
+    """Read a .POMDP file as a POMDP; or, if it has no observations, as an MDP, with any costs as negative rewards.
+
+    Rewards that depend on the next state or the observation become expected rewards.
+    """
     with open_text(path) as stream:
         words = [
             Word(text, number)
@@ -55,19 +59,23 @@ def read_pomdp(path: PathLike) -> POMDP:
 class _Reader:
     def __init__(self, path: PathLike) -> None:
         self.path = path
-        self.names: dict[str, tuple[Any, ...]] = {}
-        self.codes: dict[str, dict[str, int]] = {}
+        self.is_hidden = True
+        self.names: dict[str, tuple[Any, ...]] = {"observations": (0,)}
+        self.codes: dict[str, dict[str, int]] = {"observations": {}}
 
     def fail(self, line: int, message: str) -> NoReturn:
         raise FormatError(f"{self.path}, line {line}: {message}")
 
-    def read(self, words: list[Word]) -> POMDP:
+    def read(self, words: list[Word]) -> POMDP | MDP:
         entries = self.entries(words)
         rules = [entry for entry in entries if entry.key in _AXES]
         head = self.head(
             [entry for entry in entries if entry.key not in _AXES], rules[0].line if rules else words[-1].line
         )
-        for key in _LISTS:
+        self.is_hidden = "observations" in head
+        if not self.is_hidden and any(entry.key == "o" for entry in rules):
+            self.fail(rules[0].line, "'observations:' must have been given by now.")
+        for key in filter(head.__contains__, _LISTS):
             self.declare(head[key])
         n_actions, n, n_observations = self.shape(_AXES["o"])
         if (cells := n_actions * n * max(n, n_observations)) > MOST_CELLS:
@@ -76,8 +84,13 @@ class _Reader:
         discount = self.numbers(head["discount"], head["discount"].fields[0], 1, probabilities=True)[0]
         costs = "values" in head and self.costs(head["values"])
         parsed = [(entry, *self.rule(entry, start)) for entry in rules]
-        transitions, sensing = (self.table(key, parsed, words[-1].line) for key in "to")
+        transitions = self.table("t", parsed, words[-1].line)
+        sensing = self.table("o", parsed, words[-1].line) if self.is_hidden else np.ones((n_actions, n, 1))
         rewards = self.rewards([rule for rule in parsed if rule[0].key == "r"], transitions, sensing)
+        if not self.is_hidden:
+            return MDP(
+                transitions, -rewards if costs else rewards, discount, self.names["states"], self.names["actions"]
+            )
         return POMDP(transitions, sensing, rewards, discount, start, *map(self.names.get, _LISTS), costs)  # type: ignore[arg-type, call-arg]
 
     def entries(self, words: list[Word]) -> list[Entry]:
@@ -117,7 +130,7 @@ class _Reader:
                 self.fail(entry.line, f"'{first.key}:' was already given, on line {first.line}.")
             if not entry.fields[0]:
                 self.fail(entry.line, f"nothing follows '{entry.key}:'.")
-        for key in ("discount", *_LISTS):
+        for key in ("discount", "states", "actions"):
             if key not in head:
                 self.fail(first_rule, f"'{key}:' must have been given by now.")
         return head
@@ -184,7 +197,8 @@ class _Reader:
 
     def rule(self, entry: Entry, start: FloatArray) -> tuple[tuple[Any, ...], Any]:
         """The cells that a T, O or R entry sets, and their values."""
-        axes, least = _AXES[entry.key], 1 + (entry.key == "r")
+        # An MDP is read as if it had one observation, so its rewards may leave that out.
+        axes, least = _AXES[entry.key], 1 + (entry.key == "r" and self.is_hidden)
         if not least <= len(entry.fields) <= len(axes) or not entry.fields[-1]:
             self.fail(
                 entry.line, f"'{entry.key.upper()}:' takes {least} to {len(axes)} names between colons, then numbers."
@@ -233,7 +247,11 @@ class _Reader:
                 np.zeros((len(sources), n_observations if sensed else 1)),
                 np.searchsorted(sources, range(n + 1)),
             )
-            for _, (_, source, *rest), values in own:
+            for _, (_, *rest), values in own:
+                if not rest:  # an MDP's whole matrix
+                    gains[:] = values[sources, targets]
+                    continue
+                source = rest.pop(0)
                 span = _ALL if source == _ALL else slice(offsets[source], offsets[source + 1])
                 if rest:
                     gains[span][(_ALL if rest[0] == _ALL else targets[span] == rest[0], *rest[1:])] = values

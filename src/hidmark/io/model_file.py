@@ -13,7 +13,7 @@ import numpy as np
 from hidmark.arrays import AnyArray
 from hidmark.errors import FormatError, HMMError, ModelError
 from hidmark.runtime.files import PathLike, open_text, write_text
-from hidmark.values import stored_classes, stored_kinds
+from hidmark.values import Value, stored_classes, stored_kinds
 
 FORMAT_VERSION = 1
 #: Arrays with more numbers than this are packed as base64, which is smaller and faster but not for reading.
@@ -65,7 +65,8 @@ def to_plain(value: Any) -> Any:
         return {"kind": "sparse", **to_plain(parts)}
     if type(value) not in stored_kinds:
         raise ModelError(f"A {type(value).__name__} cannot be saved. Register your own classes with hm.storable.")
-    fields = {name: to_plain(field) for name, field in value.fields().items() if field is not None}
+    given = value.stored_fields() if isinstance(value, Value) else value.fields()
+    fields = {name: to_plain(field) for name, field in given.items() if field is not None}
     return {"kind": stored_kinds[type(value)], **fields}
 
 

@@ -37,7 +37,8 @@ def fit(
     max_duration: int | None = None,
     tied: Any = None,
     prior: Prior | None = None,
-    frozen: Collection[str] = (),
+    frozen: Collection[str] | None = None,
+    free: Collection[str] | None = None,
     method: str = "em",
     restarts: int | None = None,
     max_iter: int = 1000,
@@ -67,6 +68,7 @@ def fit(
     tied : an (N, N) matrix of labels. Transitions with the same label are equal.
     prior : imaginary counts for the start, transitions and ends
     frozen : parts of `init` to keep: "start", "transitions", "end", "emission", or a field such as "means"
+    free : for a state-space model, what to learn besides its noises and `start_mean`. It cannot go with `frozen`.
     method : "em"; or "variational", for Bayesian estimates that leave states which are not needed unused
     restarts : how many starting points to try, in searches of ten; by default one search. More never fit worse.
     max_iter, tol : the final run stops after `max_iter` steps, or when less than `tol` of log-likelihood is left
@@ -76,8 +78,9 @@ def fit(
     warn : whether to give a FitWarning for each of the result's `diagnostics`
     """
     shape = (start, topology, bool(end), _names(covariates), durations, max_duration, tied)
+    parts = (None if names is None else _names(names) for names in (frozen, free))
     steps = (method, restarts, max_iter, tol, checkpoint)
-    options = FitOptions(n_states, emission, seed, init, labels, inputs, *shape, prior, _names(frozen), *steps)
+    options = FitOptions(n_states, emission, seed, init, labels, inputs, *shape, prior, *parts, *steps)
     saved, workers = Checkpoint(checkpoint, options.digest() if checkpoint else ""), workers_for(client)
     source = Source(data, labels, workers, partial(_reader, options))
     if init is None:

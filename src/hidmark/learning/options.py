@@ -30,6 +30,7 @@ _OPTIONAL = {"end": False, "covariates": (), "method": "em"} | dict.fromkeys(
         "checkpoint",
         "labels",
         "inputs",
+        "free",
         "topology",
         "durations",
         "max_duration",
@@ -66,7 +67,8 @@ class FitOptions:
     max_duration: int | None
     tied: Any
     prior: Prior | None
-    frozen: tuple[str, ...]
+    frozen: tuple[str, ...] | None
+    free: tuple[str, ...] | None
     method: str
     restarts: int | None
     max_iter: int
@@ -85,6 +87,8 @@ class FitOptions:
         _check_choice("start", self.start, (None, "free", "stationary"))
         _check_choice("durations", self.durations, (None, *DURATION_FAMILIES))
         _check_choice("method", self.method, ("em", "variational"))
+        if self.free is not None and self.frozen is not None:
+            raise ModelError(f"{argument('free')} cannot be combined with {argument('frozen')}. Give one of them.")
         given = self._given()
         for pair in _CONFLICTS:
             if given.issuperset(pair) and not ("start" in pair and self.start == "free"):
@@ -94,16 +98,15 @@ class FitOptions:
             raise ModelError(f"{argument('max_duration')} goes with {argument('durations')}.")
         if self.init is not None:
             self._check_init(given - {"frozen", "checkpoint"})
-        elif needs_model := given & {"frozen", "inputs"}:
+        elif needs_model := given & {"frozen", "free", "inputs"}:
             raise ModelError(
                 f"{argument(min(needs_model))} goes with a starting model. Give one as {argument('init')}."
             )
 
     def _given(self) -> set[str]:
-        unset = _OPTIONAL | {"frozen": ()}
-        return {
+        return ({"frozen"} if self.frozen else set()) | {
             k
-            for k, default in unset.items()
+            for k, default in _OPTIONAL.items()
             if type(getattr(self, k)) is not type(default) or getattr(self, k) != default
         }
 

@@ -71,9 +71,23 @@ class Training:
             prior = Prior(start=template.start)
         least = _PLAIN_LEAST_COUNT if options.tol is None else LEAST_COUNT
         ties = None if options.tied is None else TiedTransitions(options.tied, template.n_states)
-        frozen = frozen_names(options.frozen, template.parts()) | template.unidentified(self.evidence.n_sequences)
+        frozen = self._held()
         settings = settings_for(template.emission, x, family, least)
         return Constraints(frozen, prior, settings, least, options.start == "stationary", ties)
+
+    def _held(self) -> frozenset[str]:
+        options, template = self.options, self.template
+        unidentified = template.unidentified(self.evidence.n_sequences)
+        if options.frozen is not None:
+            return frozen_names(options.frozen, template.parts()) | unidentified
+        for name in options.free or ():
+            if frozen_names([name], template.parts(), "free").isdisjoint(template.links(Constraints())):
+                raise ModelError(f"{argument('free', name)}: only a matrix that all rows share can be learned.")
+        held = template.held_by_default(frozen_names(options.free or (), template.parts()))
+        if held:
+            advice = f"To learn more, name it in {argument('free')}."
+            self.choices.append(f"Held as given: {', '.join(sorted(held | unidentified))}. {advice}")
+        return held | unidentified
 
     def begin(self, model: Model) -> Run:
         return (BaumWelch if model.has_m_step else QuasiNewton)(model, self.evidence, self.constraints)

@@ -43,6 +43,8 @@ class Model(Value, ABC):
     has_m_step: ClassVar[bool] = True
     #: The options of `fit` that apply, besides those that every model takes.
     fit_options: ClassVar[tuple[str, ...]] = ()
+    #: Whether the hidden state moves by the time between rows, which every row then needs.
+    is_continuous: ClassVar[bool] = False
 
     states: tuple[Any, ...]
     emission: Emission
@@ -155,7 +157,7 @@ class Model(Value, ABC):
     def predictive_cdf(self, observed: Observations) -> FloatArray:
         """(2, T, D): P(X < x) and P(X <= x) for each cell, given the rows before it."""
 
-    def fit(self, data: Any, frozen: Collection[str] = (), **options: Any) -> "hidmark.Fit":
+    def fit(self, data: Any, frozen: Collection[str] | None = None, **options: Any) -> "hidmark.Fit":
         """`hm.fit`, from this model. Its zeros stay zero, and the parts named in `frozen` stay as they are."""
         return hidmark.fit(data, init=self, frozen=frozen, **options)
 
@@ -191,6 +193,10 @@ class Model(Value, ABC):
     @abstractmethod
     def parts(self) -> dict[str, list[str]]:
         """What `frozen` may name: groups, and the parameters in each."""
+
+    def held_by_default(self, free: frozenset[str] = frozenset()) -> frozenset[str]:
+        """What a fit holds if it is not told what is `frozen`, given the parameters that it is told to `free`."""
+        return frozenset()
 
     def unidentified(self, n_sequences: int) -> frozenset[str]:
         """The parameters that so few sequences cannot estimate, and that a fit therefore holds."""

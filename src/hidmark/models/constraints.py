@@ -34,7 +34,7 @@ class Constraints:
     ties: TiedTransitions | None = None
 
 
-def frozen_names(frozen: Collection[str], parts: dict[str, list[str]]) -> frozenset[str]:
+def frozen_names(frozen: Collection[str], parts: dict[str, list[str]], option: str = "frozen") -> frozenset[str]:
     """The parameters that `frozen` stands for. `parts` has those of each group, such as "emission".
 
     "angle.means" is also frozen by "angle", and by "means". Variances and covariances answer to both names.
@@ -44,7 +44,7 @@ def frozen_names(frozen: Collection[str], parts: dict[str, list[str]]) -> frozen
         matches = parts.get(wanted) or [name for name in names if _spread_alike(wanted) in _spellings(name)]
         if not matches and wanted not in parts:
             known = ", ".join(dict.fromkeys([*parts, *names]))
-            raise ModelError(f"frozen names {wanted!r}, but this model's parts are: {known}.")
+            raise ModelError(f"{option} names {wanted!r}, but this model's parts are: {known}.")
         found.update(matches)
     return frozenset(found)
 

@@ -26,14 +26,18 @@ def decide(
     output: Annotated[str | None, typer.Option("--output", "-o", metavar="POLICY", help="Save the policy.")] = None,
     json: Json = False,
 ) -> None:
-    """Find a policy for a decision problem whose state is hidden."""
-    from hidmark.decision import read_pomdp
+    """Find a policy for a decision problem whose state is hidden; or seen, if the file has no observations."""
+    from hidmark.decision import MDP, read_pomdp
 
     check_output(output, file)
     if output == "-" and json:
         raise HMMError("The policy and the summary cannot both go to standard output. Give -o a file.")
     problem = read_pomdp(file)
     problem = problem if discount is None else problem.replace(discount=discount)
+    if isinstance(problem, MDP):
+        if simulate:
+            raise HMMError("--simulate needs observations. Without them the state is seen, and the values are exact.")
+        return _decide_in_view(problem.solve(), output, json)
     policy = problem.solve(max_beliefs=beliefs, seed=seed)
     summary = {
         "value": policy.value,
@@ -53,6 +57,16 @@ def decide(
         print_json(summary)
     elif output != "-":
         print_text(_describe(summary))
+
+
+def _decide_in_view(solution: Any, output: str | None, json: bool) -> None:
+    header, rows = ["state", "action", "value"], list(zip(solution.states, solution.labels, solution.values.tolist()))
+    if output is not None:
+        solution.save(output)
+    if json:
+        print_json({"values": "reward", "states": solution.states, "policy": [dict(zip(header, row)) for row in rows]})
+    elif output != "-":
+        print_text(format_table([header, *([str(state), str(action), value] for state, action, value in rows)]))
 
 
 def _describe(summary: dict[str, Any]) -> str:

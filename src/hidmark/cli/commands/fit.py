@@ -60,6 +60,10 @@ def fit(
     time: Time = None,
     labels: Annotated[str | None, Option(metavar="COLUMN", help="Known states; blank where unknown.")] = None,
     init: Annotated[str | None, Option(metavar="MODEL", help="Start from this model, without a search.")] = None,
+    free: Annotated[
+        str | None,
+        Option(metavar="PARTS", help="With a state-space model as --init: what to learn besides its noises."),
+    ] = None,
     max_iter: Annotated[int, Option(metavar="N", help="The most steps of the final run.")] = 1000,
     seed: Seed = 0,
     output: Annotated[str | None, Option("--output", "-o", metavar="MODEL", help="The model file to write.")] = None,
@@ -85,7 +89,7 @@ def fit(
         raise ModelError("--criterion chooses within a range of states, such as --states 2-6.")
     options: dict[str, Any] = {"labels": labels, "topology": topology, "start": start, "durations": durations}
     options |= {"covariates": split_names(covariates) or (), "max_iter": max_iter, "seed": seed, "method": method}
-    options["init"] = None if init is None else load_model(init)
+    options |= {"init": None if init is None else load_model(init), "free": split_names(free)}
     regression = {"response": split_names(response), "covariates": split_names(regressors), "lags": lags}
     form = {"covariance": covariance, "components": components, "shared": split_names(shared)}
     choice = _with_options(families, regression | form)

@@ -10,7 +10,7 @@ from hidmark.emissions import Categorical, Emission, Family
 from hidmark.emissions.choice import FAMILIES, canonical_name, covariates_of
 from hidmark.errors import DataError, file_argument, naming
 from hidmark.io.tables.dialect import ReadOptions
-from hidmark.io.tables.reading import EITHER, NUMBERS, SYMBOLS, Table, read_table, reading_for_symbols
+from hidmark.io.tables.reading import EITHER, NUMBERS, SYMBOLS, WORDS, Table, read_table, reading_for_symbols
 from hidmark.io.tables.roles import assign_roles, present
 from hidmark.runtime import progress
 from hidmark.runtime.files import PathLike
@@ -99,10 +99,14 @@ def batch_for_model(table: Table, model: Any, columns: Sequence[str] | None, by:
 
 
 def covariates_for_model(path: PathLike, model: Any, options: ReadOptions | None) -> Batch:
-    """A table of just the model's covariates, for forecasts and samples."""
-    if not model.covariates:
+    """A table of just the model's covariates or times, for forecasts and samples."""
+    if not (model.covariates or model.is_continuous):
         raise DataError(f"The model has no covariates to read from {path}.")
     with read_table(path, options) as table, naming(str(path)):
+        if not model.covariates:
+            by, time = present(table, model.by), table.name(model.time or "time")
+            ids = {} if by is None else {by: table.column(by, WORDS)}
+            return Batch.of({**ids, time: table.times(time, elapsed=True)})
         batch = table.batch(
             dict.fromkeys(model.covariates, NUMBERS), present(table, model.by), present(table, model.time)
         )

@@ -7,12 +7,16 @@ has infinite variance. Column k is `columns[k]`, padded to whole vectors; its en
 import math
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from hidmark.arrays import FloatArray
 from hidmark.kernels.simd.jit import inline
 from hidmark.kernels.simd.pointer import Pointer, at, scalars, vectors
 from hidmark.kernels.simd.vector import Vector, any_lane, fma, maximum, splat, where
 
 WIDTH = 8
+#: Numba compiles a helper again for each literal argument, but not for these.
+ZERO, YES, NO = np.int64(0), np.True_, np.False_
 # Where rank matters, a sum that cancels to this share of its terms is exactly zero.
 _CANCELLED = 1e-12
 # A smaller sum of squares has underflowed.
@@ -140,7 +144,7 @@ def _absorb(work: Work, count: int, row: int, blocks: int, norm: float) -> None:
 @inline
 def eliminate(work: Work, finite: int, diffuse: int, row: int, blocks: int, tidy: bool) -> tuple[int, int]:
     """Condition on `row`. Its column goes to `pivots`; return how many finite and diffuse columns are left."""
-    norm = _reflect(work, work.diffuse, diffuse, row, blocks, True) if diffuse else 0.0
+    norm = _reflect(work, work.diffuse, diffuse, row, blocks, YES) if diffuse else 0.0
     scalars(work.is_diffuse)[row] = norm > 0
     if norm > 0:
         _absorb(work, finite, row, blocks, norm)
@@ -155,7 +159,7 @@ def eliminate(work: Work, finite: int, diffuse: int, row: int, blocks: int, tidy
 @inline
 def map_factor(work: Work, n: int, first: int, matrix: Pointer, bases: Pointer, blocks: int, tidy: bool) -> Any:
     """Make the columns `bases + matrix @ factor`. Return how many are finite, and how many diffuse."""
-    finite = diffuse = 0
+    finite = diffuse = ZERO
     for k in range(n):
         is_diffuse = scalars(work.is_diffuse)[first + k] > 0
         out = column(work.diffuse, diffuse, 0) if is_diffuse else column(work.finite, finite, 0)

@@ -1,4 +1,4 @@
-"""Covariance matrices that may be singular, or have infinite variances."""
+"""Covariance matrices that may be singular or have infinite variances, alone or in stacks."""
 
 from typing import Any
 
@@ -6,28 +6,67 @@ import numpy as np
 
 from hidmark.arrays import BoolArray, FloatArray, check_shape, parameter, read_only
 from hidmark.errors import ModelError
+from hidmark.kernels.recursions.kalman_factors import WIDTH
+from hidmark.kernels.recursions.kalman_matrices import ZERO_PIVOT, cholesky_each
 
-# In units of correlation: what rounding leaves of a zero pivot, and how wrong a typed-in matrix may be.
-_ZERO_PIVOT = 1e-15
+# How wrong a typed-in matrix may be, in units of correlation.
 _TOLERANCE = 1e-7
+# A matrix that has been rounded to so many decimals may be as wrong as that makes it, up to a share of its size.
+_DECIMALS, _MOST_ROUNDING = range(6, 16), 1e-3
 
 
-def checked_covariance(name: str, values: Any, size: int) -> FloatArray:
-    """A symmetric matrix with no negative direction, from a number, a diagonal or a matrix."""
-    matrix = parameter(name, values, 0, 1, 2)
-    if matrix.ndim < 2:
-        matrix = np.diag(matrix) if matrix.ndim else matrix * np.eye(size)
-    check_shape(name, matrix, (size, size), "the other parameters")
-    if matrix.diagonal().min() < 0:
-        raise ModelError(f"{name} has the variance {matrix.diagonal().min():g}, but none can be negative.")
-    scale = np.outer(*[np.sqrt(matrix.diagonal())] * 2)
-    if (np.abs(matrix - matrix.T) > _TOLERANCE * scale).any():
-        raise ModelError(f"{name} must be symmetric.")
-    matrix = (matrix + matrix.T) / 2
-    root = square_root(matrix)
-    if (np.abs(root @ root.T - matrix) > _TOLERANCE * scale).any():
+def checked_covariance(name: str, values: Any, size: int, may_stack: bool = False) -> FloatArray:
+    """A symmetric matrix with no negative direction, from a number, a diagonal or a matrix. Or a stack of matrices."""
+    given = _square(name, parameter(name, values, *range(3 + may_stack)), size)
+    check_shape(name, given, (*given.shape[:-2], size, size), "the other parameters")
+    stack = given.reshape(-1, size, size)
+
+    def place(row: int) -> str:
+        return f"Row {row} of {name}" if given.ndim == 3 else name
+
+    if (lowest := _variances(stack).min()) < 0:
+        row = _variances(stack).argmin() // size
+        raise ModelError(f"{place(int(row))} has the variance {lowest:g}, but none can be negative.")
+    if (stack != stack.mT).any():
+        if (lopsided := _differ(stack, stack.mT)).any():
+            raise ModelError(f"{place(int(lopsided.argmax()))} must be symmetric.")
+        stack = (stack + stack.mT) / 2
+    doubtful = np.flatnonzero(_cholesky(stack)[1])
+    if len(doubtful):
+        stack, roots = stack.copy(), _root_by_eigenvectors(stack[doubtful])
+        for row in doubtful[_differ(stack[doubtful], roots @ roots.mT)]:
+            stack[row] = _before_rounding(place(row), stack[row])
+    return read_only(stack.reshape(given.shape))
+
+
+def _square(name: str, array: FloatArray, size: int) -> FloatArray:
+    if array.ndim == 1 and len(array) != size:
+        raise ModelError(
+            f"{name} has shape {array.shape}, but the other parameters call for {(size, size)}, or its diagonal."
+        )
+    return array if array.ndim > 1 else np.diag(np.broadcast_to(array, size))
+
+
+def _variances(matrices: FloatArray) -> FloatArray:
+    return matrices.diagonal(axis1=-2, axis2=-1)
+
+
+def _differ(stack: FloatArray, other: FloatArray) -> BoolArray:
+    sd = np.sqrt(_variances(stack))
+    return (np.abs(stack - other) > _TOLERANCE * sd[:, :, None] * sd[:, None]).any(axis=(1, 2))
+
+
+def _before_rounding(name: str, matrix: FloatArray) -> FloatArray:
+    """The nearest covariance, if rounding a singular one could have given `matrix`."""
+    from scipy.sparse.csgraph import connected_components
+
+    values, vectors = np.linalg.eigh(matrix)
+    last_place = next((10.0**-k for k in _DECIMALS if np.allclose(matrix.round(k), matrix, 1e-15, 0)), 0.0)
+    if -values[0] > min(len(matrix) * last_place / 2, _MOST_ROUNDING * values[-1]):
         raise ModelError(f"{name} is not a covariance matrix: it gives some direction a negative variance.")
-    return read_only(matrix)
+    root, blocks = vectors * np.sqrt(values.clip(0)), connected_components(matrix != 0)[1]
+    # Parts that were independent stay so exactly, since a fit keeps zeros.
+    return np.where((blocks == blocks[:, None]) & matrix.any(axis=0), root @ root.T, 0.0)
 
 
 def checked_start(values: Any, size: int) -> FloatArray:
@@ -36,8 +75,7 @@ def checked_start(values: Any, size: int) -> FloatArray:
         matrix = np.array(np.inf if isinstance(values, str) and values == "diffuse" else values, np.float64)
     except (TypeError, ValueError):
         raise ModelError('start_covariance must be numbers, in rows of equal length, or "diffuse".') from None
-    if matrix.ndim < 2:
-        matrix = np.diag(matrix if matrix.ndim else np.full(size, matrix))
+    matrix = _square("start_covariance", matrix, size)
     check_shape("start_covariance", matrix, (size, size), "the other parameters")
     diffuse = np.diag(matrix.diagonal() == np.inf)
     return read_only(np.where(diffuse, np.inf, checked_covariance("start_covariance", finite_part(matrix), size)))
@@ -52,21 +90,30 @@ def finite_part(matrix: FloatArray) -> FloatArray:
     return np.where(diffuse | diffuse[:, None], 0.0, matrix)
 
 
-def square_root(matrix: FloatArray) -> FloatArray:
-    """The Cholesky factor. Where the matrix is singular, whole columns are zero."""
-    variances = matrix.diagonal()
-    if np.count_nonzero(matrix) == np.count_nonzero(variances):
-        return np.diag(np.sqrt(variances))
-    rest, root = matrix.copy(), np.zeros_like(matrix)
-    for k in range(len(matrix)):
-        if rest[k, k] > _ZERO_PIVOT * len(matrix) * variances[k]:
-            root[k:, k] = rest[k:, k] / np.sqrt(rest[k, k])
-            rest -= np.outer(root[:, k], root[:, k])
-    if (np.abs(rest) <= 1e-13 * np.outer(*[np.sqrt(variances)] * 2)).all():
-        return root
-    # Without pivoting, a small pivot of a singular matrix magnifies rounding. Eigenvectors do not.
-    sd = np.sqrt(np.where(variances > 0, variances, 1.0))
-    values, vectors = np.linalg.eigh(matrix / np.outer(sd, sd))
-    values[values < _ZERO_PIVOT * len(matrix)] = 0.0
-    upper: Any = np.linalg.qr((vectors * np.sqrt(values)).T[::-1], mode="r")
-    return np.sqrt(variances)[:, None] * upper.T * np.where(upper.diagonal() < 0, -1, 1)
+def square_root(matrices: FloatArray) -> FloatArray:
+    """The lower triangular root of a matrix, or of each in a stack."""
+    stack = matrices.reshape(-1, *matrices.shape[-2:])
+    roots, inexact = _cholesky(stack)
+    if inexact.any():
+        roots[inexact] = _root_by_eigenvectors(stack[inexact])
+    return roots.reshape(matrices.shape)
+
+
+def _cholesky(stack: FloatArray) -> tuple[FloatArray, BoolArray]:
+    """Where a matrix is singular, whole columns are zero. Also return which factors miss their matrices."""
+    inexact = np.zeros(len(stack), bool)
+    if np.count_nonzero(stack) == np.count_nonzero(_variances(stack)):
+        return np.sqrt(stack), inexact
+    roots = np.empty(stack.shape)
+    cholesky_each(read_only(np.ascontiguousarray(stack).view()), roots, inexact, np.empty((2, WIDTH * stack[0].size)))
+    return roots, inexact
+
+
+def _root_by_eigenvectors(stack: FloatArray) -> FloatArray:
+    """Without pivoting, a small pivot of a singular matrix magnifies rounding. Eigenvectors do not."""
+    sd = np.sqrt(_variances(stack))[:, :, None]
+    scale = np.where(sd > 0, sd, 1.0)
+    values, vectors = np.linalg.eigh(stack / scale / scale.mT)
+    values[values < ZERO_PIVOT * stack.shape[1]] = 0.0
+    upper: Any = np.linalg.qr((vectors * np.sqrt(values)[:, None]).mT[:, ::-1], mode="r")
+    return sd * upper.mT * np.where(_variances(upper) < 0, -1, 1)[:, None]

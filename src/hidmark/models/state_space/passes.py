@@ -1,140 +1,131 @@
-"""Feeds the Kalman kernels: padded matrices, scratch memory, and threads across sequences."""
+"""Feeds the Kalman kernels: flattened matrices, the smoother's tape, and threads across sequences."""
 
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from hidmark.arrays import FloatArray, IntArray, read_only
-from hidmark.data.batch import Batch
-from hidmark.errors import DataError, ImpossibleSequence
-from hidmark.kernels.recursions.kalman import System, Tape, backward, forward
-from hidmark.kernels.recursions.kalman_factors import WIDTH, Work
+from hidmark.kernels.recursions import kalman
+from hidmark.kernels.recursions.kalman_factors import WIDTH
+from hidmark.kernels.recursions.kalman_matrices import Matrices, Series
+from hidmark.kernels.recursions.kalman_steps import Estimates, Tape
 from hidmark.models.state_space.covariances import diffuse_states, finite_part, square_root
+from hidmark.models.state_space.rows import Rows, Task, blank_estimates, check_scores
 from hidmark.runtime.threads import parallel_map
-from hidmark.runtime.workspace import Workspace, aligned_zeros
+from hidmark.runtime.workspace import Workspace
 
-SCORE, MEANS, FILTER, SMOOTH = range(4)
 # Short sequences go to a thread together, in runs of about this many rows.
 _RUN = 4096
-_NO_WORK: tuple[Any, Any] = (None, None)
+# A term of a Taylor series that is this small beside those before it ends the series.
+_LAST_TERM = 1e-18
+NO_PUSHES = read_only(np.empty((0, 0, 0)))
+NO_TAPE = Tape(np.empty(0), np.empty(0, np.int64), np.empty((0, 0)), np.empty((0, 0)))
 
 
-class Series(NamedTuple):
-    """Observations less the inputs' effect on them, and the inputs' push on the state (no rows if there is none)."""
+class Linear(NamedTuple):
+    """One mode's matrices, or stacks of them. In continuous time the first two are the drift and the diffusion."""
 
-    batch: Batch
-    values: FloatArray
-    drift: FloatArray
-
-
-class Estimates(NamedTuple):
-    scores: FloatArray  # each sequence's log-likelihood
-    spreads: FloatArray  # the diffuse log-determinant that has been taken from each
-    means: FloatArray
-    covariances: FloatArray
+    dynamics: FloatArray
+    dynamics_noise: FloatArray
+    observation: FloatArray
+    observation_noise: FloatArray
 
 
-def packed_start(mean: FloatArray, covariance: FloatArray) -> FloatArray:
-    """The start as the filter takes it: the factor's columns, the mean, and which columns are diffuse."""
+def packed_start(mean: FloatArray, covariance: FloatArray, log_prob: float = 0.0) -> FloatArray:
+    """(1, 1, n + 3, n): see `kalman_steps`."""
     diffuse = diffuse_states(covariance)
-    return np.vstack([square_root(finite_part(covariance)).T + np.diag(diffuse), mean, diffuse])
+    factor = square_root(finite_part(covariance)).T + np.diag(diffuse)
+    return read_only(np.vstack([factor, mean, diffuse, np.full(len(mean), log_prob)])[None, None].copy())
 
 
-class Recursion:
-    """The filter and smoother of one model, given square roots of its noise covariances."""
-
-    def __init__(self, dynamics: FloatArray, noise: FloatArray, observation: FloatArray, errors: FloatArray) -> None:
-        self.d, self.n = d, n = observation.shape
-        noise = noise[:, noise.any(axis=0)]
-        # Columns are read from any row on, a whole vector at a time; a row also holds one entry of each column.
-        # An odd number of vectors spreads the columns over the cache's sets.
-        self.rows = ((d + 3 * n) // WIDTH + 2 | 1) * WIDTH
-        columns = aligned_zeros(3 * n + d + noise.shape[1], self.rows)
-        stay, move, units, own, shocks = (columns[a:b] for a, b in _spans(n, n, n, d, noise.shape[1]))
-        stay[:, :d], stay[:, d : d + n] = observation.T, np.eye(n)
-        move[:], shocks[:] = dynamics.T @ stay, noise.T @ stay
-        units[:, d + n : d + 2 * n], own[:, :d] = np.eye(n), errors.T
-        exact = (errors.diagonal() ** 2 <= 1e-14 * (errors**2).sum(axis=1)).any()
-        correlated = np.count_nonzero(errors) > np.count_nonzero(errors.diagonal())
-        self.system = System(stay, move, shocks, own, units, bool(correlated), bool(exact))
-        self._spans = _spans(3 * n + d, 2 * n, d + n, n, n)
-        self._numbers, self._latest = np.arange(float(self.rows)), _NO_WORK
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_latest": _NO_WORK}
-
-    def run(self, series: Series, start: FloatArray, mode: int, resumes: bool = False, end: bool = False) -> Estimates:
-        """Run over every sequence. With `end`, `start` is overwritten by the filtered state at the last row."""
-        batch, n = series.batch, self.n
-        scores = np.empty((len(batch), 3))
-        means = np.empty((batch.n_rows if mode > SCORE else 0, n))
-        covariances = np.empty((batch.n_rows if mode > MEANS else 0, n, n))
-        values, nothing = read_only(series.values.view()), covariances[:0]
-
-        def run_some(sequences: slice) -> None:
-            offsets = batch.offsets[sequences.start : sequences.stop + 1]
-            rows = slice(int(offsets[0]), int(offsets[-1]))
-            offsets = offsets - rows.start if rows.start else offsets
-            with Workspace.borrow() as space:
-                work, tape = self._work(space), self._tape(space, offsets if mode == SMOOTH else None)
-                inputs = (self.system, work, values[rows], series.drift[rows], offsets, start, resumes)
-                forward(*inputs, scores[sequences], means[rows], covariances[rows] if mode == FILTER else nothing, tape)
-                if end:
-                    state = slice(self.d, self.d + n)
-                    start[:n], start[n], start[n + 1] = work.factor[:, :n], work.mean[state], work.is_diffuse[state]
-                if mode == SMOOTH:
-                    backward(work, tape, offsets, means[rows], covariances[rows])
-            if rows.start:
-                scores[sequences, 2] += rows.start
-
-        parallel_map(run_some, _runs(batch.offsets))
-        _check(scores, batch, strict=mode > SCORE)
-        return Estimates(scores[:, 0].copy(), scores[:, 1], means, covariances)
-
-    def _work(self, space: Workspace) -> Work:
-        memory = space.array("kalman", self._spans[-1][1] + 6, self.rows)
-        memory.fill(0.0)
-        memory[-2] = self._numbers
-        # A workspace gives the same array again, and cutting it up anew would take as long as a hundred steps.
-        known, work = self._latest
-        if known is not memory:
-            work = Work(*(memory[a:b] for a, b in self._spans), *memory[-6:])
-            self._latest = memory, work
-        return work
-
-    def _tape(self, space: Workspace, offsets: IntArray | None) -> Tape:
-        if offsets is None:
-            return _NO_TAPE
-        n, steps = self.n, int(offsets[-1])
-        # Room for the longest records. Pages that are never written cost nothing.
-        longest = 2 + n * (4 * n + self.d)
-        shifts = space.array("shifts", steps + WIDTH, n)
-        shifts[steps:] = 0.0
-        records, places = space.array("records", steps * longest + WIDTH), space.array("places", steps, dtype=np.int64)
-        return Tape(records, places, shifts, np.empty((len(offsets) - 1, n)))
+def matrices_of(modes: Sequence[Linear], is_continuous: bool = False) -> Matrices:
+    errors = [square_root(mode.observation_noise) for mode in modes]
+    diagonals = [root.diagonal(axis1=-2, axis2=-1) for root in errors]
+    variances = [mode.observation_noise.diagonal(axis1=-2, axis2=-1) for mode in modes]
+    correlated = sum(map(np.count_nonzero, errors)) > sum(map(np.count_nonzero, diagonals))
+    noiseless = any((own**2 <= 1e-14 * whole).any() for own, whole in zip(diagonals, variances))
+    sensor = _flattened([mode.observation for mode in modes]), _flattened(errors)
+    if is_continuous:
+        return Matrices(NO_PUSHES, NO_PUSHES, *sensor, *_flow(modes), bool(correlated), noiseless)
+    motion = _flattened([mode.dynamics for mode in modes]), _flattened([square_root(m.dynamics_noise) for m in modes])
+    return Matrices(*motion, *sensor, NO_PUSHES, 0.0, 0.0, bool(correlated), noiseless)
 
 
-_NO_TAPE = Tape(np.empty(0), np.empty(0, np.int64), np.empty((0, 0)), np.empty((0, 0)))
+def _flattened(each: list[FloatArray]) -> FloatArray:
+    stacks = [own.reshape(-1, own.shape[-2] * own.shape[-1]) for own in each]
+    return read_only(np.ascontiguousarray(stacks[0][None] if len(each) == 1 else np.broadcast_arrays(*stacks)))
 
 
-def _spans(*sizes: int) -> list[tuple[int, int]]:
-    return [(sum(sizes[:k]), sum(sizes[: k + 1])) for k in range(len(sizes))]
+def _flow(modes: Sequence[Linear]) -> tuple[FloatArray, float, float]:
+    """The Taylor series of F = exp(A t) and of Q, which solves dQ/dt = A Q + Q A' + diffusion; their rate and reach."""
+    drift, diffusion = (np.stack([mode[part] for mode in modes]) for part in (0, 1))
+    # This is the least norm that the drift has in any units of the state. For chains of integrators it is zero:
+    # their series end, and so hold for any gap.
+    speed = float(np.abs(np.linalg.eigvals(np.abs(drift))).max())
+    rate = max(2 * speed, 1e-9) if speed else 1.0
+    identity = np.broadcast_to(np.eye(drift.shape[1]), drift.shape)
+    terms = [np.stack([identity, 0 * identity], axis=1), np.stack([drift, diffusion], axis=1) / rate]
+    size = np.abs(terms[0])
+    while (np.abs(terms[-1]) > (_LAST_TERM * size if speed else 0)).any():
+        size = size + np.abs(terms[-1])
+        term = drift[:, None] @ terms[-1] / (rate * len(terms))
+        term[:, 1] = term[:, 1] + term[:, 1].mT
+        terms.append(term)
+    flow = np.stack(terms[:-1], axis=1).reshape(len(modes), len(terms) - 1, -1)
+    return read_only(flow), rate, 1.0 if speed else np.inf
 
 
-def _runs(offsets: IntArray) -> list[slice]:
+def bare_series(rows: Rows) -> Series:
+    """For a model without inputs."""
+    return Series(rows.values[None], NO_PUSHES, rows.gaps, rows.places)
+
+
+def in_runs(
+    run: Callable[[IntArray, FloatArray, Estimates], None], offsets: IntArray, starts: FloatArray, out: Estimates
+) -> None:
+    """Call `run` with the offsets, starts and estimates of a few sequences at a time, on several threads."""
     if len(offsets) == 2:
-        return [slice(0, 1)]
+        return run(offsets, starts, out)
+
+    def run_some(some: slice) -> None:
+        own = out._replace(scores=out.scores[some], ends=out.ends[some])
+        run(offsets[some.start : some.stop + 1], starts[some] if len(starts) > 1 else starts, own)
+
     edges = [0, *(np.flatnonzero(np.diff(offsets[:-1] // _RUN)) + 1).tolist(), len(offsets) - 1]
-    return list(map(slice, edges[:-1], edges[1:]))
+    parallel_map(run_some, list(map(slice, edges[:-1], edges[1:])))
 
 
-def _check(scores: FloatArray, batch: Batch, strict: bool) -> None:
-    if scores[:, 0].min() > -np.inf:
-        return
-    for score, _, row in scores:
-        if np.isnan(score):
-            raise DataError(f"{batch.locate(int(row))}: the state has overflowed, for the dynamics grow without bound.")
-        if strict and score == -np.inf:
-            raise ImpossibleSequence(
-                f"{batch.locate(int(row))}: the model leaves no room for this observation. Give it observation_noise."
-            )
+def run_kalman(
+    matrices: Matrices,
+    series: Series,
+    rows: Rows,
+    starts: FloatArray,
+    task: Task,
+    resumes: bool = False,
+    keeps_ends: bool = False,
+) -> Estimates:
+    def run(offsets: IntArray, starts: FloatArray, out: Estimates) -> None:
+        if task is not Task.SMOOTH:
+            return kalman.forward(matrices, series, offsets, starts, resumes, out, NO_TAPE)
+        own, d = slice(offsets[0], offsets[-1]), rows.values.shape[1]
+        with Workspace.borrow() as space:
+            tape = blank_tape(space, int(own.stop - own.start), len(offsets) - 1, starts.shape[3], d)
+            kalman.forward(matrices, series, offsets, starts, resumes, out, tape)
+            kalman.backward(tape, offsets - own.start, d, out.means[own], out.covariances[own])
+
+    out = blank_estimates(rows, starts, task, keeps_ends)
+    in_runs(run, rows.offsets, starts, out)
+    return check_scores(out, rows, task)
+
+
+def blank_tape(space: Workspace, steps: int, sequences: int, n: int, d: int) -> Tape:
+    """It has room for the longest records. Pages that are never written cost nothing."""
+    shifts = space.array("shifts", steps + WIDTH, n)
+    shifts[steps:] = 0.0
+    records = space.array("records", steps * longest_record(n, d) + WIDTH)
+    return Tape(records, space.array("places", steps, dtype=np.int64), shifts, np.zeros((sequences, n)))
+
+
+def longest_record(n: int, d: int) -> int:
+    return 2 + n * (4 * n + d)

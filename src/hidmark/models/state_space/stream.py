@@ -4,15 +4,19 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from hidmark.arrays import AnyArray, FloatArray, whole_number
-from hidmark.data.batch import Batch
+from hidmark.arrays import FloatArray, read_only, whole_number
+from hidmark.emissions.families.gaussian import MEASUREMENT
 from hidmark.errors import DataError
 from hidmark.inference.stream import LONGEST_LAG, one_row
-from hidmark.models.state_space.passes import FILTER, SCORE, SMOOTH, Estimates, Series
-from hidmark.models.state_space.results import means_and_sds
+from hidmark.models.base import Model
+from hidmark.models.state_space import clock
+from hidmark.models.state_space.results import Columns, means_and_sds, with_modes
+from hidmark.models.state_space.rows import NO_GAPS, NO_PLACES, Rows, Task
 
 if TYPE_CHECKING:
-    from hidmark.models.state_space.model import LinearGaussian
+    from hidmark.models.state_space.base import StateSpaceModel
+
+_ONE_ROW, _NO_INPUTS = np.array([0, 1]), np.empty((1, 0))
 
 
 class Belief(NamedTuple):
@@ -29,8 +33,22 @@ class Beliefs(NamedTuple):
     covariances: FloatArray
 
 
-class LinearStream:
+class SwitchingBelief(NamedTuple):
+    mean: FloatArray
+    covariance: FloatArray
+    probs: FloatArray
+
+
+class SwitchingBeliefs(NamedTuple):
+    means: FloatArray
+    covariances: FloatArray
+    probs: FloatArray
+
+
+class StateStream:
     """One endless sequence. The answer for a row comes `lag` rows later, and draws on all rows up to then.
+
+    Rows that raise an error leave the stream as it was. A model's stacks are read in order.
 
     Attributes
     ----------
@@ -38,68 +56,117 @@ class LinearStream:
     log_likelihood : of those rows
     """
 
-    def __init__(self, model: "LinearGaussian", lag: int) -> None:
+    def __init__(self, model: "StateSpaceModel", lag: int) -> None:
         self.model, self.lag = model, whole_number("lag", lag, 0, LONGEST_LAG)
         self.steps, self.log_likelihood = 0, 0.0
         # The filtered state at the latest row, and at the last row that has had its answer.
-        self._latest, self._answered = model.start.copy(), model.start.copy()
-        #: The rows that await an answer: their observations and drift, side by side.
-        self._waiting = np.empty((0, model.n_columns + model.n_states))
+        self._latest = self._answered = model.first_state
+        self._waiting: Rows | None = None
+        self._time: clock.Time | None = None
+        self._has_stacks, self._n_inputs, self._n_columns = bool(model.stacks), model.n_inputs, model.n_columns
 
-    def push(self, observation: Any, inputs: Any = None) -> Belief | None:
-        """Take one row: a value, a list of values, or a dict of them by column.
+    def push(self, observation: Any, inputs: Any = None, *, time: Any = None) -> Belief | SwitchingBelief | None:
+        """Take one row: a value, a list of values, or a dict of them by column. Its time may be in that dict.
 
-        Return the mean and covariance of the state `lag` steps back, or None while there is no such row.
+        Return the belief about the state `lag` steps back, or None while there is no such row.
         """
+        model, is_named = self.model, hasattr(observation, "keys")
+        if time is not None and not model.is_continuous:
+            raise DataError("This model takes rows as steps, so it has no use for time=.")
+        if model.is_continuous and time is None:
+            time = clock.time_of(observation if is_named else {}, model.time)
         if observation is None:
-            observation = [None] * self.model.n_columns
-        means, covariances = self.extend(one_row(observation), None if inputs is None else one_row(inputs))
-        return Belief(means[0], covariances[0]) if len(means) else None
+            observation = [None] * self._n_columns
+        rows = self._plain_row(observation, inputs, is_named)
+        if rows is None:
+            rows = self._general_row(observation, inputs)
+        now = clock.read_time(time) if model.is_continuous else None
+        answers = self._take(rows, now, now)
+        if not len(answers.means):
+            return None
+        mean, covariance = answers.means[0], answers.covariances[0]
+        return SwitchingBelief(mean, covariance, answers.probs[0]) if model.mode_names else Belief(mean, covariance)
 
-    def extend(self, rows: Any, inputs: Any = None) -> Beliefs:
-        """Take several rows. Return the states of those that are now `lag` steps old.
+    def _plain_row(self, observation: Any, inputs: Any, is_named: bool) -> Rows | None:
+        """A row of valid numbers needs none of the general reader, which takes far longer than the step itself."""
+        model = self.model
+        try:
+            if is_named and inputs is None and model.input_columns:
+                inputs = [observation[name] for name in model.input_columns]
+            values = np.array([observation[name] for name in model.columns] if is_named else observation, ndmin=2)
+            drivers = _NO_INPUTS if inputs is None else np.array(inputs, ndmin=2)
+        except (KeyError, TypeError, ValueError):
+            return None
+        for array, size in ((values, self._n_columns), (drivers, self._n_inputs)):
+            if array.shape != (1, size) or array.dtype.kind not in "fi" or np.ma.isMA(observation):
+                return None
+        if any(abs(cell) > MEASUREMENT.high for cell in values[0].tolist()):
+            return None
+        if inputs is not None and not np.isfinite(drivers).all():
+            return None
+        return Rows(read_only(values.astype(np.float64, copy=False)), drivers, NO_GAPS, NO_PLACES, _ONE_ROW, self._name)
 
-        Rows that raise an error leave the stream as it was.
-        """
+    def _general_row(self, observation: Any, inputs: Any) -> Rows:
+        read = Model.observations(self.model, one_row(observation), None if inputs is None else one_row(inputs))
+        drivers = _NO_INPUTS if read.covariates is None else read.covariates
+        return Rows(read.values, drivers, NO_GAPS, NO_PLACES, _ONE_ROW, self._name)
+
+    def _name(self, row: int) -> str:
+        return f"Row {self.steps + row}"
+
+    def extend(self, rows: Any, inputs: Any = None) -> Beliefs | SwitchingBeliefs:
+        """Take several rows. Return the states of those that are now `lag` steps old."""
         if hasattr(rows, "__len__") and not len(rows):
-            return self._answer(0)
-        model, latest = self.model, self._latest.copy()
-        series = model.series(model.observations(rows, inputs))
-        if len(series.batch) > 1:
+            return self._beliefs([])
+        batch, read = self.model.unchecked_rows(rows, inputs)
+        if len(batch) > 1:
             raise DataError("A stream follows one sequence. Open one for each.")
-        found = model.recursion.run(series, latest, FILTER, self.steps > 0, end=True)
-        self._latest, self.steps = latest, self.steps + series.batch.n_rows
-        self.log_likelihood += float(found.scores[0])
+        first, last = clock.time_column(batch)[[0, -1]] if self.model.is_continuous else (None, None)
+        return self._beliefs([self._take(read, first, last)])
+
+    def _take(self, rows: Rows, first_time: "clock.Time | None", last_time: "clock.Time | None") -> Any:
+        count = len(rows.values)
+        if first_time is not None:
+            gaps = rows.gaps.copy() if count > 1 else np.zeros(1)
+            gaps[0] = 0.0 if self._time is None else clock.gap_between(self._time, first_time)
+            rows = Rows(rows.values, rows.inputs, read_only(gaps), *rows[3:])
+        if self._has_stacks:
+            self.model.check_stacks(self.steps + count, "the stream has come to")
+            rows = rows._replace(places=read_only(self.steps + (rows.places if count > 1 else np.zeros(1, np.int64))))
+        found = self.model.run(rows, self._latest, Task.FILTER, self.steps > 0, True)
+        self._latest, self._time, self.steps = read_only(found.ends), last_time, self.steps + count
+        self.log_likelihood += found.scores.item(0)
         if not self.lag:
-            return Beliefs(found.means, found.covariances)
-        drift = series.drift if len(series.drift) else np.zeros_like(found.means)
-        self._waiting = np.vstack([self._waiting, np.hstack([series.values, drift])])
-        return self._answer(max(len(self._waiting) - self.lag, 0))
+            return found
+        # The caller may fill the same array again.
+        self._waiting = (self._waiting or rows.cut(0, 0)).followed_by(rows)
+        return self._beliefs([self._answer(self._waiting) for _ in range(len(self._waiting.values) - self.lag)])
 
-    def flush(self) -> Beliefs:
+    def _answer(self, waiting: Rows) -> SwitchingBeliefs:
+        """Smooth the oldest row that waits, and move the answered state past it."""
+        resumes = self.steps > len(waiting.values)
+        found = self.model.run(waiting.cut(0, self.lag + 1), self._answered, Task.SMOOTH, resumes)
+        self._answered = read_only(self.model.run(waiting.cut(0, 1), self._answered, Task.SCORE, resumes, True).ends)
+        self._waiting = waiting.cut(1, len(waiting.values))
+        return SwitchingBeliefs(found.means[:1].copy(), found.covariances[:1].copy(), found.probs[:1].copy())
+
+    def flush(self) -> Beliefs | SwitchingBeliefs:
         """The states of the rows that are still waiting, given all that have come."""
-        if not len(self._waiting):
-            return self._answer(0)
-        found = self._run(len(self._waiting), SMOOTH)
-        self._answered, self._waiting = self._latest.copy(), self._waiting[:0]
-        return Beliefs(found.means, found.covariances)
+        if self._waiting is None:
+            return self._beliefs([])
+        found = self.model.run(self._waiting, self._answered, Task.SMOOTH, self.steps > len(self._waiting.values))
+        self._answered, self._waiting = self._latest, None
+        return self._beliefs([found])
 
-    def to_dict(self, answers: Beliefs) -> dict[str, AnyArray]:
+    def _beliefs(self, parts: list[Any]) -> Beliefs | SwitchingBeliefs:
+        n, modes = self.model.n_states, len(self.model.mode_names)
+        kind, shapes = SwitchingBeliefs if modes else Beliefs, [(0, n), (0, n, n), (0, modes)]
+        each = zip(kind._fields, shapes)
+        return kind(
+            *(np.concatenate([np.empty(shape), *(getattr(part, name) for part in parts)]) for name, shape in each)
+        )
+
+    def to_dict(self, answers: Any) -> Columns:
         """What `extend` or `flush` gave, as the columns of `filter(...).to_dict()`."""
-        return means_and_sds(self.model.states, *answers, {})
-
-    def _answer(self, count: int) -> Beliefs:
-        n = self.model.n_states
-        means, covariances = np.empty((count, n)), np.empty((count, n, n))
-        for k in range(count):
-            found = self._run(self.lag + 1, SMOOTH)
-            means[k], covariances[k] = found.means[0], found.covariances[0]
-            self._run(1, SCORE)
-            self._waiting = self._waiting[1:]
-        return Beliefs(means, covariances)
-
-    def _run(self, count: int, mode: int) -> Estimates:
-        """Run over the oldest `count` waiting rows. Scoring them moves the answered state past them."""
-        d, rows = self.model.n_columns, self._waiting[:count]
-        series = Series(Batch.of(rows), rows[:, :d].copy(), rows[:, d:].copy())
-        return self.model.recursion.run(series, self._answered, mode, self.steps > len(self._waiting), mode == SCORE)
+        columns = means_and_sds(self.model.states, answers.means, answers.covariances, {})
+        return with_modes(self.model.mode_names, answers.probs, columns) if self.model.mode_names else columns

@@ -1,0 +1,277 @@
+"""The verbs of every model whose state is continuous."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from hidmark.arrays import FloatArray, IntArray, read_only, whole_number
+from hidmark.data.batch import Batch
+from hidmark.emissions import Gaussian
+from hidmark.emissions.families.gaussian import MEASUREMENT
+from hidmark.errors import DataError
+from hidmark.inference import Observations
+from hidmark.inference.sampling import LONGEST_SAMPLE
+from hidmark.kernels.recursions.kalman_steps import Estimates
+from hidmark.models.base import Model
+from hidmark.models.constraints import Constraints
+from hidmark.models.forecast import plan_ahead
+from hidmark.models.state_space import clock
+from hidmark.models.state_space.predictions import Predictions
+from hidmark.models.state_space.results import StateEstimate, StateForecast, StateSample
+from hidmark.models.state_space.rows import NO_GAPS, NO_PLACES, Rows, Task
+from hidmark.models.state_space.stream import StateStream
+from hidmark.results import per_sequence
+from hidmark.transitions.covariate import read_covariates
+
+MOST_DIMENSIONS = 2048
+
+
+class StateSpaceModel(Model):
+    """A kind supplies `first_state`, `run` and `draw`.
+
+    The `covariates` of its Observations have all that drives a row, so that it stays with the row wherever a fit
+    keeps it: the inputs; then, in continuous time, the gap; then, with stacks, the row's place in them.
+    """
+
+    has_m_step, fit_options = False, ("inputs", "free")
+    input_columns: Any
+    #: The observed columns that are angles.
+    angles: Any = ()
+    #: The names of the modes, if the model switches.
+    mode_names: Any = ()
+
+    @property
+    @abstractmethod
+    def n_columns(self) -> int: ...
+
+    @property
+    def n_inputs(self) -> int:
+        return 0
+
+    @property
+    @abstractmethod
+    def stacks(self) -> dict[str, int]:
+        """The name and the length of each matrix that differs by row."""
+
+    @property
+    @abstractmethod
+    def first_state(self) -> FloatArray:
+        """(1, modes, n + 3, n): the start, packed as in `kalman_steps`."""
+
+    @abstractmethod
+    def run(
+        self, rows: Rows, starts: FloatArray, task: Task, resumes: bool = False, keeps_ends: bool = False
+    ) -> Estimates:
+        """`starts` are the states at each sequence's first row; or, if the run `resumes`, at the row before."""
+
+    @abstractmethod
+    def draw(self, rows: Rows, rng: np.random.Generator) -> tuple[FloatArray, FloatArray, IntArray]:
+        """The states, observations and modes of a sample. A diffuse state begins at its mean."""
+
+    # Data
+
+    @property
+    def driving_columns(self) -> tuple[str, ...]:
+        return self.input_columns or ()
+
+    @cached_property
+    def emission(self) -> Gaussian:  # type: ignore[override]
+        """What the columns hold: measurements. Its parameters play no part."""
+        return Gaussian(np.zeros((1, self.n_columns)), 1.0)
+
+    def observations(self, data: Any, inputs: Any = None) -> Observations:
+        if isinstance(data, Observations):
+            return data
+        observed = super().observations(data, inputs)
+        self.check_stacks(observed.batch.n_rows, "the data has", exactly=True)
+        return self._driven(observed)
+
+    def unchecked_rows(self, data: Any, inputs: Any) -> tuple[Batch, Rows]:
+        """For data that may cover only a part of the stacks."""
+        observed = data if isinstance(data, Observations) else self._driven(super().observations(data, inputs))
+        return observed.batch, self.rows(observed)
+
+    def check_stacks(self, count: int, reason: str, exactly: bool = False) -> None:
+        for name, length in self.stacks.items():
+            if length < count or (exactly and length > count):
+                raise DataError(
+                    f"{name} is a stack of {length:,} matrices, one for each row, but {reason} {count:,} rows."
+                )
+
+    def _driven(self, observed: Observations) -> Observations:
+        batch = observed.batch
+        drivers = [clock.gaps(batch, self.time)] if self.is_continuous else []
+        drivers += [_places(batch)] if self.stacks else []
+        if not drivers:
+            return observed
+        inputs = [] if observed.covariates is None else [observed.covariates]
+        return Observations(batch, observed.values, np.column_stack([*inputs, *drivers]).astype(np.float64, copy=False))
+
+    def rows(self, observed: Observations) -> Rows:
+        batch, k = observed.batch, self.n_inputs
+        drivers = observed.values if observed.covariates is None else observed.covariates
+        gaps = read_only(np.ascontiguousarray(drivers[:, k])) if self.is_continuous else NO_GAPS
+        places = read_only(drivers[:, -1].astype(np.int64)) if self.stacks else NO_PLACES
+        return Rows(observed.values, drivers[:, :k], gaps, places, batch.offsets, batch.locate)
+
+    def _unseen_rows(
+        self, batch: Batch, inputs: FloatArray | None, gaps: FloatArray, places: IntArray, locate: Callable[[int], str]
+    ) -> Rows:
+        values = read_only(np.full((batch.n_rows, self.n_columns), np.nan))
+        own = read_only(places) if self.stacks else NO_PLACES
+        return Rows(values, values[:, :0] if inputs is None else inputs, read_only(gaps), own, batch.offsets, locate)
+
+    def _encode(self, batch: Batch) -> FloatArray:
+        values = self.emission.encode(batch).astype(np.float64, copy=False)
+        if np.fmax.reduce(values, None) > MEASUREMENT.high or np.fmin.reduce(values, None) < MEASUREMENT.low:
+            self.emission.check_support(values, batch)
+        return values
+
+    def _read_inputs(self, inputs: Any, batch: Batch, name: str = "inputs") -> FloatArray | None:
+        if inputs is None and self.n_inputs:
+            raise DataError(f"The model has a control matrix, so it needs {name}= or input_columns.")
+        if inputs is None:
+            return None
+        if not self.n_inputs:
+            raise DataError(f"The model has no control for {name}.")
+        given = Batch.of(inputs)
+        values = given.numbers().astype(np.float64, copy=False)
+        if values.shape != (batch.n_rows, self.n_inputs):
+            raise DataError(f"{name} has shape {values.shape}, but must have {(batch.n_rows, self.n_inputs)}.")
+        if not given.single and not np.array_equal(given.lengths, batch.lengths):
+            raise DataError(f"The sequences of {name} differ in length from those of the data.")
+        if not np.isfinite(values).all():
+            raise DataError(f"{given.locate(*np.argwhere(~np.isfinite(values))[0])} of {name} must be a finite number.")
+        # Bare rows stand as the frame did before it was sorted into sequences.
+        return values[batch.rows] if given.single and batch.rows is not None else values
+
+    # Verbs
+
+    def log_likelihoods(self, observed: Observations) -> FloatArray:
+        return self.run(self.rows(observed), self.first_state, Task.SCORE).scores[:, 0].copy()
+
+    def filter(self, data: Any, inputs: Any = None) -> StateEstimate:
+        """The state at each step, given the past and the present only."""
+        return self._estimate(data, inputs, Task.FILTER)
+
+    def smooth(self, data: Any, inputs: Any = None) -> StateEstimate:
+        """The state at each step, given the whole sequence. A linear model's means are its most probable path."""
+        return self._estimate(data, inputs, Task.SMOOTH)
+
+    viterbi = smooth
+
+    def _estimate(self, data: Any, inputs: Any, task: Task) -> StateEstimate:
+        observed = self.observations(data, inputs)
+        found, batch = self.run(self.rows(observed), self.first_state, task), observed.batch
+        scores = per_sequence(found.scores[:, 0].copy(), batch)
+        return StateEstimate(batch, self.states, found.means, found.covariances, scores, found.probs, self.mode_names)
+
+    def forecast(
+        self,
+        data: Any,
+        steps: int | None = None,
+        inputs: Any = None,
+        future_inputs: Any = None,
+        *,
+        level: float = 0.95,
+        given: Any = None,
+        seed: Any = 0,
+    ) -> StateForecast:
+        """The next `steps` observations and states of each sequence. Nothing is drawn, so `seed` plays no part.
+
+        Their inputs are `future_inputs`, with a row for each; or are `given` as a frame with the `input_columns`.
+        In continuous time, that frame may have their times; without, they are the data's median gap apart.
+        Stacks must go on past the data, with the steps ahead of each sequence in turn.
+        """
+        (batch, rows), needed = self.unchecked_rows(data, inputs), self.covariates if future_inputs is None else ()
+        future, ahead = plan_ahead(batch, steps, level, self._given_rows(given), needed)
+        self.check_stacks(batch.n_rows + ahead.n_rows, "the data and the steps ahead have")
+        planned = (
+            read_covariates(future, needed) if needed else self._read_inputs(future_inputs, ahead, "future_inputs")
+        )
+        gaps = clock.gaps_ahead(batch, rows.gaps, future, ahead) if self.is_continuous else NO_GAPS
+        places = batch.n_rows + np.arange(ahead.n_rows)
+        unseen = self._unseen_rows(ahead, planned, gaps, places, lambda row: f"Step {ahead.column(0)[row]} ahead")
+        past = self.run(rows, self.first_state, Task.PREDICT, keeps_ends=True)
+        found = self.run(unseen, read_only(past.ends), Task.FORECAST, resumes=True)
+        if not np.isfinite(found.covariances).all():
+            raise DataError("There are too few observations to pin down the diffuse start, so nothing can be forecast.")
+        coming = Predictions(found.predictions, self.angles)
+        observed = (*coming.moments(), found.means, found.covariances, batch.names or self.observed_columns, level)
+        elapsed = gaps.reshape(len(ahead), -1).cumsum(axis=1).ravel()
+        return StateForecast(
+            ahead, self.states, *observed, *coming.interval(level), elapsed, found.probs, self.mode_names
+        )
+
+    def predictive_cdf(self, observed: Observations) -> FloatArray:
+        """NaN for the cells that pin down a diffuse start."""
+        found = self.run(self.rows(observed), self.first_state, Task.PREDICT)
+        return np.stack([Predictions(found.predictions, self.angles).cdf(observed.values)] * 2)
+
+    def sample(
+        self,
+        length: int | None = None,
+        seed: Any = None,
+        *,
+        sequences: int | None = None,
+        inputs: Any = None,
+        given: Any = None,
+    ) -> StateSample:
+        """Draw one sequence of `length` steps, or as many as `sequences`. In continuous time they are one unit apart.
+
+        A frame that is `given` with the `input_columns`, or the times, settles the lengths instead. So do stacks.
+        """
+        batch = self._blank_batch(length, sequences) if given is None else self._given_rows(given)
+        self.check_stacks(batch.n_rows, "the sample has", exactly=True)
+        is_named = given is not None and self.covariates
+        inputs = read_covariates(batch, self.covariates) if is_named else self._read_inputs(inputs, batch)
+        gaps = clock.gaps(batch, self.time) if self.is_continuous else NO_GAPS
+        rows = self._unseen_rows(batch, inputs, gaps, _places(batch), batch.locate)
+        states, values, modes = self.draw(rows, np.random.default_rng(seed))
+        time = self.time or "time" if self.is_continuous else None
+        return StateSample(batch, self.states, states, values, self.observed_columns, modes, self.mode_names, time)
+
+    def _given_rows(self, given: Any) -> Any:
+        if given is None:
+            return None
+        return clock.with_times(given, self) if self.is_continuous else Batch.of(given)
+
+    def _blank_batch(self, length: int | None, sequences: int | None) -> Batch:
+        if length is None and self.stacks:
+            length = max(self.stacks.values()) // whole_number("sequences", sequences or 1)
+        length = whole_number("length", length, 1, LONGEST_SAMPLE)
+        count = 1 if sequences is None else whole_number("sequences", sequences, 1, LONGEST_SAMPLE // length)
+        batch = Batch.from_lengths(np.zeros(length * count, np.int8), [length] * count)
+        batch.single, batch.by = sequences is None, self.by
+        return clock.with_unit_steps(batch, self.time) if self.is_continuous else batch
+
+    def stream(self, lag: int = 0) -> StateStream:
+        """Estimate states as rows arrive, each from all that came before it and the `lag` rows after it."""
+        return StateStream(self, lag)
+
+    # Fitting
+
+    def objective_terms(self, observed: Observations) -> FloatArray:
+        """With a diffuse start, the likelihood given the cells that pin it down.
+
+        The diffuse likelihood itself grows without bound as `dynamics` and `observation` shrink.
+        """
+        return self.run(self.rows(observed), self.first_state, Task.SCORE).scores[:, :2].sum(axis=1)
+
+    def expect(self, observed: Observations) -> tuple[FloatArray, dict[str, FloatArray]]:
+        """The statistics are the derivatives by each matrix, where a kind can give them."""
+        terms = self.objective_terms(observed)
+        if terms.min() == -np.inf:
+            self.filter(observed)  # names the row that the model rules out
+        return terms, {}
+
+    def slopes(self, counts: dict[str, FloatArray], constraints: Constraints) -> dict[str, FloatArray]:
+        return counts
+
+
+def _places(batch: Batch) -> IntArray:
+    """A stack is in the order of the rows as they were given, before any sorting."""
+    return np.arange(batch.n_rows) if batch.rows is None else batch.rows.copy()
