@@ -100,6 +100,17 @@ def test_untranscribed_speech_is_left_out_even_where_it_has_the_next_word():
     assert np.flatnonzero(found.untranscribed)[[0, -1]].tolist() == [len(before), len(before + other) - 4]
 
 
+def test_a_word_that_the_transcript_lacks_is_not_given_to_its_neighbours():
+    parts = matched("rag like", frames_of("rag just like")).parts
+    assert [(part.first, part.last) for part in parts] == [(0, 5), (18, 25)]
+
+
+def test_a_misheard_word_is_not_drawn_to_a_chance_match_in_long_untranscribed_speech():
+    before = frames_of("hello there   " + "pick big fig " * 100 + "assure " + "pick big fig " * 100 + "  ")
+    parts = matched("hello there assume moisture", before + frames_of("assoon moisture")).parts
+    assert parts[2].first == len(before)
+
+
 def test_a_word_before_a_long_pause_keeps_all_of_its_last_spike():
     found = matched("go on", "G_OOO" + "_" * 500 + "O_N")
     assert (found.parts[0].last, found.untranscribed.any()) == (5, False)

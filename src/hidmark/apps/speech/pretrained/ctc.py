@@ -1,5 +1,6 @@
 """The best CTC path of a transcript, on a chain that also allows speech which is not in it, and words never said."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -18,15 +19,18 @@ from hidmark.transitions import Sparse
 _PAUSE, _BLANK, _OTHER, _FIRST_TOKEN = range(4)
 
 # Costs, in nats.
-#: No frame costs more than this. Networks are too sure of themselves where they misspell.
-_WORST_FRAME = 6.0
+#: Networks are too sure of themselves where they misspell, so a frame's cost all but stops here. The slope that is left
+#: draws a word that was misheard to the frames most like it.
+_WORST_FRAME, _SLOPE_BEYOND = 5.0, 0.15
 #: A frame of a word in which the network hears a token too many, or a space.
-_EXTRA_TOKEN, _EXTRA_SPACE = 3.0, 1.0
+_EXTRA_TOKEN, _EXTRA_SPACE = 4.5, 1.0
 #: Each blank frame between words, so that untranscribed speech begins and ends at the longest pauses;
 #: and each within a word, lest it reach across a pause for a stray token.
 _PAUSING, _WAITING = 0.1, 0.12
-#: Entering untranscribed speech; each of its tokens; and each further frame of one, so that words keep their own.
-_LEAVING_TEXT, _OTHER_TOKEN, _OTHER_HELD = 10.0, 2.5, 0.8
+#: Each token of untranscribed speech; and each further frame of one, so that words keep their own.
+_OTHER_TOKEN, _OTHER_HELD = 2.5, 0.8
+#: Entering such speech. A long stretch of it resembles any word somewhere, so past this many frames the cost grows.
+_LEAVING_TEXT, _SHORT_PIECE = 10.0, 1000
 #: Each token of a word that is passed over, up to a total whose weight a float can hold.
 _SKIPPED_TOKEN, _DEAREST_WORD = 3.0, 600.0
 
@@ -57,7 +61,7 @@ def match(words: Sequence[Word], log_probs: AnyArray, network: CtcNetwork) -> Ma
     onsets = np.flatnonzero(sounding & (np.diff(guess, prepend=-1) != 0))
     parts: list[Heard] = []
     for own, frames in pieces(spellings, guess[onsets], onsets, len(log_probs)):
-        graph = _Graph({number: words[number] for number in sayable[own]})
+        graph = _Graph({number: words[number] for number in sayable[own]}, frames.stop - frames.start)
         found = graph.search(log_probs[frames], network) if frames.stop > frames.start else []
         parts += [part._replace(first=part.first + frames.start, last=part.last + frames.start) for part in found]
     for part in parts:
@@ -68,14 +72,15 @@ def match(words: Sequence[Word], log_probs: AnyArray, network: CtcNetwork) -> Ma
 class _Graph:
     """CTC's states for each reading of each word. Around every word lie a pause and a state for any other speech."""
 
-    def __init__(self, words: dict[int, Word]) -> None:
+    def __init__(self, words: dict[int, Word], n_frames: int) -> None:
+        self._leaving = _LEAVING_TEXT * (1 + math.log(max(n_frames / _SHORT_PIECE, 1)) / 2)
         self._emissions: list[int] = []
         self._part_of: list[int] = []  # for each state, an index into `_parts`, or -1
         self._parts: list[tuple[int, str]] = []
         self._columns: dict[int, int] = {}
         self._arcs: list[tuple[int, int, float]] = []
         others, ends = [], self._add_gap([])
-        self._starts = {ends[0]: 0.0, ends[1]: _LEAVING_TEXT}
+        self._starts = {ends[0]: 0.0, ends[1]: self._leaving}
         for number, word in words.items():
             others.append(ends[-1])
             # Rewarding each word that is said ranks paths as charging for the others would, and leaves jumps free.
@@ -97,7 +102,7 @@ class _Graph:
     def _add_gap(self, lasts: list[int]) -> list[int]:
         """Return all that the next word may follow, with the state for other speech last."""
         pause, other = self._add_state(_PAUSE, lasts), self._add_state(_OTHER, [])
-        self._arcs += [(source, other, _LEAVING_TEXT) for source in [*lasts, pause]]
+        self._arcs += [(source, other, self._leaving) for source in [*lasts, pause]]
         return [*lasts, pause, other]
 
     def _add_reading(self, number: int, reading: Sequence[Part], sources: list[int], reward: float, opens: bool) -> int:
@@ -157,5 +162,7 @@ def _scores(log_probs: AnyArray, log_quiet: FloatArray, blank: int, tokens: Floa
     scores[:, _BLANK] = np.maximum(np.maximum(log_probs[:, blank], log_quiet - _EXTRA_SPACE), -_EXTRA_TOKEN) - _WAITING
     onsets = np.diff(log_probs.argmax(axis=1), prepend=-1) != 0
     scores[:, _OTHER] = np.maximum(log_quiet, -np.where(onsets, _OTHER_TOKEN, _OTHER_HELD))
-    scores[:, _FIRST_TOKEN:] = np.maximum(tokens, -_WORST_FRAME)
+    scores[:, _FIRST_TOKEN:] = np.maximum(
+        tokens, _SLOPE_BEYOND * (np.maximum(tokens, -100.0) + _WORST_FRAME) - _WORST_FRAME
+    )
     return scores
