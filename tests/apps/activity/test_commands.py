@@ -79,6 +79,12 @@ def test_bursts_with_dates(run, model, live):
     assert (result.activity == result.label).mean() > 0.9
 
 
+def test_a_lost_time_does_not_end_a_live_run(run, model):
+    frame = table([5], rounds=1)
+    frame.assign(time=frame.time.mask(frame.index == 100)).to_csv("a.csv", index=False)
+    assert (rows(run("activity", "run", model, "a.csv", "--lag", 3)).activity == frame.label).mean() > 0.9
+
+
 def test_sensitivity_trades_misses_for_false_alarms(run, model):
     table([5]).to_csv("a.csv", index=False)
     command = ["activity", "evaluate", model, "a.csv", "--labels", "label"]

@@ -57,7 +57,12 @@ def tiring():
     return filmed(elbow=110 * depth)[..., :2]
 
 
+def quick_sets():
+    return filmed(knee=100 * np.tile(np.concatenate([np.zeros(60), wave(5, 21), np.zeros(60)]), 4))[..., :2]
+
+
 SCENES = {
+    "quick sets between rests": (quick_sets, "squat"),
     "front view": (lambda: squats(88), "squat"),
     "cut from the side to the front": (lambda: squats(np.repeat([0, 88], 450)), "squat"),
     "cut from left to right": (lambda: curls(turn=np.repeat([0, 180], 450))[..., :2], "curl"),

@@ -29,6 +29,7 @@ class _Recording:
         self.live, self.waiting, self._clock = live, deque[list[str]](), clock
         self._readings: list[list[float]] = []
         self._stamps: list[Stamp | None] = []
+        self.latest: Stamp | None = None
         # Even rows are passed on as each step ends. Uneven ones may end a step anywhere.
         self._at_once = live.model.features.hop if clock is None else max(live.model.features.hop // 3, 1)
 
@@ -36,6 +37,7 @@ class _Recording:
         self.waiting.append(cells)
         self._readings.append(readings)
         self._stamps.append(stamp)
+        self.latest = stamp
         return self.drain() if len(self._readings) == self._at_once else []
 
     def drain(self) -> list[Any]:
@@ -75,7 +77,7 @@ def run_live(
         for cells in table:
             recording = recordings["" if by is None else cells[table.names.index(by)]]
             readings = [table.value(cells, name, allowed=math.isfinite) for name in columns]
-            stamp = None if clock is None else _stamp(table, cells, clock)
+            stamp = None if clock is None else _stamp(table, cells, clock, recording.latest)
             write(recording, recording.add(table.tidy(cells), readings, stamp))
         for recording in recordings.values():
             write(recording, recording.drain() + recording.live.flush())
@@ -94,12 +96,15 @@ def _column(table: LiveTable, given: str | None, remembered: str | None) -> str 
     return None if place is None else table.names[place]
 
 
-def _stamp(table: LiveTable, cells: list[str], name: str) -> Stamp:
+def _stamp(table: LiveTable, cells: list[str], name: str, latest: Stamp | None) -> Stamp:
+    """A row whose time is lost is taken to have come with the `latest` one before it."""
     cell, date_format = cells[table.names.index(name)], table.options.date_format
     if not date_format and not looks_like_time(cell):
         if not math.isnan(number := table.value(cells, name, allowed=math.isfinite)):
             return float(number)
-        raise DataError(f"{table.place}, column {name!r} is {cell!r}, but each row needs its time.")
+        if latest is None:
+            raise DataError(f"{table.place}, column {name!r} is {cell!r}, but a recording's first row needs its time.")
+        return latest
     parsers: list[Callable[[str], datetime]] = [datetime.fromisoformat, _time_of_day]
     for parse in [lambda text: datetime.strptime(text, date_format)] if date_format else parsers:
         with suppress(ValueError, OverflowError):

@@ -37,6 +37,8 @@ _PERIOD_POWER = 0.92
 _FITTED_CYCLES = 0.5
 #: A shorter period with more cycles is preferred if each gains these nats, and it has this share of the best score.
 _CLEAR_CYCLE, _CLOSE = 24.0, 0.75
+#: The same for a far shorter period, which must also have this cosine with the best direction.
+_FAIR_CYCLE, _FAIR, _SAME_WAY = 15.0, 0.4, 0.95
 #: Power iterations towards the principal component: from no knowledge, and from an exercise's cue.
 _POWER_STEPS, _CUED_STEPS = 6, 5
 _STEPS_FOR_DIRECTION, _REFITTED = 2000, 4
@@ -103,18 +105,30 @@ def find_movements(postures: Postures, fps: float, periods: FloatArray) -> list[
     if movements:
         _decode(movements)
         # Refitting seldom lifts a period that is far behind.
-        movements = sorted(movements, key=lambda movement: -movement.score)[:_REFITTED]
+        movements = _ranked(movements)[:_REFITTED]
         for movement in movements:
             movement.maximize()
         _decode(movements)
-    movements.sort(key=lambda movement: -movement.score)
-    return sorted(movements, key=lambda movement: not _resolves_more(movement, movements[0]))
+    return _ranked(movements)
+
+
+def _ranked(movements: list[Movement]) -> list[Movement]:
+    by_score = sorted(movements, key=lambda movement: -movement.score)
+    return sorted(by_score, key=lambda movement: not _resolves_more(movement, by_score[0]))
 
 
 def _resolves_more(movement: Movement, best: Movement) -> bool:
-    """Where the tempo varies widely, the likeliest period blurs quick repetitions that a shorter one shows."""
-    is_clear = movement.gain >= _CLEAR_CYCLE * movement.cycles and movement.score >= _CLOSE * best.score
-    return is_clear and movement.step < best.step < 2 * movement.step and movement.cycles > best.cycles + 1
+    """Whether the likeliest period only blurs the repetitions that this shorter one shows clearly.
+
+    Where the tempo varies widely it merges the quickest, and a far longer period takes each set for one repetition.
+    """
+    if movement.step >= best.step or movement.cycles <= best.cycles + 1:
+        return False
+    if best.step < 2 * movement.step:
+        return movement.gain >= _CLEAR_CYCLE * movement.cycles and movement.score >= _CLOSE * best.score
+    is_same_way = abs(movement.direction @ best.direction) >= _SAME_WAY
+    is_clear = movement.gain >= _FAIR_CYCLE * movement.cycles and movement.score >= _FAIR * best.score
+    return bool(is_same_way and is_clear and movement.cycles >= 2 * best.cycles)
 
 
 def _first_guess(postures: Postures, step: float) -> Movement | None:
