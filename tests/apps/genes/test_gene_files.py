@@ -1,5 +1,6 @@
 import gzip
 import io
+import os
 import re
 from pathlib import Path
 
@@ -221,3 +222,31 @@ def test_bad_input(run, text, options, message):
     Path("g.fna").write_text(text)
     outcome = run("genes", "find", "g.fna", *options)
     assert (outcome.status, message in outcome.err, outcome.out) == (2, True, ""), outcome.err
+
+
+@pytest.mark.parametrize("length", ["##sequence-region p 1 1000", "p\t.\tregion\t1\t1000\t.\t+\t.\tIs_circular=true"])
+def test_a_stop_codon_matches_on_either_side_of_the_origin(run, length):
+    Path("across.gff").write_text(f"{length}\np\t.\tCDS\t971\t1330\t.\t+\t0\tID=a\n")
+    Path("after.gff").write_text("p\t.\tCDS\t31\t330\t.\t+\t0\tID=a\n")
+    for files in (("across.gff", "after.gff"), ("after.gff", "across.gff")):
+        result = run("genes", "evaluate", *files, "--json").json
+        assert (result["f1"], result["both_ends"]) == (1, 0)
+
+
+def test_genbank_gives_the_length_that_wraps_a_stop_codon(tmp_path):
+    (tmp_path / "p.gbk").write_text(
+        "LOCUS       p                       1000 bp    DNA     circular BCT 01-JAN-2020\n"
+        "FEATURES             Location/Qualifiers\n     CDS             31..330\n"
+        f"ORIGIN\n        1 {'a' * 1000}\n//\n"
+    )
+    assert genes.evaluate([genes.Gene("p", 971, 1330, "+")], genes.read_annotation(tmp_path / "p.gbk")).f1 == 1
+
+
+def test_several_outputs_may_be_thrown_away(run):
+    Path("a.fna").write_text(">a\nATGA\n")
+    assert run("genes", "find", "a.fna", "-o", os.devnull, "-d", os.devnull).status == 0
+
+
+def test_files_joined_without_a_line_break_are_named_as_the_cause(run):
+    Path("a.fna").write_text(">a\nATGA>b\nATGA\n")
+    assert "joined with no line break" in run("genes", "find", "a.fna").err

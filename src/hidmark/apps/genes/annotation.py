@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain
 from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import unquote
@@ -17,9 +17,20 @@ if TYPE_CHECKING:
 
 # Prodigal names the code in a comment above each contig's genes.
 _CODE_COMMENT = re.compile(r"# Model Data:.*\btransl_table=(\d+)")
+_CONTIG_LENGTH = re.compile(
+    r"##sequence-region\s+(\S+)\s+1\s+(\d{1,18})\b|([^\t]+)\t[^\t]*\tregion\t1\t(\d{1,18})\t.*Is_circular=true"
+)
 
 
-def read_annotation(path: PathLike) -> list[Gene]:
+class Annotation(list[Gene]):
+    """A file's genes, and the `lengths` of those contigs for which it gives one."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.lengths: dict[str, int] = {}
+
+
+def read_annotation(path: PathLike) -> Annotation:
     """The CDS features of a GenBank or GFF3 file, without pseudogenes and those in several pieces.
 
     A gene that is cut off begins at its first whole codon.
@@ -29,8 +40,16 @@ def read_annotation(path: PathLike) -> list[Gene]:
     blocks = chain([first], rest)
     with naming(str(path)):
         if is_genbank(first):
-            return [gene for record in genbank_records(blocks, path) for gene in _genbank_genes(record)]
+            return _genbank_annotation(genbank_records(blocks, path))
         return _gff_genes((line.decode(errors="replace") for line in split_blocks(blocks, b"\n", path)), path)
+
+
+def _genbank_annotation(records: Iterable["SeqRecord"]) -> Annotation:
+    annotation = Annotation()
+    for record in records:
+        annotation.extend(_genbank_genes(record))
+        annotation.lengths[str(record.id)] = len(record)
+    return annotation
 
 
 def _genbank_genes(record: "SeqRecord") -> Iterator[Gene]:
@@ -50,14 +69,17 @@ def _genbank_genes(record: "SeqRecord") -> Iterator[Gene]:
         yield _in_frame(gene, {"2": 1, "3": 2}.get(tags.get("codon_start", "1"), 0))
 
 
-def _gff_genes(lines: Iterable[str], path: PathLike) -> list[Gene]:
+def _gff_genes(lines: Iterable[str], path: PathLike) -> Annotation:
     found: list[tuple[object, Gene]] = []
-    table = "11"
+    annotation, table = Annotation(), "11"
     for number, line in enumerate(lines, 1):
         if line.startswith("##FASTA") or (line.startswith(">") and number > 1):
             break
         if comment := _CODE_COMMENT.match(line):
             table = comment[1]
+        if region := _CONTIG_LENGTH.match(line):
+            contig, length = filter(None, region.groups())
+            annotation.lengths[unquote(contig)] = int(length)
         if not line.strip() or line.lstrip().startswith("#"):
             continue
         cells = [cell.strip() for cell in line.split("\t")]
@@ -68,7 +90,8 @@ def _gff_genes(lines: Iterable[str], path: PathLike) -> list[Gene]:
             with naming(f"{path}, line {number}"):
                 found.append(((cells[0], tags.get("ID", number)), _gff_gene(cells, tags, table)))
     pieces = Counter(name for name, _ in found)
-    return [gene for name, gene in found if pieces[name] == 1]
+    annotation.extend(gene for name, gene in found if pieces[name] == 1)
+    return annotation
 
 
 def _gff_gene(cells: list[str], tags: dict[str, str], table: str) -> Gene:
@@ -111,7 +134,12 @@ class Evaluation(NamedTuple):
 
 
 def evaluate(found: Iterable[Gene], known: Iterable[Gene]) -> Evaluation:
-    """Compare genes with an annotation of the same genome."""
+    """Compare genes with an annotation of the same genome.
+
+    Across the origin of a circular contig, one stop codon has two positions. They match by the contig's length, if
+    `read_annotation` gave either side.
+    """
+    lengths = {name: n for side in (found, known) if isinstance(side, Annotation) for name, n in side.lengths.items()}
     found_spans, known_spans = {gene[:4] for gene in found}, {gene[:4] for gene in known}
     if not known_spans:
         raise DataError("The annotation has no CDS features to compare with.")
@@ -121,10 +149,12 @@ def evaluate(found: Iterable[Gene], known: Iterable[Gene]) -> Evaluation:
             f"The genes are on {min(found_contigs)!r}, but the annotation is of {min(known_contigs)!r}. "
             "The contigs must have the same names in both."
         )
-    ours, theirs = (
-        {(contig, strand, end if strand == "+" else start) for contig, start, end, strand in spans}
-        for spans in (found_spans, known_spans)
-    )
+    ours, theirs = ({_stop(*span, lengths) for span in spans} for spans in (found_spans, known_spans))
     matched = len(ours & theirs)
     shares = (matched / len(theirs), matched / max(len(ours), 1), 2 * matched / (len(ours) + len(theirs)))
     return Evaluation(len(theirs), len(ours), matched, *shares, len(found_spans & known_spans) / len(known_spans))
+
+
+def _stop(contig: str, start: int, end: int, strand: str, lengths: Mapping[str, int]) -> tuple[str, str, int]:
+    place, length = end if strand == "+" else start, lengths.get(contig, 0)
+    return contig, strand, place - length if place > length else place

@@ -116,5 +116,7 @@ def clean(name: str, sequence: Bases) -> bytes:
         raise DataError(f"{name} looks like protein, not DNA. Give the genome's nucleotide sequence (often .fna).")
     if foreign:
         place, letter = letters.index(foreign[:1]) + 1, ascii(chr(foreign[0]))
-        raise DataError(f"{name} has {letter} at position {place:,}, which is not a DNA letter. Is it protein?")
+        hint = "Is it protein?" if foreign[:1].isalpha() or foreign[:1] == b"*" else "Remove it."
+        hint = "A header must begin its line: were files joined with no line break?" if b">" in foreign else hint
+        raise DataError(f"{name} has {letter} at position {place:,}, which is not a DNA letter. {hint}")
     return letters

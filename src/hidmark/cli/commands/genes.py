@@ -64,7 +64,8 @@ def find(
     targets = [target for target in (output or "-", proteins, sequences) if target is not None]
     for target in targets:
         check_output(target, path, model)
-    if len(set(map(os.path.realpath, targets))) < len(targets):
+    kept = [os.path.realpath(target) for target in targets if target != os.devnull]
+    if len(set(kept)) < len(kept):
         raise HMMError("The GFF3, --proteins and --sequences must each go to a different file.")
     stored = None if model is None else _load(model)
     with progress.reporting(progress.Reporter()) if quiet else nullcontext():
