@@ -64,3 +64,29 @@ def test_only_padding_is_dropped(n_bytes, mask, tail, n_pieces):
     coded = code.encode(np.ones(8 * n_bytes, int), tail)
     pieces = map(np.unpackbits, np.array_split(np.packbits(coded), n_pieces))
     assert np.array_equal(np.concatenate(list(rawfiles.without_padding(pieces, code, tail, None))), coded)
+
+
+@pytest.mark.parametrize("noise", [0, 0.3])
+def test_files_of_another_kind_are_not_decoded_to_nonsense(run, noise):
+    rng = np.random.default_rng(0)
+    message = rng.integers(0, 2, 200)
+    soft = rng.normal(1.0 - 2 * ConvolutionalCode("133,171").encode(message), noise)
+    soft.tofile("double")
+    soft.astype(">f4").tofile("big")
+    np.save("saved.npy", soft.astype("<f4"))
+    refused = {"double": "float64", "saved.npy": "tofile"} | ({"big": "big-endian"} if noise else {})
+    for name, cause in refused.items():
+        assert cause in run("code", "decode", name, *K7, "--format", "float32").err
+    Path("indexed.csv").write_text("".join(f"{row},{value:.2f}\n" for row, value in enumerate(soft)))
+    assert "row numbers" in run("code", "decode", "indexed.csv", *K7, "--soft").err
+    (soft * np.resize([1e-9, 1e-9, 1e20], len(soft))).astype("<f4").tofile("outliers")
+    assert run("code", "decode", "outliers", *K7, "--format", "float32").out == "".join(map(str, message)) + "\n"
+
+
+def test_masked_values_are_erasures():
+    code, message = ConvolutionalCode("133,171"), [1, 0, 1, 1, 0, 0, 0, 1] * 3
+    coded = code.encode(message)
+    lost = np.arange(len(coded)) % 4 == 0
+    assert code.decode(np.ma.masked_array(coded ^ lost, lost)).tolist() == message
+    soft = np.ma.masked_array((1.0 - 2 * coded) * np.where(lost, -99, 1), lost)
+    assert code.decode(soft, soft=True).tolist() == message

@@ -129,7 +129,7 @@ def _check_bits(values: AnyArray, wrong: BoolArray) -> None:
 
 def _numbers(given: ArrayLike) -> AnyArray:
     try:
-        values = np.asarray(given)
+        values = np.where(np.ma.getmask(given), np.nan, given) if np.ma.is_masked(given) else np.asarray(given)
         values = values.astype(np.float64) if values.dtype == object else values
     except (TypeError, ValueError):
         values = np.array("")

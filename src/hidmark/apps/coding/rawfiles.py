@@ -27,8 +27,8 @@ def values_in(path: PathLike, format: str, coded: bool = True) -> Iterator[AnyAr
     """
     dtype, done, unfinished = np.dtype(_TYPES[format]), 0, b""
     for piece in _pieces(path):
-        if coded and not done and _TEXT_OF_NUMBERS.fullmatch(piece[:1000]):
-            raise FormatError(f"{path} holds text, and not {format} values. Leave out {argument('format')}.")
+        if coded and not done:
+            _check_opening(piece[:1000], path, format)
         data = unfinished + piece
         values = np.frombuffer(data, dtype, len(data) // dtype.itemsize)
         if format == "unpacked" and values.max(initial=0) > 1:
@@ -38,6 +38,28 @@ def values_in(path: PathLike, format: str, coded: bool = True) -> Iterator[AnyAr
         yield np.unpackbits(values) if format == "packed" else values
     if unfinished:
         raise FormatError(f"{path} has {done + len(unfinished):,} bytes, but a {format} value takes {dtype.itemsize}.")
+
+
+def _check_opening(data: bytes, path: PathLike, format: str) -> None:
+    """Any bytes decode to something, so a file of another kind must be known by its look."""
+    if _TEXT_OF_NUMBERS.fullmatch(data):
+        raise FormatError(f"{path} holds text, and not {format} values. Leave out {argument('format')}.")
+    if data.startswith(np.lib.format.MAGIC_PREFIX):
+        raise FormatError(f"{path} is a .npy file, with a header. Write the bare values, as NumPy's tofile does.")
+    if format == "float32" and _is_another_float(np.frombuffer(data, "<u4", len(data) // 4)):
+        raise FormatError(f"{path} seems to hold float64 or big-endian values. Save them as little-endian float32.")
+
+
+def _is_another_float(words: AnyArray) -> bool:
+    """Digits that are read as exponents lie far out on both sides, as no fade or outlier does."""
+    if len(words) < 32:
+        return False
+    if np.isin(np.frombuffer(words, "<f8", len(words) // 2), (-1, 1)).all():
+        return True  # symbols with no noise have no digits
+    exponents = (words >> 23 & 0xFF).astype(np.int64)
+    exponents = exponents[(exponents > 0) & (exponents < 0xFF)]  # not erasures, nor certain bits
+    offsets = exponents - np.median(exponents) if len(exponents) else exponents
+    return bool(16 * min(np.count_nonzero(offsets > 40), np.count_nonzero(offsets < -40)) > len(words))
 
 
 def without_padding(

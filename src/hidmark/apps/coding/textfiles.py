@@ -41,6 +41,8 @@ def soft_values_in(path: PathLike) -> Iterator[FloatArray]:
         text = unfinished + piece
         if first and re.search("(?<![^ \t\r\n,;])(0[01]|[01]{12})", text) and not _NOT_A_BIT.search(text):
             raise FormatError(f"{path} holds bits, not soft values. Leave out --soft.")
+        if first and _numbers_its_lines(text):
+            raise FormatError(f"{path} has row numbers in its first column. Save the soft values without them.")
         commas_separate, first = commas_separate or _COMMAS_SEPARATE.search(text) is not None, False
         end = max(map(text.rfind, _SEPARATORS if commas_separate else _SPACES + ";")) + 1 if piece else len(text)
         text, unfinished = text[:end], text[end:]
@@ -52,6 +54,12 @@ def soft_values_in(path: PathLike) -> Iterator[FloatArray]:
         if len(unfinished) > _LONGEST_NUMBER:
             raise FormatError(f"{_place(path, text, line, end)}: {unfinished[:20]!r}... is not a number.{_RAW_HINT}")
         yield _numbers(text, path, line)
+
+
+def _numbers_its_lines(text: str) -> bool:
+    rows = [re.split(f"[{_SEPARATORS}]+", line.strip(), maxsplit=1) for line in text[:10_000].splitlines()[:8]]
+    counters = [row[0] for row in rows if len(row) > 1]
+    return any(counters == [str(first + k) for k in range(8)] for first in (0, 1))
 
 
 def joined(pieces: Iterable[AnyArray], path: PathLike) -> AnyArray:
