@@ -159,3 +159,46 @@ def test_commands(run):
     assert run("tag", "run", "model", "text").out.startswith("# sent_id = 1")
     Path("text").write_text("the dog")
     assert run("tag", "run", "model", "text", "--spans").out == "sentence,start,end,type,text\n"
+
+
+@pytest.mark.parametrize("gap", ["", "\n"])
+@pytest.mark.parametrize("row", ["{0}\t{2}\t{3}\n", "s{0} {1} {2} {3}\n", "1.{0}\t{2}\t{3}\n"])
+def test_sentence_ids_are_not_words(tmp_path, row, gap):
+    sentences = (
+        "".join(row.format(n, k, *pair) for k, pair in enumerate(pairs, 1)) for n, pairs in enumerate(SENTENCES, 1)
+    )
+    (tmp_path / "t").write_text(gap.join(sentences))
+    assert read_tagged(tmp_path / "t") == SENTENCES
+
+
+def test_the_numbers_of_short_sentences_are_not_ids(tmp_path):
+    (tmp_path / "t").write_text("1 Hi O\n\n" * 5 + "1 Ann B-PER\n2 Lee I-PER\n")
+    assert read_tagged(tmp_path / "t")[-1] == [("Ann", "B-PER"), ("Lee", "I-PER")]
+
+
+def test_a_spreadsheet_quotes_only_some_words(tmp_path):
+    (tmp_path / "t").write_text('""""\tO\nAnn\tB-PER\n","\tO\n"5"""\tO\n')
+    assert read_tagged(tmp_path / "t") == [[('"', "O"), ("Ann", "B-PER"), (",", "O"), ('5"', "O")]]
+    (tmp_path / "t").write_text('"\tO\nAnn\tB-PER\n","\tO\n')
+    assert read_tagged(tmp_path / "t") == [[('"', "O"), ("Ann", "B-PER"), ('","', "O")]]
+
+
+def test_columns_under_a_header_are_not_plain_text(run):
+    train(SENTENCES).save("m.json")
+    Path("t").write_text("word\ttag\nAnn\tB-PER\nLee\tI-PER\nwent\tO\n")
+    assert run("tag", "run", "m.json", "t").out.splitlines()[1:] == [
+        "Ann\tB-PER\tB-PER",
+        "Lee\tI-PER\tI-PER",
+        "went\tO\tO",
+    ]
+
+
+def test_a_choice_among_span_columns_is_told(run):
+    Path("t").write_text("Real B-ORG O\nMadrid I-ORG B-LOC\nwon O O\n")
+    assert "columns 2, 3 mark spans, and the last is used" in run("tag", "train", "t", "-o", "m.json").err
+    assert "mark spans" not in run("tag", "train", "t", "-o", "m.json", "--tag-column", 2).err
+
+
+def test_sharing_only_the_outside_tag_is_no_accuracy():
+    with pytest.raises(hm.DataError, match="but O: it has 'B_PER'"):
+        evaluate(train(SENTENCES), [[("Ann", "B_PER"), ("went", "O")]])

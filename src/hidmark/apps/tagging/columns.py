@@ -10,11 +10,14 @@ from hidmark.apps.tagging.conllu import RANGE_OR_EMPTY_NODE
 from hidmark.apps.tagging.schemes import OUTSIDE, span_tags
 from hidmark.arrays import whole_number
 from hidmark.errors import FormatError, argument
+from hidmark.runtime import progress
 
 _DOCUMENT_START = "-DOCSTART-"
 _METADATA = re.compile(r"# [\w. ]+ = ")
 _WORD_HEADING = re.compile(r"(word|token|form)s?", re.IGNORECASE)
 _TAG_HEADING = re.compile(r"(ner_?)?(tag|[ux]?pos|label|ner)s?", re.IGNORECASE)
+# A spreadsheet quotes only those cells that hold a quote or a comma.
+_QUOTED_AS_NEEDED = re.compile(r'"(?=.*[",].*")(?:[^"]|"")+"')
 
 
 class Row(NamedTuple):
@@ -45,13 +48,19 @@ class ColumnFile:
         plain = [row for row in rows if self.lines[row.line - 1][0] != "#"] or rows
         self._width = _usual_width(plain, 1 + tagged)
         fitting = [row.cells for row in plain if len(row.cells) == self._width]
-        self._numbered = self._width > 1 + tagged and _counts_up([cells[0] for cells in fitting])
-        self.word = self._chosen("word_column", word_column, int(self._numbered))
+        wide = self._width > 1 + tagged
+        grouped = wide and word_column != 1 and _names_sentences(plain, breaks)
+        self._numbered = wide and not grouped and _counts_up([cells[0] for cells in fitting])
+        counted = grouped and self._width > 2 + tagged and _counts_up([cells[1] for cells in fitting])
+        self.word = self._chosen("word_column", word_column, self._numbered + grouped + counted)
         self.tag = self._chosen("tag_column", tag_column, _tag_column(fitting, self.word, self._width))
         self._span_tags = self._checked_span_tags(fitting, word_column is None) if tagged else set()
         self._ragged = word_column is not None and tag_column is not None
         words = [row for row in _without_header(rows) if self._is_word(row)]
-        self.sentences = [list(part) for _, part in groupby(words, lambda row: breaks[row.line - 1])]
+        parts = groupby(words, lambda row: (breaks[row.line - 1], grouped and row.cells[0]))
+        self.sentences = [list(part) for _, part in parts]
+        if tagged and tag_column is None:
+            self._report_choice(fitting)
 
     def pairs(self) -> Iterator[list[tuple[str, str | None]]]:
         for rows in self.sentences:
@@ -76,7 +85,16 @@ class ColumnFile:
             elif line[0] != "#" or not _METADATA.match(line):
                 rows.append(Row(number, _unquoted(cells) if '"' in line else cells))
             breaks.append(count)
-        return _without_padding(rows), breaks
+        return _without_padding(_without_needed_quotes(rows)), breaks
+
+    def _report_choice(self, table: list[list[str]]) -> None:
+        """The last column of spans may be the wrong one, such as the names that lie within other names."""
+        marking = _span_columns(table, self.word, self._width)
+        if len(marking) > 1:
+            progress.notice(
+                f"{self._name}: columns {', '.join(str(place + 1) for place in marking)} mark spans, and the last "
+                f"is used. Choose another with {argument('tag_column')}."
+            )
 
     def _chosen(self, name: str, given: int | None, default: int) -> int:
         if given is None:
@@ -133,6 +151,7 @@ def has_span_column(lines: Iterable[str]) -> bool:
     """Whether these first lines of a file are columns, of which one holds only tags such as B-PER and O."""
     data = [line for line in lines if line.strip() and not line.startswith(("#", _DOCUMENT_START))]
     rows = [line.rstrip().split("\t" if "\t" in line else None) for line in data]
+    rows = rows[1:] if rows and _is_header(rows[0]) else rows
     # A line or two of prose may well hold "I-95".
     if len(rows) < 3 or len(set(map(len, rows))) > 1:
         return False
@@ -150,6 +169,15 @@ def _unquoted(cells: list[str]) -> list[str]:
     return cells
 
 
+def _without_needed_quotes(rows: list[Row]) -> list[Row]:
+    """One bare quote anywhere shows that no spreadsheet wrote the file."""
+    quoted = {cell for row in rows for cell in row.cells if '"' in cell}
+    if not quoted or not all(map(_QUOTED_AS_NEEDED.fullmatch, quoted)):
+        return rows
+    plain = {cell: cell[1:-1].replace('""', '"') for cell in quoted}
+    return [Row(line, [plain.get(cell, cell) for cell in cells]) for line, cells in rows]
+
+
 def _without_padding(rows: list[Row]) -> list[Row]:
     """Drop the empty cells that only indent, align or trail. In a regular table, others keep their column's place."""
     if all(all(row.cells) for row in rows):
@@ -163,9 +191,11 @@ def _without_padding(rows: list[Row]) -> list[Row]:
 
 def _without_header(rows: list[Row]) -> list[Row]:
     first = next((row for row in rows if not row.cells[0].startswith("#")), None)
-    if first and any(map(_WORD_HEADING.fullmatch, first.cells[:2])) and _TAG_HEADING.fullmatch(first.cells[-1]):
-        return [row for row in rows if row is not first]
-    return rows
+    return [row for row in rows if row is not first] if first and _is_header(first.cells) else rows
+
+
+def _is_header(cells: list[str]) -> bool:
+    return any(map(_WORD_HEADING.fullmatch, cells[:3])) and bool(_TAG_HEADING.fullmatch(cells[-1]))
 
 
 def _usual_width(rows: list[Row], least: int) -> int:
@@ -182,9 +212,18 @@ def _counts_up(cells: list[str]) -> bool:
     return counted > 0.8 * len(numbers)
 
 
+def _names_sentences(rows: list[Row], breaks: list[int]) -> bool:
+    """Whether the first cells are ids, such as 17 or s17, which stay the same within a sentence as words never do."""
+    firsts = [(row.cells[0], breaks[row.line - 1]) for row in rows]
+    repeats = sum(last == first for last, first in pairwise(firsts))
+    return 2 * repeats > len(rows) and all(re.search(r"\d", cell) for cell, _ in set(firsts[1:]))
+
+
+def _span_columns(table: list[list[str]], word: int, width: int) -> list[int]:
+    return [place for place in range(width) if place != word and span_tags(Counter(cells[place] for cells in table))]
+
+
 def _tag_column(table: list[list[str]], word: int, width: int) -> int:
     """The last column that marks spans; or else the last that is all O, as in a file with no names; or the last."""
-    counts = {place: Counter(cells[place] for cells in table) for place in range(width) if place != word}
-    marking = [place for place, tags in counts.items() if span_tags(tags)]
-    outside = [place for place, tags in counts.items() if tags.keys() == {OUTSIDE}]
-    return (marking or outside or [width - 1])[-1]
+    outside = (place for place in range(width) if place != word and {cells[place] for cells in table} == {OUTSIDE})
+    return (_span_columns(table, word, width) or list(outside) or [width - 1])[-1]

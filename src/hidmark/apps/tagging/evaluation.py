@@ -59,8 +59,7 @@ def _compare_words(
 ) -> Evaluation:
     rows = [row for row in zip(chain(*words), chain(*truth), chain(*found)) if row[1] is not None]
     forms, true, given = zip(*rows)
-    if set(true).isdisjoint(tagger.tags):
-        raise DataError(f"The data has none of the tagger's tags: it has {true[0]!r}, and the tagger {given[0]!r}.")
+    _check_shared_tags(tagger, true, given)
     unseen = [a == b for word, a, b in zip(forms, true, given) if not tagger.knows(word)]
     pairs, n_true, n_given = Counter(zip(true, given)), Counter(true), Counter(given)
     right = sum(pairs[tag, tag] for tag in n_true)
@@ -81,6 +80,17 @@ def _compare_words(
         by_tag=by_tag,
         confusions=[(*pair, count) for pair, count in pairs.most_common() if pair[0] != pair[1]],
     )
+
+
+def _check_shared_tags(tagger: Tagger, true: Sequence[str], given: Sequence[str]) -> None:
+    if set(true).isdisjoint(tagger.tags):
+        raise DataError(f"The data has none of the tagger's tags: it has {true[0]!r}, and the tagger {given[0]!r}.")
+    # Every way of marking names shares O, which alone would give a high accuracy.
+    theirs, ours = (set(tags) - {schemes.OUTSIDE} for tags in (true, tagger.tags))
+    if theirs and ours and theirs.isdisjoint(ours) and not schemes.span_tags(Counter(true)):
+        raise DataError(
+            f"The data has none of the tagger's tags but O: it has {min(theirs)!r}, and the tagger {min(ours)!r}."
+        )
 
 
 def _with_spans(result: Evaluation, truth: list[list[str]], found: list[list[str]]) -> Evaluation:
