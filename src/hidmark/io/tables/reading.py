@@ -50,6 +50,8 @@ class Table:
         self.partitions: dict[str, str] = {}
         #: The columns that the file declares to be categorical.
         self.categorical: set[str] = set()
+        #: The columns to the right of an empty one, where people keep notes beside a table.
+        self.aside: set[str] = set()
         #: For writing them out again: the columns that were read as ids, and as numbers in other than the plain form.
         self.ids: set[str] = set()
         self.typeset: set[str] = set()
@@ -301,7 +303,7 @@ def _refuse_options(options: ReadOptions, kind: str, *names: str) -> None:
 
 def _name_columns(table: Table, names: list[str]) -> None:
     """Name the columns that have no name, or drop them if they are empty too."""
-    seen = set()
+    seen, apart = set(), False
     for index, name in enumerate(names):
         if name and name in seen:
             raise FormatError(f"Two columns are named {name!r}. Rename one.")
@@ -309,6 +311,9 @@ def _name_columns(table: Table, names: list[str]) -> None:
         if name or table.has_row(f"trim(c{index}::VARCHAR) <> ''"):
             table.names.append(name or unused_name(f"column{index + 1}", filter(None, names)))
             table.fields.append(f"c{index}")
+            table.aside.update(table.names[-1:] * apart)
+        else:
+            apart = bool(table.names)
 
 
 def _add_partitions(table: Table, path: PathLike) -> None:

@@ -11,6 +11,7 @@ from hidmark.data.batch import factorize
 from hidmark.data.cells import fold, is_missing
 from hidmark.data.names import find_name
 from hidmark.errors import DataError, argument, file_argument
+from hidmark.io.tables.calendars import check_order, finer_parts
 from hidmark.io.tables.reading import EITHER, NUMBERS, SYMBOLS, WORDS, Table
 
 _ID_NAME = re.compile(r"(.*[ _.-])?(id|uuid)|subject|participant|patient|user|session|sequence|seq|track|individual")
@@ -51,10 +52,13 @@ def assign_roles(
     flat = [name for name in others if not table.is_nested(name)]
     # A folder's name gives all of a file's rows one value, which cannot order them.
     clocks = [name for name in flat if name not in table.partitions and _is_time(table, name)]
+    clocks += finer_parts(table, flat, clocks)
     if by is None:
         by = _find_id(table, [name for name in flat if name not in clocks], [time] if time else clocks)
     if time is None:
         time = _find_time(table, clocks, by or None)
+        if time is None:
+            check_order(table, clocks, by or None)
     roles = Roles(observed, by or None, time or None)
     for name in others if columns is None else ():
         if name not in (by, time):
@@ -157,6 +161,8 @@ def _reason_to_leave_out(table: Table, name: str, by: str | None, reading: str) 
     seen = ~is_missing(values)
     if not seen.any() or ((values == values[seen.argmax()]) | ~seen).all():
         return "constant" if seen.any() else "empty"
+    if name in table.aside and not seen[len(seen) // 2 :].any():
+        return "a note beside the table"
     rows = np.flatnonzero(seen[: seen.argmax() + _ROWS_EXAMINED])
     if values.dtype.kind == "O" and len(set(values[rows].tolist())) > max(_CONVINCING, len(rows) / 2):
         return "free text or an id"

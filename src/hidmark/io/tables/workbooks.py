@@ -2,8 +2,9 @@
 
 import csv
 import datetime
+from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from hidmark.data.names import find_name
 from hidmark.errors import FormatError, file_argument
@@ -21,7 +22,9 @@ def sheet_to_csv(workbook: Path, sheet: str | int | None, target: Path, decimal:
 
     try:
         with open(workbook, "rb") as source, CalamineWorkbook.from_filelike(source) as book:
-            rows = _choose_sheet(book, sheet).to_python(skip_empty_area=False, preserve_errors=True)
+            chosen = _choose_sheet(book, sheet)
+            rows = cast(list[list[object]], chosen.to_python(skip_empty_area=False, preserve_errors=True))
+            _fill_merged_cells(rows, book, chosen.name)
     except CalamineError as error:
         raise FormatError(f"This is an archive, or a workbook that is damaged or locked ({error}).") from None
     with open(target, "w", encoding="utf-8", newline="") as stream:
@@ -58,6 +61,19 @@ def _choose_sheet(book: "CalamineWorkbook", sheet: str | int | None) -> "Calamin
     if not filled:
         raise FormatError("The workbook is empty.")
     return filled[0]
+
+
+def _fill_merged_cells(rows: list[list[object]], book: "CalamineWorkbook", name: str) -> None:
+    """A cell that is merged down its column, as an id often is, belongs to each of those rows."""
+    from python_calamine import MergedCellsNotSupported
+
+    if not any("" in row and any(row) for row in rows):  # finding the merges takes a second pass over the sheet
+        return
+    with suppress(MergedCellsNotSupported):  # in .ods
+        for (top, left), (bottom, right) in book.get_sheet_by_name(name, load_merged_cells=True).merged_cell_ranges:
+            for row in rows[top + 1 : bottom + 1] if left == right else ():
+                if left < len(row) and any(cell != "" for cell in row):
+                    row[left] = rows[top][left]
 
 
 def _has_values(sheet: "CalamineSheet") -> bool:
