@@ -12,7 +12,7 @@ from hidmark.models.forecast import Forecast
 from hidmark.models.hmm import HMM
 from hidmark.models.semi_markov import SemiMarkov
 from hidmark.results import Path, Posterior, Sample, Segment
-from hidmark.transitions import CovariateTransitions, banded, cyclic, left_right
+from hidmark.transitions import CovariateTransitions, Rates, banded, cyclic, left_right
 from hidmark.values import storable
 
 __all__ = [
@@ -32,6 +32,7 @@ __all__ = [
     "Path",
     "Posterior",
     "Prior",
+    "Rates",
     "ReadWarning",
     "Sample",
     "Segment",

@@ -95,12 +95,16 @@ class Result:
     def _columns(self) -> dict[str, AnyArray]:
         return {}
 
+    def _rows_of(self, rows: slice) -> Any:
+        """Where these rows of the batch are in the result's arrays."""
+        return self.batch.rows[rows] if self.batch.in_frame_order and self.batch.rows is not None else rows
+
     def __len__(self) -> int:
         return len(self.batch)
 
     def __getitem__(self, index: int) -> Self:
         index = range(len(self))[index]
-        rows = slice(*self.batch.offsets[index : index + 2])
+        rows = self._rows_of(slice(*self.batch.offsets[index : index + 2]))
         return replace(self, batch=self.batch[index], **self._sequence(index, rows))
 
     def __iter__(self) -> Iterator[Self]:
@@ -108,16 +112,19 @@ class Result:
 
     def to_dict(self, keys: bool = True) -> dict[str, AnyArray]:
         """The columns of `to_frame`. For a Batch, `keys` adds each row's sequence and step."""
-        batch, columns = self.batch, self._columns()
+        batch, columns, added = self.batch, self._columns(), {}
         if keys and not batch.single:
             ids = np.arange(len(batch)) if batch.ids is None else label_array(tuple(batch.ids))
             steps = np.arange(batch.n_rows) - np.repeat(batch.offsets[:-1], batch.lengths)
             name = batch.by if batch.by and batch.by not in {*columns, "step"} else "sequence"
-            columns = {name: np.repeat(ids, batch.lengths), unused_name("step", columns): steps, **columns}
-        if batch.rows is not None:
-            back = np.argsort(batch.rows)
-            columns = {name: cells[back] for name, cells in columns.items()}
-        return columns
+            added = {name: np.repeat(ids, batch.lengths), unused_name("step", columns): steps}
+        if batch.rows is None:
+            return added | columns
+        back = np.argsort(batch.rows)
+        return {
+            name: cells if batch.in_frame_order and name in columns else cells[back]
+            for name, cells in (added | columns).items()
+        }
 
     def to_frame(self, backend: str | None = None) -> Any:
         """A data frame with a row for each observation. Rows that came from a frame keep its order and index."""
@@ -143,11 +150,11 @@ class Labelled(Result):
 
     def segments(self) -> list[Segment]:
         """The runs of one state, in order."""
-        offsets = self.batch.offsets
-        edges = np.union1d(np.flatnonzero(np.diff(self.states)) + 1, offsets)
+        offsets, states = self.batch.offsets, self.states[self._rows_of(slice(None))]
+        edges = np.union1d(np.flatnonzero(np.diff(states)) + 1, offsets)
         owners = np.searchsorted(offsets, edges[:-1], side="right") - 1
         starts, stops = edges[:-1] - offsets[owners], edges[1:] - offsets[owners]
-        runs = zip(starts.tolist(), stops.tolist(), self.states[edges[:-1]].tolist(), owners.tolist())
+        runs = zip(starts.tolist(), stops.tolist(), states[edges[:-1]].tolist(), owners.tolist())
         return [Segment(self.state_names[state], start, stop, state, owner) for start, stop, state, owner in runs]
 
     def _columns(self) -> dict[str, AnyArray]:
@@ -182,14 +189,19 @@ class Sample(Labelled):
     @property
     def data(self) -> Batch:
         """The observations as a Batch, ready to score or fit."""
-        batch = self.batch.with_values(self.observations.reshape(len(self.states), -1), self.columns)
+        batch = self.batch.with_values(
+            self.batch.as_sorted(self.observations).reshape(len(self.states), -1), self.columns
+        )
         batch.flat = self.observations.ndim == 1 and self.columns is None
         return batch
 
     def _columns(self) -> dict[str, AnyArray]:
         table = self.observations.reshape(len(self.states), -1)
         names = self.columns or (("x",) if table.shape[1] == 1 else tuple(f"x{k}" for k in range(table.shape[1])))
-        return {unused_name("state", names): super()._columns()["state"], **dict(zip(names, table.T))}
+        return time_column(self.batch) | {
+            unused_name("state", names): super()._columns()["state"],
+            **dict(zip(names, table.T)),
+        }
 
     def __repr__(self) -> str:
         return f"Sample({self._preview()}; {self._size()})"
@@ -237,3 +249,11 @@ def unused_name(name: str, taken: Any) -> str:
 def per_sequence(scores: FloatArray, batch: Batch) -> Any:
     """A float for a bare sequence, and the array for a Batch."""
     return float(scores[0]) if batch.single else scores
+
+
+def time_column(batch: Batch) -> dict[str, AnyArray]:
+    """For rows that were drawn or forecast. Dates at midnight are given as days."""
+    if batch.time is None or batch.times is None:
+        return {}
+    days = batch.times.astype("datetime64[D]") if batch.times.dtype.kind == "M" else batch.times
+    return {batch.time: batch.as_given(days if (days == batch.times).all() else batch.times)}

@@ -28,6 +28,7 @@ OPTIONS = {
     "tied": np.eye(2),
     "prior": hm.Prior(3, 3),
     "frozen": ["means"],
+    "free": ["dynamics"],
     "method": "variational",
     "max_iter": 1,
     "tol": 50.0,
@@ -37,6 +38,7 @@ OPTIONS = {
 def test_every_option_is_tried():
     # These say where the work is done, how it is told, or how a search draws; other tests cover them.
     others = {"data", "init", "client", "checkpoint", "warn", "seed", "restarts"}
+    others |= {"columns", "by", "time", "step", "exact"}
     assert set(inspect.signature(hm.fit).parameters) == others | set(OPTIONS)
 
 

@@ -39,7 +39,9 @@ PLAIN = hm.HMM([0.4, 0.6], MOVES, hm.Gaussian([0, 2], [1, 2]))
 RULE = hm.CovariateTransitions([[[0, 0], [-2, 1.5]], [[-1, -1], [0, 0]]], ["u"])
 TIMED = KINDS["semi-markov"].model
 CASES = [(hm.HMM([0.4, 0.6], MOVES, emission), {}) for emission in EMISSIONS]
-CASES += [(kind.model, {}) for kind in KINDS.values()]
+# Approximate filters have no such identity: they are differentiated numerically.
+APPROXIMATE = hm.NonlinearGaussian | hm.SwitchingGaussian
+CASES += [(kind.model, {}) for kind in KINDS.values() if not isinstance(kind.model, APPROXIMATE)]
 CASES += [
     (PLAIN, {"start": "stationary", "prior": hm.Prior(1, 2)}),
     (PLAIN, {"tied": np.eye(2), "frozen": ["means"]}),

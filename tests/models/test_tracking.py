@@ -163,7 +163,8 @@ def test_times_reach_every_verb():
     )
     in_days = frame.assign(t=(frame.t - frame.t[0]) / pd.Timedelta("1D"))
     expected = model.filter(in_days)
-    assert_same(model.filter(frame.sample(frac=1, random_state=0)), expected)
+    mixed = frame.sample(frac=1, random_state=0)
+    assert_allclose(model.filter(mixed).means, expected.means[mixed.index], atol=1e-9)
     assert_allclose(
         model.log_likelihood(pd.concat([frame.assign(id=1), frame.assign(id=2)])), 2 * expected.log_likelihood
     )

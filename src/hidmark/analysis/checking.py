@@ -19,5 +19,6 @@ def residuals(model: Model, data: Any, seed: Any = 0, *, inputs: Any = None) -> 
     """
     from scipy.special import ndtri
 
-    low, high = model.predictive_cdf(model.observations(data, inputs))
+    observed = model.observations(data, inputs)
+    low, high = map(observed.shown, model.predictive_cdf(observed))
     return ndtri(np.clip(low + np.random.default_rng(seed).random(low.shape) * (high - low), _EDGE, 1 - _EDGE))

@@ -51,7 +51,7 @@ def report(
     data = model.observations(data, inputs)
     overview = _overview(fitted, model, data)
     if isinstance(model, DiscreteModel):
-        best = model.viterbi(data)
+        best = model.viterbi(data.in_order())
         sections = [section for view in model.views for section in _about(view, model, data, best.variables[view.name])]
         if model.n_states <= plots.MOST_STATES:
             sections.append(("Transitions", "The probability of each move.", _picture(plots.plot_transitions, model)))
@@ -94,7 +94,7 @@ def _overview(fitted: Any, model: Model, data: Observations) -> str:
     columns = ", ".join(f"{name} ({family})" for name, family in model.column_families.items())
     criteria = f", AIC {fitted.aic:,.2f}, BIC {fitted.bic:,.2f}" if isinstance(fitted, Fit) else ""
     figures = f"Log-likelihood {np.sum(model.log_likelihood(data)):,.2f}{criteria}."
-    return f"{model.n_states} states; {data.batch.n_rows:,} rows in {sequences}. Columns: {columns}. {figures}"
+    return f"{model.n_states} states; {data.shown_batch.n_rows:,} rows in {sequences}. Columns: {columns}. {figures}"
 
 
 def _section(heading: str, caption: str, build: Callable[[], str]) -> str:

@@ -34,7 +34,7 @@ def plot_states(model: Model, data: Any, variable: str | None = None) -> Any:
     """
     if not isinstance(model, DiscreteModel):
         return _plot_continuous(model, data)
-    observed, view = model.observations(data), _view(model, variable)
+    observed, view = model.observations(data).in_order(), _view(model, variable)
     states, columns = model.viterbi(observed).variables[view.name].states, _columns(model, observed.values)
     figure, axes = _figure(len(columns), 1, 10, 1.0 + 1.5 * len(columns), sharex=True)
     edges = _bins(len(states))
@@ -49,7 +49,7 @@ def plot_states(model: Model, data: Any, variable: str | None = None) -> Any:
 
 
 def _plot_continuous(model: Any, data: Any) -> Any:
-    observed = model.observations(data)
+    observed = model.observations(data).in_order()
     estimate, columns, edges = model.smooth(observed), _columns(model, observed.values), _bins(len(observed.values))
     states = list(zip(model.states, estimate.means.T, np.sqrt(estimate.variances.T)))[:MOST_COLUMNS]
     figure, axes = _figure(len(columns + states), 1, 10, 1.0 + 1.5 * len(columns + states), sharex=True)
@@ -82,7 +82,7 @@ def _draw_column(ax: Any, edges: IntArray, name: str, values: FloatArray, respon
 def plot_probabilities(model: DiscreteModel, data: Any, variable: str | None = None) -> Any:
     """The smoothed probability of each state over time."""
     view = _view(model, variable)
-    posterior = model.smooth(data).variables[view.name]
+    posterior = model.smooth(model.observations(data).in_order()).variables[view.name]
     figure, (ax,) = _figure(1, 1, 10, 2.6)
     edges = _bins(len(posterior.probs))
     _stack(ax, edges, np.stack([_per_bin(column, edges) for column in posterior.probs.T]), alpha=0.85)
@@ -94,7 +94,7 @@ def plot_probabilities(model: DiscreteModel, data: Any, variable: str | None = N
 
 def plot_densities(model: DiscreteModel, data: Any, variable: str | None = None) -> Any:
     """Each column's histogram, under the distribution of each state weighted by its share of the rows."""
-    observed, view = model.observations(data), _view(model, variable)
+    observed, view = model.observations(data).in_order(), _view(model, variable)
     x, probs = observed.values, np.empty((len(observed.values), model.emission.n_states))
     posteriors(model.chain, model.emission, observed, out=probs)
     # Which of the view's states each of the emission's belongs to. One that serves several is drawn in none.
@@ -161,7 +161,7 @@ def plot_residuals(model: Model, data: Any) -> Any:
     """For each column, the pseudo-residuals against a standard normal, and their autocorrelation."""
     from scipy.special import ndtri
 
-    columns = list(zip(model.observed_columns, residuals(model, data).T))[:MOST_COLUMNS]
+    columns = list(zip(model.observed_columns, residuals(model, model.observations(data).in_order()).T))[:MOST_COLUMNS]
     figure, axes = _figure(len(columns), 2, 10, 0.4 + 2.2 * len(columns))
     for (name, values), left, right in zip(columns, axes[::2], axes[1::2]):
         ordered = np.sort(values[~np.isnan(values)])

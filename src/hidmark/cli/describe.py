@@ -33,7 +33,9 @@ def _sections_of_hmm(model: HMM) -> list[tuple[str, list[list[Any]]]]:
     names = [str(name) for name in model.states]
     parts = model.emission.parts if isinstance(model.emission, Mixed) else {"": model.emission}
     sections = [("Transitions, from row to column", _transition_rows(model, names))]
-    if model.operator.covariates:
+    if model.operator.is_continuous:
+        sections = _rate_sections(model, names)
+    elif model.operator.covariates:
         sections = [
             (f"{sections[0][0]}, at the covariates' means", sections[0][1]),
             ("Log-odds", _slope_rows(model, names)),
@@ -54,7 +56,9 @@ def _abridged(rows: list[list[Any]]) -> list[list[Any]]:
 
 
 def _transition_rows(model: HMM, names: list[str]) -> list[list[Any]]:
-    corner = (model.matrix if model.operator.covariates else model.transitions)[: _MOST_SHOWN + 1, : _MOST_SHOWN + 1]
+    corner = (model.transitions if hasattr(model.transitions, "shape") else model.matrix)[
+        : _MOST_SHOWN + 1, : _MOST_SHOWN + 1
+    ]
     corner = corner.toarray() if hasattr(corner, "toarray") else corner
     rows = [["", *names[: len(corner)]], ["(start)", *_rounded(model.start[: len(corner)])]]
     rows += [[name, *_rounded(row)] for name, row in zip(names, corner)]
@@ -66,6 +70,17 @@ def _slope_rows(model: HMM, names: list[str]) -> list[list[Any]]:
     rule = model.transitions
     moves = ([f"{names[i]} to {names[j]}", *rule.coefficients[i, j]] for i, j in np.argwhere(rule.free))
     return [["", "intercept", *rule.covariates], *moves]
+
+
+def _rate_sections(model: HMM, names: list[str]) -> list[tuple[str, list[list[Any]]]]:
+    rule = model.transitions
+    rows = [["", *names, "mean stay"], ["(start)", *_rounded(model.start), ""]]
+    rows += [[name, *rates.tolist(), float(stay)] for name, rates, stay in zip(names, rule.rates, model.dwell_times())]
+    sections = [("Rates, from row to column, in a unit of time (a day, for dates)", rows)]
+    if rule.covariates:
+        slopes = ([f"{names[i]} to {names[j]}", *rule.coefficients[i, j]] for i, j in np.argwhere(rule.free))
+        sections.append(("Changes in the log rates, from the covariates' means", [["", *rule.covariates], *slopes]))
+    return sections
 
 
 def _rounded(probabilities: Any) -> list[str]:

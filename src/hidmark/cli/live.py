@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from hidmark.data.batch import Batch
+from hidmark.data.clock import at_time
 from hidmark.data.names import find_name, index_of
 from hidmark.data.times import sort_key
 from hidmark.emissions.base import Response
@@ -13,10 +14,9 @@ from hidmark.errors import DataError, naming
 from hidmark.io.tables.folders import Files
 from hidmark.io.tables.live import LiveTable, read_live
 from hidmark.io.tables.models import readings_of
-from hidmark.io.tables.reading import NUMBERS
+from hidmark.io.tables.reading import NUMBERS, SYMBOLS, WORDS
 from hidmark.io.tables.writing import write_rows
 from hidmark.models.base import Model
-from hidmark.models.state_space.clock import at_time
 from hidmark.results import unused_name
 
 
@@ -34,8 +34,9 @@ class _Sequence:
         self.latest: Any = None
 
     def check_order(self, time: str, date_format: str | None) -> None:
+        """A time that repeats is a further reading."""
         key = sort_key(time, date_format)
-        if key is not None and type(key) is type(self.latest) and key <= self.latest:
+        if key is not None and type(key) is type(self.latest) and key < self.latest:
             raise DataError(f'the time {time} is not after the one before. Sort the rows, or give --time "".')
         self.latest = key
 
@@ -67,13 +68,14 @@ def decode_live(model: Any, files: Files, lag: int, output: str | None) -> None:
             try:
                 for cells in table:
                     values: Any = {name: [table.value(cells, *source)] for name, source in sources.items()}
-                    key = "" if by is None else cells[by]
+                    key = "" if by is None else table.value(cells, table.names[by], WORDS)
+                    if key is None or (time is not None and not cells[time]):
+                        raise DataError(f"{table.place} has an empty id or time, but each row needs them.")
                     sequence = sequences.get(key) or sequences.setdefault(key, _Sequence(model.stream(lag)))
                     with naming(table.place):
-                        if time is not None and model.is_continuous:
-                            values = at_time(values, table.tidy(cells)[time], table.options.date_format)
-                        elif time is not None:
-                            sequence.check_order(table.tidy(cells)[time], table.options.date_format)
+                        if time is not None:
+                            sequence.check_order(cell := table.tidy(cells)[time], table.options.date_format)
+                            values = at_time(values, cell, table.options.date_format) if model.uses_times else values
                         answers = sequence.stream.extend(values)
                     sequence.waiting.append(row := _Row(cells))
                     unwritten.extend(() if table.live else [row])
@@ -97,7 +99,8 @@ def _sources(table: LiveTable, model: Model, columns: Any, keys: set[int | None]
         raise DataError(f"The model reads {len(readings)} columns, not {', '.join(names)}. Name them with --columns.")
     checks = {response.source: _checker(model, response) for response in model.emission.roles.responses}
     sources = dict(zip(own or names, zip(names, readings, map(checks.get, range(len(names))))))
-    return {name: (name, NUMBERS) for name in model.driving_columns} | sources
+    labels = {model.labels: (model.labels, SYMBOLS)} if model.labels else {}
+    return {name: (name, NUMBERS) for name in model.driving_columns} | labels | sources
 
 
 def _checker(model: Model, response: Response) -> Callable[[Any], bool]:

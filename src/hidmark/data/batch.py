@@ -18,7 +18,7 @@ from hidmark.runtime.pages import Pages
 # Kernels read these in place; any other numbers are converted to float64.
 _NATIVE = frozenset(map(np.dtype, ["float64", "float32", "int64", "int32", "int8", "uint8"]))
 #: With more repeated times than this share of the rows, an id column is wanting.
-_MOST_REPEATS = 0.05
+MOST_REPEATS = 0.05
 
 
 class Batch:
@@ -54,6 +54,8 @@ class Batch:
     time_fault: str | None = None
     #: Whether the caller gave a bare sequence, which gets results for one.
     single = False
+    #: For a result's batch: whether the result's arrays are in the frame's order, and not in this one.
+    in_frame_order = False
     #: Whether the sequences were flat, with no axis for columns. Fitted parameters then have none either.
     flat = False
     #: For a frame that was read from a file: the number by which messages call each of its rows.
@@ -188,7 +190,7 @@ class Batch:
         order = by_id[::-1] if n_backward > np.count_nonzero((later > earlier) & within) else by_id
         order = order[np.lexsort((times[order], codes[order]))] if n_backward else order
         repeated = (times[order][1:] == times[order][:-1]) & within
-        if repeated.sum() > _MOST_REPEATS * len(times):
+        if repeated.sum() > MOST_REPEATS * len(times):
             row = int(order[repeated.argmax() + 1])
             cell = self.column(index)[row] if self.time_cells is None else self.time_cells(row)
             spelled = np.datetime_as_string(cell, "auto") if isinstance(cell, np.datetime64) else cell
@@ -206,6 +208,14 @@ class Batch:
         gaps = gaps / np.timedelta64(1, "D") if gaps.dtype.kind == "m" else gaps
         gaps[self.offsets[:-1]] = 0.0
         return gaps
+
+    def as_given(self, values: AnyArray) -> AnyArray:
+        """A value for each row, put in the frame's order if results are to be in that."""
+        return values[np.argsort(self.rows)] if self.in_frame_order and self.rows is not None else values
+
+    def as_sorted(self, values: AnyArray) -> AnyArray:
+        """The inverse of `as_given`."""
+        return values[self.rows] if self.in_frame_order and self.rows is not None else values
 
     def cut_at(self, rows: IntArray) -> Self:
         """The same rows, with a sequence also beginning at each of these."""

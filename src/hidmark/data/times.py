@@ -205,6 +205,14 @@ def _first_day(period: re.Match[str]) -> date:
     return date.fromisocalendar(year, number, 1) if "w" in period[0].lower() else date(year, 3 * number - 2, 1)
 
 
+def period_start(cell: str) -> date | None:
+    """The first day of a quarter or a week, such as 2024Q3; None for any other time."""
+    period = _PERIOD.fullmatch(cell)
+    with suppress(ValueError):
+        return _first_day(period) if period and not cell.isdecimal() else None
+    return None
+
+
 def _as_dates(microseconds: AnyArray, date_format: str) -> AnyArray:
     times = microseconds.astype("datetime64[us]")
     return _in_one_century(times) if "%y" in date_format else times

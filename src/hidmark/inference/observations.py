@@ -1,6 +1,8 @@
 """Data that is ready for the kernels."""
 
+import copy
 from collections.abc import Iterator
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -25,12 +27,21 @@ class Observations:
     values : (T, D) array
     covariates : (T, C) array, for transitions that depend on them
     labels : (T, 1) array with each row's state, or NaN where it is unknown. Other states are ruled out.
+    gaps : (T, 1) array with the steps, or for rates the time, since the row before; None if each row is one step
     """
 
-    def __init__(self, batch: Batch, values: AnyArray, covariates: Any = None, labels: Any = None) -> None:
-        self.batch = batch
-        self.values, self.covariates, self.labels = (_checked(part, batch) for part in (values, covariates, labels))
-        self._pages = [Pages(part) for part in (values, covariates, labels) if part is not None]
+    #: If missing steps were filled in: the batch without them, and where its rows now stand.
+    unpadded: Batch | None = None
+    kept: IntArray | None = None
+    #: Whether the caller gave a frame, whose order the results keep.
+    in_frame_order = False
+
+    def __init__(
+        self, batch: Batch, values: AnyArray, covariates: Any = None, labels: Any = None, gaps: Any = None
+    ) -> None:
+        self.batch, self.parts = batch, [_checked(part, batch) for part in (values, covariates, labels, gaps)]
+        self.values, self.covariates, self.labels, self.gaps = self.parts
+        self._pages = [Pages(part) for part in (values, covariates, labels, gaps) if part is not None]
         self._layouts: dict[Size, Layout] = {}
 
     @classmethod
@@ -39,17 +50,73 @@ class Observations:
         return cls(batch, emission.encode(batch))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Observations, (self.batch.with_values(self.values), self.values, self.covariates, self.labels)
+        return Observations, (self.batch.with_values(self.values), *self.parts)
 
     def with_labels(self, labels: Any) -> "Observations":
-        return Observations(self.batch, self.values, self.covariates, labels)
+        """`labels` has none for rows that were filled in."""
+        if labels is not None and self.kept is not None:
+            labels = _spread(labels, self.kept, self.batch.n_rows, np.nan)
+        changed = Observations(self.batch, self.values, self.covariates, labels, self.gaps)
+        changed.unpadded, changed.kept, changed.in_frame_order = self.unpadded, self.kept, self.in_frame_order
+        return changed
+
+    @cached_property
+    def without_gaps(self) -> "Observations":
+        return Observations(self.batch, *self.parts[:-1])
+
+    def padded(self, steps: FloatArray, blank: FloatArray) -> "Observations":
+        """With a `blank` row for each missing step, which takes the next row's covariates."""
+        counts, old = steps.astype(np.int64), self.batch
+        kept = counts.cumsum() - 1
+        values = _spread(self.values, kept, kept[-1] + 1, blank)
+        batch = Batch.from_lengths(values, np.add.reduceat(counts, old.offsets[:-1]), old.weights)
+        batch.single, batch.ids, batch.names = old.single, old.ids, old.names
+        batch.row_numbers = partial(_number_of_next_row, old, kept)
+        longer = Observations(
+            batch, values, None if self.covariates is None else self.covariates.repeat(counts, axis=0)
+        )
+        longer.unpadded, longer.kept = old, kept
+        return longer.with_labels(self.labels)
+
+    def in_order(self) -> "Observations":
+        """The same, with results for its own rows in their own order."""
+        return Observations(self.batch, *self.parts)
+
+    @property
+    def is_rearranged(self) -> bool:
+        return self.kept is not None or (self.shown_batch.in_frame_order and self.batch.rows is not None)
+
+    @property
+    def shown_batch(self) -> Batch:
+        """The batch that results are for."""
+        batch = self.unpadded or self.batch
+        if self.in_frame_order:
+            batch = copy.copy(batch)
+            batch.in_frame_order = True
+        return batch
+
+    def shown(self, values: AnyArray) -> AnyArray:
+        """A value for each row, for the caller's own rows in the caller's order."""
+        return self.shown_batch.as_given(values if self.kept is None else values[self.kept])
+
+    def at(self, rows: AnyArray | slice, batch: Batch, values: FloatArray) -> "Observations":
+        """Other `values`, whose moves are driven as these rows' are."""
+        return Observations(batch, values, *(None if part is None else part[rows] for part in self.parts[1:]))
+
+    @cached_property
+    def distinct_gaps(self) -> IntArray:
+        return np.unique(self.gaps).astype(np.int64)
+
+    @cached_property
+    def gap_codes(self) -> FloatArray:
+        return read_only(np.searchsorted(self.distinct_gaps, self.gaps).astype(np.float64))
 
     def windows(self, starts: IntArray, lengths: IntArray) -> "Observations":
         """The stretches that begin at the rows `starts`, each as a sequence."""
-        parts = (self.values, self.covariates, self.labels)
-        cuts = [None if part is None else self.batch.with_values(part).windows(starts, lengths) for part in parts]
-        values, covariates, labels = (cut and cut.numbers() for cut in cuts)
-        return Observations(cuts[0], values, covariates, labels)  # type: ignore[arg-type]
+        cuts: Any = [
+            None if part is None else self.batch.with_values(part).windows(starts, lengths) for part in self.parts
+        ]
+        return Observations(cuts[0], *(cut and cut.numbers() for cut in cuts))
 
     def every(self, step: int) -> FloatArray:
         """Every `step`-th row."""
@@ -91,7 +158,7 @@ class Observations:
         return x
 
     def gather_beside(self, name: str, block: Block, space: Workspace) -> FloatArray:
-        """The block's "covariates" or "labels"."""
+        """The block's "covariates", "labels", "gaps" or "gap_codes"."""
         values = getattr(self, name)
         if values is None:
             raise DataError(f"The model needs {name}, and the data has none.")
@@ -107,3 +174,22 @@ def _checked(values: Any, batch: Batch) -> Any:
         raise DataError(f"The encoded data has shape {values.shape}, but needs {batch.n_rows} rows of columns.")
     # Always read-only, since Numba would compile writable and read-only arrays apart.
     return read_only(np.ascontiguousarray(values).view(np.ndarray))
+
+
+def rule_out(log_density: FloatArray, labels: FloatArray, exact: tuple[int, ...]) -> None:
+    """In an (N, rows) block: the states that differ from a row's label, and with no label the `exact` ones."""
+    np.copyto(log_density, -np.inf, where=np.abs(labels - np.arange(len(log_density))[:, None]) > 0)
+    for state in exact:
+        np.copyto(log_density[state], -np.inf, where=np.isnan(labels[0]))
+
+
+def _spread(values: AnyArray, places: IntArray, n_rows: int, blank: Any) -> FloatArray:
+    longer = np.full((n_rows, values.shape[1]), blank, np.float64)
+    longer[places] = values
+    return longer
+
+
+def _number_of_next_row(batch: Batch, kept: IntArray, row: int) -> int:
+    own = int(np.searchsorted(kept, row))
+    own = own if batch.rows is None else int(batch.rows[own])
+    return own if batch.row_numbers is None else batch.row_numbers(own)

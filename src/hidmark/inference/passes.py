@@ -1,10 +1,11 @@
 """Scoring, filtering, smoothing, expected counts and Viterbi, over a chain and any emission."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from hidmark.arrays import FloatArray, IntArray
+from hidmark.arrays import FloatArray, IntArray, safe_log
 from hidmark.emissions import Emission
 from hidmark.emissions.statistics import Statistics
 from hidmark.errors import DataError, ImpossibleSequence
@@ -15,7 +16,8 @@ from hidmark.inference.seams import Pass
 from hidmark.kernels.blocks import pool_states, scatter
 from hidmark.kernels.products import padded_size
 from hidmark.kernels.recursions import extended, scaled
-from hidmark.kernels.recursions.pieces import COUNT, FILTER, LOG_FILTER, SCORE, SMOOTH
+from hidmark.kernels.recursions.arcs import Arcs
+from hidmark.kernels.recursions.pieces import COUNT, FILTER, LENGTH, LOG_FILTER, SCORE, SMOOTH
 from hidmark.kernels.recursions.viterbi import viterbi
 from hidmark.results import View
 from hidmark.runtime.pages import Pages
@@ -27,7 +29,7 @@ class Counts(NamedTuple):
     """The expected counts of an E-step. They add and scale (see `emissions.statistics`)."""
 
     start: FloatArray  # (N,)
-    transitions: Any  # in the shape of the transitions' `weights`; with covariates, a Curvature
+    transitions: Any  # in the shape of the transitions' `weights`; with covariates or rates, their own statistics
     end: FloatArray  # (N,)
     emission: Statistics
 
@@ -50,7 +52,8 @@ class _SumProduct(Pass):
         if mode == COUNT and data.batch.weights is not None:
             self.ends = self.ends._replace(weights=data.batch.weights)
         # Without forgetting, some state soon becomes too improbable for scaling.
-        self.matrices = chain.transitions.products if self.layout.size.forgets and mode != LOG_FILTER else None
+        self.scales = self.layout.size.forgets and mode != LOG_FILTER
+        self.scales &= self.by_row.is_dense if self.by_row else chain.transitions.products is not None
 
     def probe_block(self, block: Block, space: Workspace, back: bool) -> None:
         self._recurse(block, self.densities(block, space)[1], SMOOTH if back else SCORE, space)
@@ -83,34 +86,58 @@ class _SumProduct(Pass):
             posterior = space.array("posterior", n, block.n_rows)
         scratch = space.array("scratch", scaled.SCRATCH_ROWS, padded_size(n) * width)
         edges, pending = np.zeros((2, n)), np.ones(len(block.groups), np.int64)
-        counts: Any = 0.0
         inputs = (chain.emission_of, block.groups, log_density, self.ends, mode)
-        if self.matrices is not None:
+        outputs = (scratch, posterior, edges)
+
+        def run_scaled(matrices: FloatArray, by_row: FloatArray | None, pairs: FloatArray) -> bool:
+            """Return whether any group is left for the exact route."""
             lattices = space.array("lattice", 2, 1 if mode == SCORE else block.steps + 3, (n | 1) * width)
-            pairs = np.zeros((n, n) if mode == COUNT else (0, 0))
-            outputs = (scratch, posterior, edges, pairs, pending, block.lanes)
-            unsafe = scaled.forward_backward(self.matrices, *inputs, lattices, *outputs)
-            counts = pairs * self.matrices[0, :, :n] if mode == COUNT else counts
+            return (
+                scaled.forward_backward(matrices, by_row, *inputs, lattices, *outputs, pairs, pending, block.lanes) > 0
+            )
+
+        def run_exact(arcs: Arcs, weights: tuple[FloatArray, FloatArray], uses: FloatArray) -> None:
+            lattice = space.array("lattice", 2 if mode == SCORE else block.steps, 2 * n * width)
+            extended.forward_backward(arcs, *weights, *inputs, lattice, *outputs, uses, pending, block.lanes)
+
+        if self.by_row:
+            return posterior, edges, self._count_by_row(block, mode, space, pending, run_scaled, run_exact)
+        counts: Any = 0.0
+        if self.scales:
+            matrices: Any = transitions.products
+            unsafe = run_scaled(matrices, None, pairs := np.zeros((n, n) if mode == COUNT else (0, 0)))
+            counts = pairs * matrices[0, :, :n] if mode == COUNT else counts
             if not unsafe:
                 return posterior, edges, counts
-        lattice = space.array("lattice", 2 if mode == SCORE else block.steps, 2 * n * width)
-        covariates, log_weights = _arc_weights(self, block, space)
-        weights = transitions.split_weights if covariates is None else split_log_weights(log_weights)
-        uses = np.zeros((len(log_weights) if mode == COUNT else 0, width if covariates is None else block.n_rows))
-        outputs = (scratch, posterior, edges, uses, pending, block.lanes)
-        extended.forward_backward(transitions.arcs, *weights, *inputs, lattice, *outputs)
-        if mode == COUNT and covariates is not None:
-            return posterior, edges, transitions.block_statistics(covariates, log_weights, uses)  # type: ignore[attr-defined]
+        uses = np.zeros((len(transitions.arcs.sources) if mode == COUNT else 0, width))
+        run_exact(transitions.arcs, transitions.split_weights, uses)
         return posterior, edges, counts + transitions.from_arcs(uses.sum(axis=1)) if mode == COUNT else counts
 
+    def _count_by_row(
+        self,
+        block: Block,
+        mode: int,
+        space: Workspace,
+        pending: IntArray,
+        run_scaled: Callable[..., bool],
+        run_exact: Callable[..., None],
+    ) -> Any:
+        by_row: Any = self.by_row
+        gather, n_arcs = self.gatherer(block, space), len(by_row.arcs.sources)
+        both = space.array("by row", 2 * n_arcs, block.n_rows)
+        weights, uses = both[:n_arcs], both[n_arcs:]
+        if by_row.is_dense:
+            by_row.fill(gather, weights, space)
+        else:
+            weights = by_row.block_log_weights(gather, block.n_rows, space)
+        if not self.scales or run_scaled(_NO_MATRICES, both, _NO_MATRICES[0]):
+            uses[:, : block.used_rows][:, np.repeat(pending > 0, block.groups[:, LENGTH, 0] * len(block.lanes))] = 0.0
+            run_exact(by_row.arcs, split_log_weights(safe_log(weights) if by_row.is_dense else weights), uses)
+        uses[:, block.used_rows :] = 0.0
+        return by_row.statistics(gather, weights, uses, space) if mode == COUNT else None
 
-def _arc_weights(job: Pass, block: Block, space: Workspace) -> tuple[FloatArray | None, FloatArray]:
-    """The block's covariates, if the transitions have any, and the arcs' log weights."""
-    transitions: Any = job.chain.transitions
-    if not transitions.covariates:
-        return None, transitions.arc_list.log_weights
-    covariates = job.data.gather_beside("covariates", block, space)
-    return covariates, transitions.block_log_weights(covariates)
+
+_NO_MATRICES = np.zeros((2, 1, 1))
 
 
 class _MaxProduct(Pass):
@@ -132,8 +159,16 @@ class _MaxProduct(Pass):
             space.array("states", len(block.lanes), dtype=np.int64),
         )
         inputs = (self.chain.emission_of, block.groups, log_density, self.ends)
-        matrix, transitions = self.chain.transitions.log_matrix, self.chain.transitions
-        weights = (_arc_weights(self, block, space)[1], transitions.arcs) if matrix is None else (matrix, None)
+        transitions = self.chain.transitions
+        if self.by_row:
+            weights: Any = (
+                self.by_row.block_log_weights(self.gatherer(block, space), block.n_rows, space),
+                self.by_row.arcs,
+            )
+        elif transitions.log_matrix is None:
+            weights = (transitions.arc_list.log_weights, transitions.arcs)
+        else:
+            weights = (transitions.log_matrix, None)
         viterbi(*weights, *inputs, *memory, self.path, block.lanes)
 
 
@@ -189,9 +224,10 @@ def expected_counts(
     """
     if probs is not None:
         _checked(probs, [emission.n_states, chain.n_states], data)
-    scores, counts = _SumProduct(chain, emission, data, COUNT, probs).run()
+    job = _SumProduct(chain, emission, data, COUNT, probs)
+    scores, counts = job.run()
     _check_possible(scores, chain, emission, data)
-    return scores, counts
+    return scores, counts._replace(transitions=job.by_row.total(counts.transitions)) if job.by_row else counts
 
 
 def best_paths(chain: Chain, emission: Emission, data: Observations) -> tuple[FloatArray, IntArray]:

@@ -3,7 +3,6 @@
 import numpy as np
 
 from hidmark.arrays import FloatArray, IntArray, safe_log
-from hidmark.data.batch import Batch
 from hidmark.emissions import LogDensity
 from hidmark.errors import ModelError
 from hidmark.inference.alternatives import drawn_paths
@@ -45,10 +44,7 @@ class Walker:
         raise ModelError(f"The path had not ended after {LONGEST_OPEN_SAMPLE:,} steps. Give sample a length.")
 
 
-def paths_from(
-    chain: Chain, first: FloatArray, length: int, covariates: FloatArray | None, count: int, rng: np.random.Generator
-) -> IntArray:
-    """(count, length) paths whose first state has the probabilities `first`: the posterior when nothing is seen."""
-    nothing = np.zeros((length, chain.n_states))
-    blind = Observations(Batch.of(nothing), nothing, covariates)
+def paths_from(chain: Chain, first: FloatArray, rows: Observations, count: int, rng: np.random.Generator) -> IntArray:
+    """(count, T) paths over the `rows`, whose first state has the probabilities `first`, when nothing is seen."""
+    blind = rows.at(slice(None), rows.batch, np.zeros((rows.batch.n_rows, chain.n_states)))
     return drawn_paths(Chain(safe_log(first), chain.transitions), LogDensity(chain.n_states), blind, count, rng)

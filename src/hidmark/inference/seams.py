@@ -15,11 +15,12 @@ from hidmark.emissions import Emission
 from hidmark.emissions.statistics import add
 from hidmark.inference.chain import Chain
 from hidmark.inference.layout import Block, Size
-from hidmark.inference.observations import Observations
+from hidmark.inference.observations import Observations, rule_out
 from hidmark.kernels.recursions.pieces import SEAM_AFTER, SEAM_BEFORE, SEQUENCE, Boundaries
 from hidmark.runtime import progress
 from hidmark.runtime.threads import parallel_map
 from hidmark.runtime.workspace import Workspace
+from hidmark.transitions.by_row import Gather
 
 _ROUNDING = 1e-12
 _ATTEMPTS = 4
@@ -38,6 +39,7 @@ class Pass(ABC):
     def __init__(self, chain: Chain, emission: Emission, data: Observations) -> None:
         chain.check_emissions(emission.n_states)
         self.chain, self.emission, self.data = chain, emission, data
+        self.by_row = chain.transitions.by_row(data)
         self.layout = data.layout(self._size())
         entry, exit, reached, returned = np.zeros((4, self.layout.n_seams + 1, chain.n_states))
         entry[0], exit[0] = chain.log_start, chain.log_end
@@ -47,7 +49,7 @@ class Pass(ABC):
     def _size(self) -> Size:
         transitions, n_columns = self.chain.transitions, self.data.values.shape[1]
         n, arcs = self.chain.n_states, transitions.weights.size
-        cells = max(n, self.emission.n_states) + n_columns + (3 * arcs if transitions.covariates else 0)
+        cells = max(n, self.emission.n_states) + n_columns + (3 * len(self.by_row.arcs.sources) if self.by_row else 0)
         work = 8 + 3 * cells + arcs // 16 + self.emission.n_states * n_columns // 8
         return Size(n, cells, work, self.data.batch.n_rows < 64 or transitions.forgets)
 
@@ -65,9 +67,16 @@ class Pass(ABC):
         log_density = space.array("log_density", self.emission.n_states, block.n_rows)
         self.emission.block_log_density(x, log_density)
         if self.data.labels is not None:
-            labels = self.data.gather_beside("labels", block, space)
-            np.copyto(log_density, -np.inf, where=np.abs(labels - np.arange(len(log_density))[:, None]) > 0)
+            rule_out(log_density, self.data.gather_beside("labels", block, space), self.chain.transitions.exact)
         return x, log_density
+
+    def gatherer(self, block: Block, space: Workspace) -> Gather:
+        gathered: dict[str, FloatArray] = {}
+        return lambda name: (
+            gathered[name]
+            if name in gathered
+            else gathered.setdefault(name, self.data.gather_beside(name, block, space))
+        )
 
     def run(self) -> tuple[FloatArray, Any]:
         """Return each sequence's score, and the sum of what `run_block` returned."""

@@ -60,7 +60,7 @@ def collapsed_states(model: DiscreteModel, x: FloatArray, counts: Counts, unused
 def redundant_covariates(model: DiscreteModel, x: FloatArray, counts: Counts) -> Iterator[tuple[str, int]]:
     """Each covariate that is constant or a combination of those before it, and how many coefficients it has."""
     if model.driving_columns:
-        rule, products = model.chain.transitions.matrix, np.einsum("smimj->ij", counts.transitions.information)
+        rule, products = model.chain.transitions.matrix, counts.transitions.products
         scatter = products[1:, 1:] - np.outer(products[0, 1:], products[0, 1:]) / max(products[0, 0], 1e-300)
         yield from ((rule.covariates[k], int(rule.free.sum())) for k in _dependent(scatter, products.diagonal()[1:]))
     for emission, columns, _, stats in _families(model, x, counts):

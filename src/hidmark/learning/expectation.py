@@ -36,6 +36,7 @@ class InMemory:
 
     def __init__(self, observed: Observations) -> None:
         self.observed, self.n_rows, self.n_sequences = observed, observed.batch.n_rows, len(observed.batch)
+        self.n_rows_read = observed.shown_batch.n_rows
 
     def expect(self, model: Model) -> tuple[float, Counts]:
         scores, counts = model.expect(self.observed)
@@ -45,13 +46,13 @@ class InMemory:
         return self._total(model.objective_terms(self.observed))
 
     def log_likelihood(self, model: Model) -> float:
-        """Of the observations alone, without any labels."""
-        return self._total(model.log_likelihoods(self.observed.with_labels(None)))
+        """Of the observations alone, without any labels that the model does not read itself."""
+        return self._total(model.log_likelihoods(self.observed if model.labels else self.observed.with_labels(None)))
 
     def posterior(self, model: DiscreteModel) -> FloatArray:
         """(T, N) state probabilities, times the sequences' weights."""
         probs = np.empty((self.n_rows, model.n_states))
-        inference.expected_counts(model.chain, model.emission, self.observed, probs)
+        inference.expected_counts(model.chain, model.emission, model.as_read(self.observed), probs)
         return probs
 
     def _total(self, scores: FloatArray) -> float:
@@ -112,6 +113,8 @@ def spread_windows(
 def joined(parts: Iterable[Observations]) -> Observations:
     """The sequences of all the parts as one batch."""
     parts = list(parts)
-    stacks = ([getattr(part, name) for part in parts] for name in ("values", "covariates", "labels"))
+    stacks = list(zip(*(part.parts for part in parts)))
+    if any(gaps is not None for gaps in stacks[-1]):
+        stacks[-1] = tuple(np.ones((part.batch.n_rows, 1)) if part.gaps is None else part.gaps for part in parts)
     arrays: list[Any] = [None if stack[0] is None else np.concatenate(stack) for stack in stacks]
     return Observations(Batch.concatenate([part.batch.with_values(part.values) for part in parts]), *arrays)

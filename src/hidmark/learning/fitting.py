@@ -1,10 +1,13 @@
 """`fit`: from data to the best model."""
 
+import copy
 from collections.abc import Callable, Collection
 from functools import partial
 from typing import Any
 
-from hidmark.errors import DataError
+from hidmark.data.batch import Batch
+from hidmark.emissions.choice import covariates_of
+from hidmark.errors import DataError, ModelError, argument
 from hidmark.io.tables.folders import Files
 from hidmark.learning import variational
 from hidmark.learning.checkpoint import Checkpoint
@@ -25,6 +28,11 @@ def fit(
     n_states: int | None = None,
     emission: Any = None,
     *,
+    columns: Collection[str] | None = None,
+    by: str | None = None,
+    time: str | None = None,
+    step: str | float = "auto",
+    exact: Any = None,
     seed: Any = 0,
     init: Any = None,
     labels: Any = None,
@@ -55,12 +63,17 @@ def fit(
     n_states : needed unless `init` or `labels` settle it
     emission : a family's name; `hm.Gaussian.family(...)` or the like; a dict of those by column; or an emission
         whose shape and zeros to keep. By default it is chosen from what each column holds.
+    columns, by, time : a table's columns of observations, its id and its time. With `labels` and no columns, the
+        states themselves are seen.
+    step : "row"; a length of time such as 0.25 or "5min", so that absent rows are missing steps; "continuous", for
+        rates; or "auto", to go by the times
+    exact : in continuous time, the states whose labels mark the very time of entering them
     init : a model of any kind to start from, in place of the search. Its zeros and the order of its states are kept.
     labels : each row's state, None where it is unknown; or the name of the column that holds them
     inputs : for a LinearGaussian with a control matrix
     start : "free" for the plain maximum; or "stationary" for the distribution that the transitions settle in.
         Without it, `init` or `prior`, one imaginary sequence begins in all the allowed states alike.
-    topology : "left-right", "banded", "cyclic", or a matrix whose zeros are the forbidden transitions
+    topology : "left-right", "banded", "cyclic", moves as in "1>2,2>1", or a matrix with zeros for forbidden moves
     end : whether to learn end probabilities
     covariates : the columns that the transitions depend on
     durations : "negative-binomial", "poisson" or "free", for a semi-Markov model
@@ -79,26 +92,20 @@ def fit(
     """
     shape = (start, topology, bool(end), _names(covariates), durations, max_duration, tied)
     parts = (None if names is None else _names(names) for names in (frozen, free))
-    steps = (method, restarts, max_iter, tol, checkpoint)
+    steps = (method, restarts, max_iter, tol, checkpoint, step, exact)
     options = FitOptions(n_states, emission, seed, init, labels, inputs, *shape, prior, *parts, *steps)
     saved, workers = Checkpoint(checkpoint, options.digest() if checkpoint else ""), workers_for(client)
-    source = Source(data, labels, workers, partial(_reader, options))
-    if init is None:
-        template, family = options.template(*source.preview())
-    else:
-        template, family = init, None if emission is None else options.family_beside_init(source.preview()[0])
-    evidence = source.evidence(options.with_covariates(template), inputs)
-    n_observations = evidence.count_observed()
-    if not n_observations:
-        raise DataError("Every observation is missing, so there is nothing to fit.")
-    training = Training(options, template, family, evidence)
+    data = _with_roles(data, options, None if columns is None else _names(columns), by, time)
+    training = Training(options, Source(data, labels, workers, partial(_reader, options)))
     with progress.task("Fitting") as advance:
-        run = saved.resume(training.begin) or (training.begin_from(init) if init else training.search(workers, advance))
+        run = saved.resume(training.begin) or (
+            training.begin_from(training.template) if init else training.search(workers, advance)
+        )
         if method == "em":
             model = _finish(run, options, saved, advance)
         else:
-            model, run = variational.refine(run.model, evidence, max_iter, tol, prior or Prior())
-    result = training.outcome(model, run, n_observations)
+            model, run = variational.refine(run.model, training.evidence, max_iter, tol, prior or Prior())
+    result = training.outcome(model, run)
     if warn and tol is not None:  # plain steps were asked for as they are
         warn_about(result)
     return result
@@ -106,6 +113,32 @@ def fit(
 
 def _names(names: Collection[str]) -> tuple[str, ...]:
     return (names,) if isinstance(names, str) else tuple(names)
+
+
+def _with_roles(
+    data: Any, options: FitOptions, columns: tuple[str, ...] | None, by: str | None, time: str | None
+) -> Any:
+    """Files or a Batch, with these columns, split by this id and sorted by this time."""
+    labels = [options.labels_column] if isinstance(options.labels_column, str) else []
+    if columns == () and not labels:
+        raise ModelError(f"With no columns, the states must be seen: name their column with {argument('labels')}.")
+    if (files := Files.of(data, options.init)) is not None:
+        files = copy.copy(files)
+        files.columns = files.columns if columns is None else list(columns or labels)
+        files.by, files.time = files.by if by is None else by, files.time if time is None else time
+        return files
+    batch = Batch.of(data)
+    if by is not None or time is not None:
+        if not batch.single:
+            raise DataError("by= and time= are for a frame. A Batch is split and sorted already.")
+        by, time = (
+            getattr(options.init, key, None) if name is None else name for key, name in (("by", by), ("time", time))
+        )
+        batch = Batch.from_frame(batch, by or None, time or None)
+    elif options.init is not None:
+        batch = options.init.arranged(batch)
+    beside = [*labels, *options.covariates, *covariates_of(options.emission), *getattr(options.init, "covariates", ())]
+    return batch if columns is None else batch.select(list(dict.fromkeys([*columns, *beside])))
 
 
 def _reader(options: FitOptions, files: Files) -> Any:

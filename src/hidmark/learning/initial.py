@@ -1,7 +1,7 @@
 """The model that a fit from nothing starts its final run from: the best that a search finds on a sample."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -14,7 +14,7 @@ from hidmark.inference import Observations
 from hidmark.learning import structure
 from hidmark.learning.em import BaumWelch
 from hidmark.learning.expectation import InMemory
-from hidmark.learning.labels import start_from_labels
+from hidmark.learning.labels import starts_from_labels
 from hidmark.learning.search import Race, Search
 from hidmark.learning.starts import Starts
 from hidmark.learning.workers import Workers
@@ -42,7 +42,9 @@ class Initializer:
         rng: np.random.Generator,
         advance: Callable[[int], None],
         workers: Workers,
+        exact: Collection[int] = (),
     ) -> None:
+        self.exact = exact
         self.sample, self.n_rows, self.fences, self.rng = sample, n_rows, fences, rng
         # Windows begin at arbitrary points, and ties need the states in a certain order: the search drops both.
         stationary = constraints.stationary and sample.batch.n_rows == n_rows
@@ -80,7 +82,8 @@ class Initializer:
         """The best plain HMM with the template's zeros and form."""
         starts = Starts(template, self.sample, self.race.constraints, self.rng)
         if self.sample.labels is not None:
-            return start_from_labels(starts, self.sample.labels)
+            models = list(starts_from_labels(starts, self.sample.labels, self.exact))
+            return models[0] if len(models) == 1 else self._reopened(self.race(models).model, template)
         allowed = template.transitions > 0
         free = structure.blank_model(template.emission, allowed | True, template.end is not None, self.sample.batch)
         free = template.replace(start=free.start, transitions=free.transitions, end=free.end)

@@ -1,5 +1,7 @@
 """Learning from rows whose states are known. With every row labelled, an E-step is just counting."""
 
+from collections.abc import Collection, Iterator
+from itertools import islice, permutations
 from typing import Any
 
 import numpy as np
@@ -12,11 +14,14 @@ from hidmark.errors import DataError, ModelError
 from hidmark.learning.starts import Starts
 from hidmark.models.hmm import HMM
 
+_MOST_ORDERS = 24
+
 
 def split_off_labels(batch: Batch, labels: Any) -> tuple[Batch, Batch | None]:
     """The observations and the labels, which are given beside them or named as one of their columns."""
     if isinstance(labels, str):
-        return batch.without([labels]), batch.select([labels])
+        known = batch.select([labels])  # with no other column, they are the observations too
+        return known if batch.n_columns == 1 else batch.without([labels]), known
     return batch, None if labels is None else label_column(labels, batch)
 
 
@@ -45,31 +50,30 @@ def state_names(labels: Batch, n_states: int | None) -> tuple[Any, ...]:
         raise ModelError(f"n_states is {n_states}, but there are {len(names)} different labels.")
     if all(isinstance(name, int) and 0 <= name < n_states for name in names):
         return tuple(range(n_states))
+    if all(isinstance(name, int) and 1 <= name <= n_states for name in names):
+        return tuple(range(1, n_states + 1))
     spare = (name for count in range(1, n_states + 1) if (name := f"other{count}") not in names)
     return (*names, *(next(spare) for _ in range(n_states - len(names))))
 
 
-def label_codes(labels: Batch, states: tuple[Any, ...]) -> FloatArray:
-    """Each row's state, or NaN if it is unknown."""
-    reader = Categorical(np.full((1, len(states)), 1 / len(states)), states)
-    try:
-        codes = reader.encode(labels)
-        reader.check_support(codes, labels)
-    except DataError as error:
-        raise DataError(str(error).replace("symbols", "states").replace("symbol", "state")) from None
-    return codes.astype(np.float64)
+def starts_from_labels(starts: Starts, codes: FloatArray, exact: Collection[int]) -> Iterator[HMM]:
+    """First models from the labelled rows. States without a label get clusters of the other rows.
 
-
-def start_from_labels(starts: Starts, codes: FloatArray) -> HMM:
-    """A first model from the labelled rows. States without a label get clusters of the other rows."""
+    Where the transitions have zeros, it matters which cluster goes to which state, so there is a model for each way.
+    """
     labels: IntArray = np.nan_to_num(codes[:, 0], nan=-1).astype(np.int64)
     spare, unknown = np.setdiff1d(np.arange(starts.template.n_states), labels), np.flatnonzero(labels < 0)
-    if len(spare) and len(unknown):
+    if not (len(spare) and len(unknown)):
+        yield starts.from_labels(labels, 0.5)
+        return
+    if open_to_any := [state for state in np.unique(labels[labels >= 0]) if state not in exact]:
         # Rows that the labelled states explain badly are the likeliest to belong to the others.
-        fit = starts.from_labels(labels, 0.5).emission.take(np.unique(labels[labels >= 0]))
+        fit = starts.from_labels(labels, 0.5).emission.take(np.array(open_to_any))
         log_density = np.empty((fit.n_states, starts.block.shape[1]))
         fit.block_log_density(starts.block, log_density)
-        worst = unknown[np.argsort(log_density.max(axis=0)[unknown], kind="stable")]
-        worst = worst[: max(len(worst) * len(spare) // (2 * starts.template.n_states), 1)]
-        labels[worst] = spare[starts.clustered(starts.points, len(spare), worst)[worst]]
-    return starts.from_labels(labels, 0.5)
+        unknown = unknown[np.argsort(log_density.max(axis=0)[unknown], kind="stable")]
+        unknown = unknown[: max(len(unknown) * len(spare) // (2 * starts.template.n_states), 1)]
+    clusters = starts.clustered(starts.points, len(spare), unknown)[unknown]
+    for order in islice(permutations(spare), 1 if starts.template.transitions.all() else _MOST_ORDERS):
+        labels[unknown] = np.array(order)[clusters]
+        yield starts.from_labels(labels, 0.5)

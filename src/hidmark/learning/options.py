@@ -9,7 +9,8 @@ import numpy as np
 
 from hidmark.arrays import whole_number
 from hidmark.data.batch import Batch
-from hidmark.emissions import Emission, Family, Gaussian, GaussianMixture, Mixed, Poisson, Regression
+from hidmark.data.grid import Grid
+from hidmark.emissions import Categorical, Emission, Family, Gaussian, GaussianMixture, Mixed, Poisson, Regression
 from hidmark.emissions.choice import covariates_of, family_for
 from hidmark.emissions.parametric import Parametric
 from hidmark.errors import DataError, ModelError, argument
@@ -17,9 +18,9 @@ from hidmark.learning import structure
 from hidmark.learning.labels import state_names
 from hidmark.models.base import Model
 from hidmark.models.constraints import Prior
-from hidmark.models.hmm import HMM
+from hidmark.models.hmm import HMM, checked_exact
 from hidmark.models.semi_markov import DURATION_FAMILIES, SemiMarkov
-from hidmark.transitions import CovariateTransitions
+from hidmark.transitions import CovariateTransitions, Rates
 
 MOST_STATES = 2000
 #: The options that not every model takes, and their values when they are not given.
@@ -37,6 +38,7 @@ _OPTIONAL = {"end": False, "covariates": (), "method": "em"} | dict.fromkeys(
         "tied",
         "prior",
         "restarts",
+        "exact",
     ]
 )
 #: What cannot go together.
@@ -74,6 +76,8 @@ class FitOptions:
     max_iter: int
     tol: float | None
     checkpoint: Any
+    step: Any
+    exact: Any
 
     def __post_init__(self) -> None:
         whole_number(argument("restarts"), 1 if self.restarts is None else self.restarts)
@@ -90,6 +94,12 @@ class FitOptions:
         if self.free is not None and self.frozen is not None:
             raise ModelError(f"{argument('free')} cannot be combined with {argument('frozen')}. Give one of them.")
         given = self._given()
+        if self.step not in ("auto", "row", "continuous"):
+            Grid.parse(self.step)
+        if self.is_continuous and (refused := self._discrete_options()):
+            raise ModelError(f"Continuous time cannot be combined with {self._spelled(min(refused))}.")
+        if self.exact is not None and not (self.is_continuous and isinstance(self.labels_column, str)):
+            raise ModelError(f"{argument('exact')} needs continuous time, and a column's name as {argument('labels')}.")
         for pair in _CONFLICTS:
             if given.issuperset(pair) and not ("start" in pair and self.start == "free"):
                 one, other = (self._spelled(name) for name in pair)
@@ -110,6 +120,28 @@ class FitOptions:
             if type(getattr(self, k)) is not type(default) or getattr(self, k) != default
         }
 
+    def _discrete_options(self) -> set[str]:
+        """Those given that only a chain in steps can take."""
+        given = self._given() & {"durations", "end", "tied", "method"}
+        return (
+            given
+            | ({"start"} if self.start == "stationary" else set())
+            | ({"prior"} if self.prior and np.sum(np.abs(self.prior.transitions)) else set())
+        )
+
+    @property
+    def is_continuous(self) -> bool:
+        asked = self.step == "continuous" or (self.step == "auto" and self.exact is not None and self.init is None)
+        return asked or getattr(self.init, "step", None) == "continuous"
+
+    @property
+    def may_be_continuous(self) -> bool:
+        return self.init is None and not (self._discrete_options() or self.covariates)
+
+    @property
+    def labels_column(self) -> Any:
+        return getattr(self.init, "labels", None) if self.labels is None else self.labels
+
     def _spelled(self, name: str) -> str:
         return argument(name, value if isinstance(value := getattr(self, name), str) else None)
 
@@ -121,6 +153,12 @@ class FitOptions:
             raise ModelError(f"{self._spelled(min(refused))} does not apply to a fit that starts from a given {kind}.")
         if self.n_states not in (None, init.n_states):
             raise ModelError(f"{argument('n_states')} is {self.n_states}, but init has {init.n_states} states.")
+        if self.step != "auto" and (
+            "step" not in init.fields() or (self.step == "continuous") != (init.step == "continuous")
+        ):
+            raise ModelError(
+                f"{argument('step', self.step)} does not apply to this {kind}. In continuous time, init has Rates."
+            )
         if self.end and self.init.end is None:
             raise ModelError("init has no end probabilities, so end= has none to learn.")
         if isinstance(init, SemiMarkov) and self.max_duration not in (None, longest := init.durations.shape[1]):
@@ -143,16 +181,20 @@ class FitOptions:
             if n_states not in (None, choice.n_states):
                 raise ModelError(f"n_states is {n_states}, but the emission has {choice.n_states} states.")
             n_states = choice.n_states
-        states = None if known is None else state_names(known, n_states)
+        states = self._state_names(known, n_states)
         n_states = n_states if states is None else whole_number("The number of labels", len(states), 1, MOST_STATES)
         if n_states is None:
             raise ModelError("fit needs n_states, or else init= or labels=.")
         if n_states > batch.n_rows:
             raise DataError(f"{batch.n_rows} rows are too few to fit {n_states} states.")
-        regressors = covariates_of(choice)
+        regressors, is_seen = covariates_of(choice), known is not None and self._has_no_emission(batch, known)
+        if is_seen and known is not None:
+            if choice is not None:
+                raise ModelError(f"There are no columns for {argument('emission')}, besides the labels.")
+            batch, choice = known, Categorical(np.eye(n_states), states)
         if isinstance(choice, Mapping) and batch.names:
             batch = batch.select(list(dict.fromkeys([*choice, *regressors])))
-        elif self.covariates:
+        elif self.covariates and not is_seen:
             batch = batch.without([name for name in self.covariates if name not in regressors])
         family = None if isinstance(choice, Emission) else family_for(choice, batch)
         emission = choice if family is None else _shaped(family.blank(batch, n_states), batch)
@@ -167,8 +209,42 @@ class FitOptions:
             "by": batch.by,
             "time": batch.time,
         }
-        allowed = structure.allowed_moves(self.topology, n_states)
+        names |= {"labels": self.labels} if is_seen or self.exact is not None else {}
+        allowed = structure.allowed_moves(self.topology, states or tuple(range(n_states)), self.is_continuous)
         return structure.blank_model(emission, allowed, self.end, batch, **names), family
+
+    def _has_no_emission(self, batch: Batch, known: Batch) -> bool:
+        return isinstance(self.labels, str) and set(batch.names or [None]) <= {*(known.names or ()), *self.covariates}
+
+    def _state_names(self, known: Batch | None, n_states: int | None) -> tuple[Any, ...] | None:
+        """From the labels and from a topology's moves; None if neither names any."""
+        moves = structure.named_moves(self.topology)
+        if moves:
+            named = {str(name): name for move in moves for name in move}
+            named |= {} if known is None else {str(name): name for name in state_names(known, None)}
+            return state_names(Batch.of({"states": np.array(list(named.values()), object)}), n_states)
+        if known is None:
+            return None
+        if n_states is None and not isinstance(self.topology, str | None):
+            n_states = np.shape(self.topology)[0]
+        states = state_names(known, n_states)
+        exact = checked_exact(self.exact, states) or ()
+        last = ~(structure.allowed_moves(self.topology, states, True) & ~np.eye(len(states), dtype=bool)).any(axis=1)
+        if exact and len(exact) == last.sum() and len(state_names(known, None)) == len(exact):
+            # No other state is named, so those that are entered at known times are the ones that are never left.
+            others, ends = (iter(names) for names in ([name for name in states if name not in exact], exact))
+            return tuple(next(ends if is_last else others) for is_last in last)
+        return states
+
+    def starting_model(self, preview: Batch) -> Any:
+        """`init`, with the data's id and time columns, and with any exact states."""
+        changes = {name: getattr(preview, name) for name in ("by", "time") if getattr(preview, name)}
+        changes |= {} if self.exact is None else {"labels": self.labels_column, "exact": self.exact}
+        return (
+            self.init.replace(**changes)
+            if any(getattr(self.init, k) != own for k, own in changes.items())
+            else self.init
+        )
 
     def family_beside_init(self, batch: Batch) -> Family:
         """The fitting options that `emission=` gives when there is an `init`."""
@@ -183,9 +259,11 @@ class FitOptions:
         if isinstance(model, HMM) and model.operator.covariates:
             if self.covariates not in ((), model.operator.covariates):
                 raise ModelError(f"init has the covariates {model.operator.covariates}, not {self.covariates}.")
-            return model if ranges is None else model.replace(transitions=model.transitions.replace(ranges=ranges))
+            return model if ranges is None else model.replace(transitions=model.transitions.with_ranges(ranges))
         if not self.covariates:
             return model
+        if model.step == "continuous":
+            return model.replace(transitions=Rates(model.transitions.rates, None, self.covariates, ranges))
         return model.replace(transitions=CovariateTransitions.constant(model.matrix, self.covariates, ranges))
 
 

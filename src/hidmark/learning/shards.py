@@ -42,7 +42,7 @@ class _Spooled:
 
     def __init__(self, name: str, observed: Observations, file: Any) -> None:
         self.name, self._file, self._lengths = name, file, observed.batch.lengths
-        self._places = [self._write(part) for part in (observed.values, observed.covariates, observed.labels)]
+        self._places = [self._write(part) for part in observed.parts]
 
     def _write(self, array: Any) -> tuple[Any, ...] | None:
         if array is None:
@@ -83,6 +83,7 @@ class Sharded:
                     self._shards.append(_Spooled(*loader(), file))
                     advance(1)
         self.n_rows, self.n_sequences = sum(self._each("n_rows")), sum(self._each("n_sequences"))
+        self.n_rows_read = self.n_rows
 
     def _each(self, method: str, *arguments: Any) -> Iterator[Any]:
         return self._workers.map(partial(_ask, method, arguments), self._shards)

@@ -9,11 +9,12 @@ import numpy as np
 from hidmark.arrays import IntArray
 from hidmark.data.batch import Batch
 from hidmark.data.cells import is_missing
+from hidmark.emissions.families.categorical import label_codes
 from hidmark.errors import DataError, naming
 from hidmark.inference import Observations
 from hidmark.io.tables.folders import Files
 from hidmark.learning.expectation import InMemory, spread_windows
-from hidmark.learning.labels import label_codes, split_off_labels
+from hidmark.learning.labels import split_off_labels
 from hidmark.learning.shards import Sharded
 from hidmark.learning.workers import Workers
 from hidmark.models.base import Model
@@ -70,8 +71,16 @@ class Source:
 
 
 def _observe(model: Model, batch: Batch, known: Batch | None, inputs: Any = None) -> Observations:
+    if model.labels and known is not None:  # it reads them itself
+        whole = batch if batch.names == known.names else _beside(batch, known)
+        return model.observations(whole)
     observed = model.observations(batch, inputs)
     return observed if known is None else observed.with_labels(label_codes(known, model.states))
+
+
+def _beside(batch: Batch, known: Batch) -> Batch:
+    columns = [*map(batch.column, range(batch.n_columns)), known.column(0)]
+    return batch.with_values(columns, (*(batch.names or ()), *(known.names or ())))
 
 
 def _load_file(read: Any, model: Model, labels: str | None, path: str) -> tuple[str, Observations]:
@@ -79,7 +88,7 @@ def _load_file(read: Any, model: Model, labels: str | None, path: str) -> tuple[
         observed = _observe(model, *split_off_labels(batch, labels))
         model.emission.check_support(observed.values, observed.batch)
     bare = Batch.from_lengths(observed.values, observed.batch.lengths)
-    return path, Observations(bare, observed.values, observed.covariates, observed.labels)
+    return path, Observations(bare, *observed.parts)
 
 
 def _preview_file(read: Any, rows: int, path: str) -> Batch:

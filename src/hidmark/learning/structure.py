@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from hidmark.arrays import AnyArray, BoolArray, FloatArray, IntArray, check_shape
+from hidmark.arrays import AnyArray, BoolArray, FloatArray, IntArray, check_shape, parameter
 from hidmark.data.batch import Batch
 from hidmark.data.cells import fold
 from hidmark.emissions import Emission
 from hidmark.emissions.outliers import fences
 from hidmark.emissions.statistics import proportions
-from hidmark.errors import ModelError
+from hidmark.errors import ModelError, argument
 from hidmark.learning.expectation import spread_windows
 from hidmark.learning.search import Search
 from hidmark.learning.starts import Starts
@@ -25,18 +25,42 @@ _MOST_STATES_ARRANGED = 32
 _ROWS_COMPARED = 2000
 
 
-def allowed_moves(topology: Any, n_states: int) -> BoolArray:
-    """Where transitions may be non-zero, from a topology's name or a matrix with its zeros."""
+def named_moves(topology: Any) -> list[tuple[Any, Any]]:
+    """The pairs in a topology such as "1>2,2>1"; none for any other."""
+    if not (isinstance(topology, str) and ">" in topology):
+        return []
+    pairs = [[name.strip() for name in move.replace("->", ">").split(">")] for move in topology.split(",")]
+    if not all(len(pair) == 2 and all(pair) for pair in pairs):
+        raise ModelError(f'{argument("topology")} is {topology!r}, but a list of moves is written as "1>2,2>1".')
+    return [tuple(int(name) if name.isdecimal() else name for name in pair) for pair in pairs]  # type: ignore[misc]
+
+
+def allowed_moves(topology: Any, states: tuple[Any, ...], may_always_stay: bool = False) -> BoolArray:
+    """Where transitions may be non-zero, from a topology's name, its list of moves, or a matrix with its zeros."""
+    n = len(states)
     if topology is None:
-        return np.ones((n_states, n_states), bool)
-    if isinstance(topology, str):
+        return np.ones((n, n), bool)
+    if moves := named_moves(topology):
+        topology, places = np.eye(n), {str(state): place for place, state in enumerate(states)}
+        for move in moves:
+            if not places.keys() >= set(map(str, move)):
+                raise ModelError(
+                    f"{argument('topology')} has the move {move[0]}>{move[1]}, but the states are: {', '.join(places)}."
+                )
+            topology[places[str(move[0])], places[str(move[1])]] = 1.0
+    elif isinstance(topology, str):
         build = TOPOLOGIES.get(fold(topology).replace("_", "-"))
         if build is None:
-            raise ModelError(f"topology is {topology!r}, but must be a matrix or one of: {', '.join(TOPOLOGIES)}.")
-        topology = build(n_states)
-    matrix = as_transitions(topology).matrix
-    check_shape("topology", matrix, (n_states, n_states), "the states")
-    allowed = (matrix.toarray() if hasattr(matrix, "toarray") else matrix) > 0
+            raise ModelError(
+                f'{argument("topology")} is {topology!r}, but must be a matrix, moves as in "1>2,2>1", '
+                f"or one of: {', '.join(TOPOLOGIES)}."
+            )
+        topology = build(n)
+    elif may_always_stay and not hasattr(topology, "tocsr"):
+        topology = np.abs(parameter("topology", topology, 2))  # it may be a generator
+    allowed = as_transitions(topology).dense > 0
+    check_shape("topology", allowed, (n, n), "the states")
+    allowed |= np.eye(n, dtype=bool) & may_always_stay
     if not allowed.any(axis=1).all():
         raise ModelError(f"topology allows no move from state {allowed.any(axis=1).argmin()}.")
     return allowed

@@ -7,41 +7,48 @@ from typing import Any
 import numpy as np
 
 from hidmark.arrays import FloatArray
-from hidmark.emissions import Family
 from hidmark.emissions.families.gaussian import MEASUREMENT
 from hidmark.emissions.fitting import settings_for
 from hidmark.emissions.outliers import fences, tamed
 from hidmark.emissions.statistics import LEAST_COUNT
 from hidmark.errors import DataError, ModelError, argument
-from hidmark.learning import structure, variational
+from hidmark.learning import structure, timing, variational
 from hidmark.learning.em import BaumWelch, Run
-from hidmark.learning.expectation import MOST_WILD, InMemory
+from hidmark.learning.expectation import MOST_WILD
 from hidmark.learning.initial import Initializer
 from hidmark.learning.options import FitOptions
 from hidmark.learning.outcome import Fit, diagnosed
 from hidmark.learning.quasi_newton import QuasiNewton
 from hidmark.learning.search import STARTS_PER_SEARCH
-from hidmark.learning.shards import Sharded
+from hidmark.learning.sources import Source
 from hidmark.learning.workers import Workers
 from hidmark.models.base import Model
 from hidmark.models.constraints import Constraints, Prior, frozen_names
-from hidmark.models.hmm import HMM
+from hidmark.models.hmm import HMM, checked_exact
 from hidmark.models.semi_markov import SemiMarkov, with_durations
 from hidmark.transitions.ties import TiedTransitions
 
 #: Starting values are searched for in a sample of this many rows per state, within these limits.
 _ROWS_PER_STATE, _SMALLEST_SAMPLE, _LARGEST_SAMPLE = 2500, 20_000, 100_000
 _ROWS_FOR_FLOORS = 1024
+#: Unasked, continuous time is tried for this many steps of EM, and for at most this many states.
+_TRIAL_STEPS, _MOST_STATES_UNASKED = 60, 16
 # Plain Baum-Welch keeps probabilities off zero by too little to show in any result.
 _PLAIN_LEAST_COUNT = 1e-40
 
 
 class Training:
-    """`template` is the starting model, or a blank one that reads the data as the fitted one will."""
+    """`template` is the starting model, or a blank and plain one for the search to fill in."""
 
-    def __init__(self, options: FitOptions, template: Any, family: Family | None, evidence: InMemory | Sharded) -> None:
-        self.options, self.template, self.family, self.evidence = options, template, family, evidence
-        self.choices: list[str] = []
+    def __init__(self, options: FitOptions, source: Source) -> None:
+        self.options, self._mean_gap = options, 1.0
+        template = self.template = self._prepare(source)
+        #: It reads the data as the fitted model will.
+        self._reader = self._in_full(template, self._timing.has_rival or options.is_continuous)
+        evidence = self.evidence = source.evidence(self._reader, options.inputs)
+        self.n_observations = evidence.count_observed()
+        if not self.n_observations:
+            raise DataError("Every observation is missing, so there is nothing to fit.")
         x = evidence.spread(min(_ROWS_FOR_FLOORS / evidence.n_rows, 1.0))
         low, high, _ = template.emission.bounds
         if ((x < low) | (x > high)).any():
@@ -55,8 +62,55 @@ class Training:
         self.constraints = self._constraints(self._x)
         template.conformed(self.constraints)  # refuses what cannot apply, before the search
 
+    def _prepare(self, source: Source) -> Any:
+        """The template, once its emission's family and its step are settled."""
+        options, (preview, known) = self.options, source.preview()
+        if options.init is None:
+            template, self.family = options.template(preview, known)
+        else:
+            template = options.starting_model(preview)
+            self.family = None if options.emission is None else options.family_beside_init(preview)
+        may_be_continuous = (
+            options.may_be_continuous
+            and 1 < template.n_states <= _MOST_STATES_UNASKED
+            and not template.emission.roles.lags
+        )
+        self._timing = timing.Timing(template.step)
+        if "step" in template.fields() and (options.step != "auto" or template.step is None):
+            asked = "continuous" if options.is_continuous else options.step
+            self._timing = timing.choose_step(asked, preview, may_be_continuous)
+        elif "step" not in template.fields():
+            self._timing = timing.fixed_step(template, options.step, preview)
+        self.choices = list(self._timing.said)
+        if options.init is None and (options.is_continuous or self._timing.has_rival):
+            gaps = preview.gaps()
+            self._mean_gap, self._allowed = (
+                float(gaps.sum() / max(np.count_nonzero(gaps), 1)) or 1.0,
+                template.transitions > 0,
+            )
+            return (
+                self._for_search(template, known is not None) if options.is_continuous else template.replace(step="row")
+            )
+        return template if self._timing.step == template.step else template.replace(step=self._timing.step)
+
+    def _for_search(self, template: HMM, has_labels: bool) -> HMM:
+        """Rows are steps in the search. Labels may show several moves between two rows, and any state may be first."""
+        allowed = timing.reachable(self._allowed) if has_labels else self._allowed
+        start = np.full(template.n_states, 1 / template.n_states)
+        return template.replace(start=start, transitions=allowed / allowed.sum(axis=1, keepdims=True), step="row")
+
+    def _in_full(self, model: Any, is_continuous: bool, ranges: FloatArray | None = None) -> Model:
+        """`model`, with the rates, covariates and durations that were asked for."""
+        options = self.options
+        if is_continuous and model.step != "continuous":
+            model = timing.in_continuous_time(model, self._allowed, self._mean_gap, exact=options.exact)
+        model = options.with_covariates(model, ranges)
+        if options.durations and isinstance(model, SemiMarkov):
+            return model.replace(family=options.durations)
+        return with_durations(model, options.durations, options.max_duration) if options.durations else model
+
     def _name_bad_cell(self) -> None:
-        self.evidence.score(self.options.with_covariates(self.template))
+        self.evidence.score(self._reader)
 
     def _constraints(self, x: FloatArray) -> Constraints:
         options, template, family, prior = self.options, self.template, self.family, self.options.prior
@@ -92,15 +146,11 @@ class Training:
     def begin(self, model: Model) -> Run:
         return (BaumWelch if model.has_m_step else QuasiNewton)(model, self.evidence, self.constraints)
 
-    def begin_from(self, model: Any) -> Run:
-        """A run from `model`, with the covariates, durations, ties and start that were asked for."""
-        options = self.options
-        if options.covariates or (isinstance(model, HMM) and model.driving_columns):
-            model = options.with_covariates(model, self.evidence.covariate_ranges())
-        if options.durations and isinstance(model, SemiMarkov):
-            model = model.replace(family=options.durations)
-        elif options.durations:
-            model = with_durations(model, options.durations, options.max_duration)
+    def begin_from(self, model: Model, is_continuous: bool | None = None) -> Run:
+        ranges = (
+            self.evidence.covariate_ranges() if isinstance(self._reader, HMM) and self._reader.driving_columns else None
+        )
+        model = self._in_full(model, self.options.is_continuous if is_continuous is None else is_continuous, ranges)
         return self.begin(model.conformed(self.constraints))
 
     def search(self, workers: Workers, advance: Callable[[int], None]) -> Run:
@@ -115,20 +165,33 @@ class Training:
             self._name_bad_cell()  # as it stands in the whole data
             raise
         plain = replace(self.constraints, prior=options.prior)
-        initializer = Initializer(sample, n_rows, plain, self._fences, rng, advance, workers)
+        exact = [template.states.index(name) for name in checked_exact(options.exact, template.states) or ()]
+        initializer = Initializer(sample, n_rows, plain, self._fences, rng, advance, workers, exact)
         first, choices = initializer.best_form(template, self.family)
         self.choices += choices
         best = self.begin_from(first)
         for _ in range(((options.restarts or 1) - 1) // STARTS_PER_SEARCH):
             rival = self.begin_from(initializer.best(template.replace(emission=first.emission)))
             best = max(best, rival, key=self._final_merit)
-        return best
+        return self._or_continuous(best) if self._timing.has_rival else best
+
+    def _or_continuous(self, by_rows: Run) -> Run:
+        merit = self._final_merit(by_rows)
+        rival = self.begin_from(by_rows.model.replace(start=self.template.start), is_continuous=True)
+        # Where rows are the steps, the rates run off without bound, so the rival must show its worth early.
+        gain = rival.run(_TRIAL_STEPS, 0.01).objective - rival.model.log_prior(self.constraints) - merit
+        gain += rival.model.log_prior(self.constraints) if self.options.prior else 0.0
+        verdict = "Time is continuous" if gain >= timing.LEAST_GAIN else "Rows are steps"
+        self.choices.append(
+            f"{verdict}: the times are on no grid, and continuous time changes the log-likelihood by {gain:+.1f}."
+        )
+        return rival if gain >= timing.LEAST_GAIN else by_rows
 
     def _final_merit(self, run: Run) -> float:
         run.run(self.options.max_iter + 1 - len(run.history), self.options.tol)
         return run.objective if self.options.prior else run.objective - run.model.log_prior(self.constraints)
 
-    def outcome(self, model: Any, run: Run, n_observations: float) -> Fit:
+    def outcome(self, model: Any, run: Run) -> Fit:
         options, evidence, constraints = self.options, self.evidence, self.constraints
         is_em = options.method == "em"
         if (
@@ -138,7 +201,7 @@ class Training:
             and not (options.prior or constraints.ties or constraints.stationary)
         ):
             model = structure.staying_where_unseen(model, run.counts.transitions)
-        is_scored = model is run.model and options.labels is None and model.has_m_step
+        is_scored = model is run.model and (options.labels is None or model.labels) and model.has_m_step
         result = Fit(
             model=model,
             log_likelihood=run.objective - model.log_prior(constraints)
@@ -147,9 +210,9 @@ class Training:
             converged=run.converged(options.tol) and not model.has_collapsed(self._x),
             history=tuple(run.history),
             n_parameters=model.n_parameters(constraints),
-            n_observations=n_observations,
+            n_observations=self.n_observations,
             occupancy=run.model.occupancy(run.counts),
-            n_rows=evidence.n_rows,
+            n_rows=evidence.n_rows_read,
             n_sequences=evidence.n_sequences,
             choices=tuple(self.choices),
             evidence=evidence if is_em else None,

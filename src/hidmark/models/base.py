@@ -1,7 +1,7 @@
 """What every kind of model has: it reads data, scores it, can be fitted, and can be saved."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 import hidmark
 from hidmark.arrays import FloatArray, distinct_names, read_only
 from hidmark.data.batch import Batch
+from hidmark.data.grid import Grid
 from hidmark.data.names import find_name
 from hidmark.emissions import Emission
 from hidmark.emissions.choice import family_name
@@ -51,6 +52,10 @@ class Model(Value, ABC):
     columns: tuple[str, ...] | None
     by: str | None
     time: str | None
+    #: What a step is: None or "row" for a row, "continuous", or a length of time. See `data.grid`.
+    step: str | float | None = None
+    #: The column of known states, where those count as observations.
+    labels: str | None = None
 
     @property
     def n_states(self) -> int:
@@ -60,6 +65,16 @@ class Model(Value, ABC):
         if not all(name is None or isinstance(name, str) for name in (by, time)):
             raise ModelError("by and time must be the names of columns.")
         self.set_fields(columns=column_names("columns", columns, count), by=by, time=time)
+        if self.step not in (None, "row", "continuous"):
+            self.set_fields(step=Grid.parse(self.step).spelled)
+
+    @property
+    def grid(self) -> Grid | None:
+        return None if self.step is None or self.step in ("row", "continuous") else Grid.parse(self.step)
+
+    @property
+    def uses_times(self) -> bool:
+        return self.is_continuous or self.step not in (None, "row")
 
     # Columns
 
@@ -113,20 +128,57 @@ class Model(Value, ABC):
             batch.single = len(batch) == 1
         return batch
 
+    def given_rows(self, given: Any, times: Any = None) -> Batch | None:
+        """The rows to forecast or to draw, with covariates or times: a Batch, a frame, or the bare times."""
+        if times is not None:
+            if given is not None or not self.uses_times:
+                raise ModelError("times= is for a model with a step or rates. With covariates, the times go in given=.")
+            given = np.atleast_1d(times)
+        if given is None:
+            return None
+        batch, time = Batch.of(given), self.time or "time"
+        are_times = self.uses_times and batch.n_columns == 1 and not self.covariates
+        names = batch.names or ((time,) if are_times else ())
+        by, own = (name if name and find_name(name, names) is not None else None for name in (self.by, time))
+        own = own if self.time or self.uses_times else None
+        if batch.times is not None or batch.by or not batch.single or not (by or own):
+            return batch
+        # A batch needs some column besides its keys.
+        columns = [*map(batch.column, range(batch.n_columns)), np.zeros(batch.n_rows)]
+        batch = Batch.from_frame(batch.with_values(columns, (*names, " ")), by, own)
+        batch.single, batch.in_frame_order = len(batch) == 1, not isinstance(given, Batch)
+        return batch
+
     def observations(self, data: Any, inputs: Any = None) -> Observations:
         """`data` ready for the recursions, with a frame's columns matched by name. This is where a path is read."""
         if isinstance(data, Observations):
             return data
         if (files := Files.of(data, self)) is not None:
             data = Batch.concatenate(list(self._each_file(files)))
-        batch, driving = self.arranged(data), self.driving_columns if inputs is None else ()
+        observed = self._observe(self.arranged(data), inputs)
+        observed.in_frame_order = not isinstance(data, Batch)
+        return observed
+
+    def _observe(self, batch: Batch, inputs: Any) -> Observations:
+        driving = self.driving_columns if inputs is None else ()
         covariates = read_covariates(batch, driving) if driving else self._read_inputs(inputs, batch)
-        if batch.names is not None and (self.columns or driving):
-            batch = batch.select(self.columns) if self.columns else self._beside(batch, driving)
+        batch = self._emitted(batch, driving)
         return Observations(batch, self._encode(batch), covariates)
 
-    def _beside(self, batch: Batch, driving: tuple[str, ...]) -> Batch:
-        return batch if self.emission_columns else batch.without(driving)
+    def _emitted(self, batch: Batch, others: Sequence[str]) -> Batch:
+        """The emission's columns: by name, or else all but the `others`."""
+        if batch.names is not None and self.columns:
+            return batch.select(self.columns)
+        return batch.without(others) if batch.names and others and not self.emission_columns else batch
+
+    def own_columns(self, batch: Batch) -> Batch:
+        """The columns that the model reads, in its own order, if they are known by name."""
+        beside = [*self.driving_columns, *filter(None, [self.labels])]
+        return (
+            batch.select(list(dict.fromkeys([*self.emission_columns, *beside])))
+            if batch.names and self.emission_columns
+            else batch
+        )
 
     def _encode(self, batch: Batch) -> FloatArray:
         return self.emission.encode(batch)

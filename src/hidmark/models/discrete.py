@@ -2,6 +2,7 @@
 
 import os
 from abc import abstractmethod
+from contextlib import nullcontext
 from functools import cached_property
 from typing import Any, Self
 
@@ -10,8 +11,9 @@ import numpy as np
 from hidmark import inference
 from hidmark.arrays import AnyArray, FloatArray, IntArray, whole_number
 from hidmark.data.batch import Batch
+from hidmark.emissions.families.categorical import label_codes
 from hidmark.emissions.protocols import Simulates, offering
-from hidmark.errors import ModelError
+from hidmark.errors import DataError, ModelError, argument
 from hidmark.inference import Chain, Counts, Observations
 from hidmark.inference.alternatives import drawn_paths, ranked_paths
 from hidmark.inference.sampling import LONGEST_SAMPLE, Walker, paths_from
@@ -23,6 +25,12 @@ from hidmark.results import Path, Posterior, Sample, View, per_sequence
 from hidmark.runtime.files import new_array_file
 from hidmark.transitions.covariate import read_covariates
 from hidmark.transitions.stationary import stationary_distribution
+
+#: A gap is crossed by a power of the matrix in a chain of up to this many states. Each row then has N * N weights.
+_MOST_STATES_POWERED = 24
+#: Larger chains, and those with covariates, fill in the missing steps: up to this many for each row, or in all.
+_MOST_PADDING, _MOST_PADDED_ROWS = 10, 10_000_000
+_LONGEST_GAP = 2.0**53
 
 
 class DiscreteModel(Model):
@@ -63,14 +71,76 @@ class DiscreteModel(Model):
         return Sample(batch, self.states, path, x, self.observed_columns if named else None)
 
     @property
+    def is_continuous(self) -> bool:  # type: ignore[override]
+        return self.step == "continuous"
+
+    @property
     def driving_columns(self) -> tuple[str, ...]:
         return self.chain.transitions.covariates
 
+    def _observe(self, batch: Batch, inputs: Any) -> Observations:
+        self._read_inputs(inputs, batch)
+        reads_labels = self.labels is not None and batch.names is not None
+        own = self._emitted(batch, [*self.driving_columns, *[self.labels or ""] * reads_labels])
+        gaps, labels = self._gaps(batch), None
+        if self.labels:
+            unknown = np.full((batch.n_rows, 1), np.nan)
+            labels = label_codes(batch.select([self.labels]), self.states) if reads_labels else unknown
+        # Across a gap, lags are missing.
+        cut = (
+            own.cut_at(np.flatnonzero(gaps != 1))
+            if self.grid and gaps is not None and self.emission.roles.lags
+            else own
+        )
+        return self._timed(Observations(own, self.emission.encode(cut), self._covariates(batch), labels), gaps)
+
+    def drivers(self, batch: Batch) -> Observations:
+        """What the moves into these rows depend on, with nothing observed."""
+        nothing = np.full((batch.n_rows, len(self.emission.support)), np.nan)
+        return self._timed(Observations(batch, nothing, self._covariates(batch)), self._gaps(batch))
+
+    def _covariates(self, batch: Batch) -> FloatArray | None:
+        names = self.driving_columns
+        return read_covariates(batch, names, self.chain.transitions.is_continuous) if names else None
+
+    def _gaps(self, batch: Batch) -> FloatArray | None:
+        """The time or the steps since the row before; None if each row is one step."""
+        if self.is_continuous:
+            return batch.gaps()
+        if self.grid is None or batch.times is None:
+            return None
+        steps = self.grid.steps_between(batch)
+        if steps.max() > _LONGEST_GAP:
+            raise DataError(f"{batch.locate(int(steps.argmax()))} comes {steps.max():g} steps after the row before.")
+        return steps if (steps != 1).any() else None
+
+    @property
+    def pads_gaps(self) -> bool:
+        return self.grid is not None and (bool(self.driving_columns) or self.chain.n_states > _MOST_STATES_POWERED)
+
+    def _timed(self, observed: Observations, gaps: FloatArray | None) -> Observations:
+        if gaps is None:
+            return observed
+        if not self.pads_gaps:
+            return Observations(observed.batch, *observed.parts[:-1], gaps[:, None])
+        if gaps.sum() > max(_MOST_PADDING * len(gaps), _MOST_PADDED_ROWS):
+            place = observed.batch.locate(int(gaps.argmax()))
+            raise DataError(
+                f"{place} follows a gap of {gaps.max():,.0f} steps, too long for this model to fill in. "
+                f"Make it a new sequence, or give {argument('step', 'row')}."
+            )
+        # Such a chain has no move that stays in one step, so a repeated time is a step of its own.
+        return observed.padded(np.maximum(gaps, 1), np.where(self.emission.bounds[0] == -np.inf, 0.0, np.nan))
+
+    def as_read(self, observed: Observations) -> Observations:
+        """One reading of the data serves both rivals, where a fit compares rows as steps with continuous time."""
+        return observed if self.uses_times or observed.gaps is None else observed.without_gaps
+
     def log_likelihoods(self, observed: Observations) -> FloatArray:
-        return inference.log_likelihoods(self.chain, self.emission, observed)
+        return inference.log_likelihoods(self.chain, self.emission, self.as_read(observed))
 
     def expect(self, observed: Observations) -> tuple[FloatArray, Counts]:
-        return inference.expected_counts(self.chain, self.emission, observed)
+        return inference.expected_counts(self.chain, self.emission, self.as_read(observed))
 
     def occupancy(self, counts: Counts) -> FloatArray:
         transitions = self.chain.transitions
@@ -83,18 +153,21 @@ class DiscreteModel(Model):
         """The most probable path. Ties go to the lowest state."""
         observed = self.observations(data)
         scores, path = inference.best_paths(self.path_chain, self.emission, observed)
-        return self._as_path(observed.batch, self.view.path(path), per_sequence(scores, observed.batch))
+        return self._as_path(
+            observed.shown_batch, observed.shown(self.view.path(path)), per_sequence(scores, observed.batch)
+        )
 
     def best_paths(self, data: Any, count: int) -> list[Path]:
         """The `count` most probable paths of one sequence, best first; fewer if fewer are possible."""
         observed = self.observations(data)
         scores, paths = ranked_paths(self.path_chain, self.emission, observed, count)
-        return [self._as_path(observed.batch, self.view.path(path), float(s)) for s, path in zip(scores, paths)]
+        shown = observed.shown(self.view.path(paths).T).T
+        return [self._as_path(observed.shown_batch, path, float(score)) for score, path in zip(scores, shown)]
 
     def sample_paths(self, data: Any, count: int, seed: Any = None) -> IntArray:
         """(count, T) paths of one sequence, each drawn with its probability given the observations."""
-        rng = np.random.default_rng(seed)
-        return self.view.path(drawn_paths(self.chain, self.emission, self.observations(data), count, rng))
+        observed, rng = self.observations(data), np.random.default_rng(seed)
+        return observed.shown(self.view.path(drawn_paths(self.chain, self.emission, observed, count, rng)).T).T
 
     def smooth(self, data: Any, out: Any = None) -> Posterior:
         """The probability of each state at each step, given the whole sequence.
@@ -109,27 +182,38 @@ class DiscreteModel(Model):
 
     def _posterior(self, data: Any, smooth: bool, out: Any) -> Posterior:
         observed = self.observations(data)
-        if isinstance(out, str | os.PathLike):
-            with new_array_file(out, (observed.batch.n_rows, self.n_states)) as probs:
-                scores, _ = inference.posteriors(self.chain, self.emission, observed, smooth, probs, self.view)
-            probs = np.load(out, mmap_mode="r")
-        else:
-            scores, probs = inference.posteriors(self.chain, self.emission, observed, smooth, out, self.view)
-        return self._as_posterior(observed.batch, probs, per_sequence(scores, observed.batch))
+        batch, is_file = observed.shown_batch, isinstance(out, str | os.PathLike)
+        with new_array_file(out, (batch.n_rows, self.n_states)) if is_file else nullcontext(out) as target:
+            direct = None if observed.is_rearranged else target
+            scores, probs = inference.posteriors(self.chain, self.emission, observed, smooth, direct, self.view)
+            probs = observed.shown(probs)
+            if target is not direct:
+                target[...], probs = probs, target
+        return self._as_posterior(batch, np.load(out, mmap_mode="r") if is_file else probs, per_sequence(scores, batch))
 
     def stream(self, lag: int = 0) -> Stream:
         """Follow one sequence live, an observation at a time. Answers come `lag` steps late."""
-        return Stream(self.chain, self.emission, self.observations, self.views, lag)
+        return Stream(self.chain, self.emission, self, self.views, lag)
 
     def forecast(
-        self, data: Any, steps: int | None = None, level: float = 0.95, given: Any = None, seed: Any = 0
+        self,
+        data: Any,
+        steps: int | None = None,
+        level: float = 0.95,
+        given: Any = None,
+        seed: Any = 0,
+        *,
+        times: Any = None,
     ) -> Forecast:
         """The states and observations of the `steps` steps after each sequence, if it goes on; by default of one.
 
         A model with covariates needs their future values `given`: a frame, or a Batch with a sequence for each.
+        A model that uses times forecasts to the `times`, or to those in `given`.
         `seed` matters only where the observations have to be simulated.
         """
-        return forecast(self, self.observations(data), steps, level, given, np.random.default_rng(seed))
+        return forecast(
+            self, self.observations(data), steps, level, self.given_rows(given, times), np.random.default_rng(seed)
+        )
 
     @property
     def matrix(self) -> FloatArray:
@@ -137,7 +221,9 @@ class DiscreteModel(Model):
         return self.chain.transitions.dense
 
     def dwell_times(self) -> FloatArray:
-        """The expected number of steps in one stay in each state."""
+        """The expected number of steps, or in continuous time the expected time, of one stay in each state."""
+        if self.is_continuous:
+            return self.estimates()["dwell_times"].values
         with np.errstate(divide="ignore"):
             return 1 / (1 - self.matrix.diagonal())
 
@@ -148,20 +234,33 @@ class DiscreteModel(Model):
         return stationary_distribution(self.matrix)
 
     def sample(
-        self, length: int | None = None, seed: Any = None, *, sequences: int | None = None, given: Any = None
+        self,
+        length: int | None = None,
+        seed: Any = None,
+        *,
+        sequences: int | None = None,
+        given: Any = None,
+        times: Any = None,
     ) -> Sample:
         """Draw one sequence of `length` steps, or as many as `sequences`.
 
         With end probabilities a sequence stops when it ends, and `length` is an optional limit. A model with
         covariates needs them `given`, as a frame or a Batch, and draws one observation for each of its rows.
+        A model that uses times draws at the `times`, or at those in `given`; by default a unit or a step apart.
         """
-        rng = np.random.default_rng(seed)
+        rng, given = np.random.default_rng(seed), self.given_rows(given, times)
+        if given is None and self.is_continuous and not self.covariates:
+            length = whole_number("length", length, 1, LONGEST_SAMPLE)
+            given, length = self.given_rows(None, np.arange(length)), None
+        if given is not None and sequences is not None and given.single:
+            given, sequences = Batch.concatenate([given] * whole_number("sequences", sequences)), None
+            given.by = self.by
         if given is None:
             path, batch = self._draw_paths(length, sequences, rng)
         elif length is not None or sequences is not None or self.end is not None:
             raise ModelError("given= settles the lengths, so it cannot go with length, sequences or end probabilities.")
         else:
-            batch = Batch.of(given)
+            batch = given
             path = np.concatenate([self._path_given(sequence, rng) for sequence in batch])
         emitting = self.chain.emission_of[path]
         if self.emission.roles.are_conditional:
@@ -169,7 +268,7 @@ class DiscreteModel(Model):
             x = np.concatenate([simulate(own, rng, None, None if given is None else b) for own, b in zip(each, batch)])
         else:
             x = self.emission.sample(emitting, rng)
-        return self._as_sample(batch, self.view.path(path), x)
+        return self._as_sample(batch, batch.as_given(self.view.path(path)), batch.as_given(x))
 
     def _draw_paths(
         self, length: int | None, sequences: int | None, rng: np.random.Generator
@@ -186,10 +285,10 @@ class DiscreteModel(Model):
         return states, batch
 
     def _path_given(self, sequence: Batch, rng: np.random.Generator) -> IntArray:
-        if not self.driving_columns:
-            return self._walker.path(sequence.n_rows, rng)
-        covariates = read_covariates(sequence, self.driving_columns)
-        return paths_from(self.chain, np.exp(self.chain.log_start), sequence.n_rows, covariates, 1, rng)[0]
+        rows = self.drivers(sequence)
+        if rows.covariates is None and rows.gaps is None:
+            return rows.shown(self._walker.path(rows.batch.n_rows, rng))
+        return rows.shown(paths_from(self.chain, np.exp(self.chain.log_start), rows, 1, rng)[0])
 
     @cached_property
     def _walker(self) -> Walker:

@@ -7,6 +7,7 @@ import numpy as np
 
 from hidmark.arrays import AnyArray, FloatArray, check_level, safe_log, whole_number
 from hidmark.data.batch import Batch
+from hidmark.data.grid import Grid
 from hidmark.emissions import Emission, LogDensity
 from hidmark.emissions.composite import Composite
 from hidmark.emissions.protocols import HasCDF, HasMean, Simulates, offering
@@ -15,7 +16,7 @@ from hidmark.inference.chain import Chain
 from hidmark.inference.observations import Observations
 from hidmark.inference.passes import posteriors
 from hidmark.inference.sampling import paths_from
-from hidmark.results import Result, label_array
+from hidmark.results import Result, label_array, time_column
 from hidmark.transitions.covariate import read_covariates
 
 if TYPE_CHECKING:
@@ -55,6 +56,11 @@ class Forecast(Result):
         return self.hidden.variables[key] if isinstance(key, str) else super().__getitem__(key)
 
     @property
+    def times(self) -> AnyArray | None:
+        """The time of each step ahead, if the model and the data have times."""
+        return self.batch.times
+
+    @property
     def labels(self) -> list[Any]:
         """The most probable state at each step."""
         return label_array(self.state_names)[self.probs.argmax(axis=1)].tolist()
@@ -64,7 +70,7 @@ class Forecast(Result):
         return super()._sequence(index, rows) | {"symbols": symbols, "hidden": self.hidden[index]}
 
     def _columns(self) -> dict[str, AnyArray]:
-        table = {"ahead": self.batch.column(0), **self.hidden._columns()}
+        table = {"ahead": self.batch.column(0), **time_column(self.batch), **self.hidden._columns()}
         for index, name in enumerate(self.columns):
             if name in self.symbols:
                 table |= {f"{name}_p_{symbol}": probs for symbol, probs in self.symbols[name].items()}
@@ -84,15 +90,21 @@ def forecast(
     given: Any,
     rng: np.random.Generator,
 ) -> Forecast:
-    batch, chain, emission, responses = observed.batch, model.chain, model.emission, model.emission.roles.responses
+    batch, chain, emission, responses = (
+        observed.unpadded or observed.batch,
+        model.chain,
+        model.emission,
+        model.emission.roles.responses,
+    )
     future, ahead = plan_ahead(batch, steps, level, given, model.covariates)
     steps = int(ahead.lengths[0])
-    latest = posteriors(chain, emission, observed, smooth=False)[1][batch.offsets[1:] - 1]
-    covariates = read_covariates(future, model.driving_columns) if model.driving_columns else None
-    chain_probs = propagate(chain, latest, steps, covariates)
+    latest = posteriors(chain, emission, observed, smooth=False)[1][observed.batch.offsets[1:] - 1]
+    onward = _onward(model, observed, future, ahead)
+    chain_probs = propagate(chain, latest, onward)
     summary, symbols = predictive(emission, chain.pooled(chain_probs, emission.n_states), level, rng)
     if simulated := [k for k, response in enumerate(responses) if response.emission.roles.are_conditional]:
-        each = zip(batch, latest, [None] * len(batch) if future is None else future)
+        rows = (onward.windows(onward.batch.offsets[k : k + 1], onward.batch.lengths[:1]) for k in range(len(batch)))
+        each = zip(batch, latest, [None] * len(batch) if future is None else future, rows)
         draws = (_simulate(model, *sequence, steps, rng)[..., simulated].astype(np.float64) for sequence in each)
         summary[..., simulated] = np.hstack([summarize_draws(own, np.ones(len(own)), level) for own in draws])
     probs, columns = model.view.probs(chain_probs), model.observed_columns
@@ -102,14 +114,43 @@ def forecast(
 
 
 def _simulate(
-    model: "DiscreteModel", past: Batch, latest: FloatArray, future: Any, steps: int, rng: np.random.Generator
+    model: "DiscreteModel",
+    past: Batch,
+    latest: FloatArray,
+    future: Any,
+    onward: Observations,
+    steps: int,
+    rng: np.random.Generator,
 ) -> FloatArray:
     """A regression's (draws, steps, D) responses after `past`, whose last row has the probabilities `latest`."""
-    chain, names = model.chain, model.chain.transitions.covariates
-    covariates = read_covariates(future, names)[[0, *range(steps)]] if names else None
+    chain = model.chain
     count = int(np.clip(_MOST_DRAWN // steps, 100, _DRAWS))
-    paths = chain.emission_of[paths_from(chain, latest, steps + 1, covariates, count, rng)[:, 1:]]
+    paths = chain.emission_of[paths_from(chain, latest, onward, count, rng)[:, 1:]]
     return offering(model.emission, Simulates).simulate(paths, rng, past, future).reshape(count, steps, -1)
+
+
+def _onward(model: "DiscreteModel", observed: Observations, future: Batch | None, ahead: Batch) -> Observations:
+    """What drives the moves over each sequence's last row and the steps after it. This also gives `ahead` its times."""
+    batch, count, steps = observed.unpadded or observed.batch, len(ahead), int(ahead.lengths[0])
+    lasts, names = batch.offsets[1:] - 1, model.driving_columns
+    columns = np.zeros((count, steps + 1, max(len(names), 1)))
+    if names and future is not None:
+        columns[:, 1:] = read_covariates(future, names).reshape(count, steps, -1)
+        # Rates take the earlier row's covariates, and have moved each sequence's last ones to the next row.
+        columns[:, 0] = np.roll(observed.covariates, -1, axis=0)[observed.batch.offsets[1:] - 1]
+    rows = Batch.from_lengths(dict(zip(names or ["none"], columns.reshape(-1, columns.shape[2]).T)), ahead.lengths + 1)
+    if model.uses_times and batch.times is not None:
+        given, last = None if future is None else future.times, batch.times[lasts]
+        if given is not None and (given.dtype.kind != last.dtype.kind or (given[::steps] < last).any()):
+            raise DataError("The times to forecast must be of the data's kind, and none before its last.")
+        times = (model.grid or Grid(1.0)).after(last, steps) if given is None else given.reshape(count, steps)
+        ahead.time, ahead.times, rows.times = batch.time, times.ravel(), np.column_stack([last, times]).ravel()
+    elif future is not None and future.times is not None and model.uses_times:
+        raise DataError("To forecast to given times, the data needs its times too.")
+    onward = model.drivers(rows)
+    if onward.kept is not None or (model.grid and onward.gaps is not None and model.emission.roles.lags):
+        raise DataError("This model forecasts step by step. Give the time of every step, or none.")
+    return onward
 
 
 def plan_ahead(batch: Batch, steps: int | None, level: float, given: Any, needed: tuple[str, ...]) -> tuple[Any, Batch]:
@@ -136,15 +177,12 @@ def plan_ahead(batch: Batch, steps: int | None, level: float, given: Any, needed
     return future.windows(future.offsets[order], ahead.lengths), ahead
 
 
-def propagate(chain: Chain, probs: FloatArray, steps: int, covariates: FloatArray | None = None) -> FloatArray:
-    """Carry each row of `probs` on by 1 to `steps` steps: a filter that sees nothing. Covariates go with the output."""
+def propagate(chain: Chain, probs: FloatArray, onward: Observations) -> FloatArray:
+    """Carry each row of `probs` over the rest of its sequence of `onward`: a filter that sees nothing."""
     count, n = probs.shape
-    rows = np.zeros((count, steps + 1, n))
+    rows = np.zeros((count, int(onward.batch.lengths[0]), n))
     rows[:, 0] = safe_log(probs)
-    if covariates is not None:
-        covariates = covariates.reshape(count, steps, -1)[:, [0, *range(steps)]].reshape(count * (steps + 1), -1)
-    batch = Batch.from_lengths(rows.reshape(-1, n), np.full(count, steps + 1))
-    blind = Observations(batch, batch.numbers(), covariates)
+    blind = Observations(onward.batch, rows.reshape(-1, n), onward.covariates, None, onward.gaps)
     ahead = posteriors(Chain(np.zeros(n), chain.transitions), LogDensity(n), blind, smooth=False)[1]
     return ahead.reshape(rows.shape)[:, 1:].reshape(-1, n)
 
@@ -154,8 +192,12 @@ def predictive_cdf(chain: Chain, emission: Emission, observed: Observations) -> 
     for first in range(0, len(filtered), _ROWS_AT_ONCE):
         rows = np.arange(first, min(first + _ROWS_AT_ONCE, len(filtered)))
         before, opening = filtered[rows - 1], np.isin(rows, observed.batch.offsets)
-        predicted = propagate(chain, before, 1, None if observed.covariates is None else observed.covariates[rows])
+        pairs = Batch.from_lengths(np.zeros(2 * len(rows)), np.full(len(rows), 2))
+        predicted = propagate(chain, before, observed.at(rows.repeat(2), pairs, pairs.numbers()))
         predicted[opening] = np.exp(chain.log_start)
+        if exact := list(chain.transitions.exact):  # a row with a reading is in none of these
+            predicted[:, exact] = 0.0
+            predicted /= np.maximum(predicted.sum(axis=1, keepdims=True), 1e-300)
         x, predicted = observed.values[rows].astype(np.float64), chain.pooled(predicted, emission.n_states)
         cdfs = (emission.cdf_below, offering(emission, HasCDF).cdf)
         parts.append([np.einsum("tn,tnd->td", predicted, cdf(x)) for cdf in cdfs])

@@ -16,17 +16,18 @@ from hidmark.arrays import (
     read_only,
     safe_log,
 )
-from hidmark.emissions import Emission, fitting
+from hidmark.emissions import Categorical, Emission, fitting
 from hidmark.emissions.families.categorical import dirichlet_log_prior
 from hidmark.emissions.links import LINKS, Link, multinomial_logit
 from hidmark.emissions.statistics import LEAST_COUNT, proportions
-from hidmark.errors import ModelError
+from hidmark.errors import ModelError, argument
 from hidmark.inference import Chain, Counts
 from hidmark.models.base import Estimate
 from hidmark.models.constraints import Constraints, Prior
 from hidmark.models.coordinates import emission_estimates, emission_link
 from hidmark.models.discrete import DiscreteModel
 from hidmark.transitions import Transitions, as_transitions
+from hidmark.transitions.rates import Continuous
 from hidmark.transitions.stationary import best_transitions, start_influence, stationary_distribution
 from hidmark.values import storable
 
@@ -39,13 +40,16 @@ class HMM(DiscreteModel):
     Parameters
     ----------
     start : (n_states,) probabilities of the first state
-    transitions : (n_states, n_states) probabilities from row to column; an array, a SciPy sparse matrix, or
-        CovariateTransitions
-    emission : the distribution of an observation in each state
+    transitions : (n_states, n_states) probabilities from row to column; an array, a SciPy sparse matrix,
+        CovariateTransitions, or Rates for continuous time
+    emission : the distribution of an observation in each state; None if the states themselves are seen
     states : the states' names; by default 0, 1, ...
     end : (n_states,) probabilities that the sequence stops after each state. With its row, each sums to 1.
     columns : the names of the columns that the emission reads from a data frame
-    by, time : the names of a data frame's id and time columns, for `batch` and the command line
+    by, time : the names of a data frame's id and time columns
+    step : the time from one step to the next, such as 0.25 or "5min". By default each row is a step.
+    labels : the name of a column that holds each row's state where it is known
+    exact : with Rates, the states whose labels mark the very time of entering them. No other row is in them.
     """
 
     start: FloatArray
@@ -56,25 +60,33 @@ class HMM(DiscreteModel):
     columns: tuple[str, ...] | None
     by: str | None
     time: str | None
+    step: str | float | None
+    labels: str | None
+    exact: tuple[Any, ...] | None
 
     fit_options = (
         *("emission", "labels", "start", "end", "covariates", "durations"),
-        *("max_duration", "tied", "prior", "method"),
+        *("max_duration", "tied", "prior", "method", "exact"),
     )
 
     def __init__(
         self,
         start: Any,
         transitions: Any,
-        emission: Emission,
+        emission: Emission | None = None,
         states: Any = None,
         end: Any = None,
         columns: Any = None,
         by: str | None = None,
         time: str | None = None,
+        step: str | float | None = None,
+        labels: str | None = None,
+        exact: Any = None,
     ) -> None:
         start = distributions("start", start, 1)
         operator, end = _checked_transitions(as_transitions(transitions), end, len(start))
+        if emission is None:
+            emission, columns = Categorical(np.eye(len(start)), states), labels or columns
         if not isinstance(emission, Emission):
             raise ModelError(
                 f"emission is {emission!r}, but must be an emission such as hm.Gaussian(means, variances)."
@@ -82,6 +94,11 @@ class HMM(DiscreteModel):
         if emission.n_states != len(start):
             raise ModelError(f"The emission has {emission.n_states} states, but start has {len(start)}.")
         states = tuple(range(len(start))) if states is None else distinct_names("states", states, len(start))
+        if step not in (None, "continuous") if operator.is_continuous else step == "continuous":
+            raise ModelError('step is "continuous" if the transitions are Rates, and only then.')
+        exact = checked_exact(exact, states, labels is not None and operator.is_continuous)
+        operator = Continuous(operator.matrix, tuple(map(states.index, exact))) if exact else operator
+        self.set_fields(step="continuous" if operator.is_continuous else step, labels=labels, exact=exact)
         self._set_names(columns, emission.n_columns, by, time)
         self.set_fields(start=start, transitions=operator.matrix, emission=emission, states=states, end=end)
         self.set_fields(operator=operator)
@@ -119,7 +136,9 @@ class HMM(DiscreteModel):
         if not (ties or stationary):
             return self
         if not (self.is_plain if stationary else isinstance(self.transitions, np.ndarray) and self.end is None):
-            raise ModelError("Ties and a stationary start need a dense matrix, with no ends, covariates or durations.")
+            raise ModelError(
+                "Ties and a stationary start need a dense matrix, with no ends, covariates, rates or durations."
+            )
         operator = self.operator
         if ties:
             ties.check_zeros(self.transitions)
@@ -207,7 +226,7 @@ class HMM(DiscreteModel):
 
     def estimates(self) -> dict[str, Estimate]:
         named = {"start": Estimate(self.start, "probability")}
-        named["transitions"] = Estimate(self.operator.parameter, "real" if self.driving_columns else "probability")
+        named |= {name: Estimate(*own) for name, own in self.operator.estimates().items()}
         named |= {} if self.end is None else {"end": Estimate(self.end, "probability")}
         return named | emission_estimates(self.emission)
 
@@ -215,8 +234,8 @@ class HMM(DiscreteModel):
 def _checked_transitions(operator: Transitions, end: Any, n_states: int) -> tuple[Transitions, FloatArray | None]:
     if operator.n_states != n_states:
         raise ModelError(f"transitions has {operator.n_states} states, but start has {n_states}.")
-    if operator.covariates and end is not None:
-        raise ModelError("Transitions with covariates cannot have end probabilities.")
+    if (operator.covariates or operator.is_continuous) and end is not None:
+        raise ModelError("Rates, and transitions with covariates, cannot have end probabilities.")
     sums = operator.row_sums(operator.weights)
     if end is not None:
         end = non_negative("end", end, 1)
@@ -240,5 +259,19 @@ def _check_prior(prior: Prior, model: HMM) -> None:
             raise ModelError(f"prior.{name} must be a finite number, or such an array of the shape of {name}.")
     if _any(prior.end) and model.end is None:
         raise ModelError("prior.end needs a model with end probabilities.")
-    if _any(prior.transitions) and model.operator.covariates:
-        raise ModelError("Transitions with covariates take no prior.")
+    if _any(prior.transitions) and (model.operator.covariates or model.operator.is_continuous):
+        raise ModelError("Rates, and transitions with covariates, take no prior.")
+
+
+def checked_exact(exact: Any, states: tuple[Any, ...], is_possible: bool = True) -> tuple[Any, ...] | None:
+    """The states' own names, from those or from their spellings."""
+    names = [] if exact is None else [exact] if isinstance(exact, str | int) else list(exact)
+    if names and not is_possible:
+        raise ModelError(
+            f"{argument('exact')} needs continuous time, and the name of a column as {argument('labels')}."
+        )
+    spellings = {str(state): state for state in states}
+    for name in names:
+        if name not in states and str(name) not in spellings:
+            raise ModelError(f"{argument('exact')} names {name!r}, but the states are: {', '.join(spellings)}.")
+    return tuple(states[states.index(name)] if name in states else spellings[str(name)] for name in names) or None

@@ -9,6 +9,7 @@ import numpy as np
 from hidmark.arrays import AnyArray, FloatArray, IntArray
 from hidmark.emissions.links import Link, multinomial_logit
 from hidmark.kernels.recursions.arcs import Arcs, forgets, split_weights
+from hidmark.transitions.by_row import ByRow, Drivers, Powers
 from hidmark.transitions.ties import TiedTransitions
 
 
@@ -30,6 +31,10 @@ class Transitions(ABC):
     weights: FloatArray
     #: The columns of the data that the weights depend on (see `covariate.Varying`).
     covariates: tuple[str, ...] = ()
+    #: Whether they are rates, so that the data's gaps are elapsed times and not steps.
+    is_continuous = False
+    #: The states that a row is in only where its label says so.
+    exact: tuple[int, ...] = ()
 
     @property
     @abstractmethod
@@ -92,6 +97,14 @@ class Transitions(ABC):
     @property
     def dense(self) -> FloatArray:
         return self.weights
+
+    def by_row(self, data: Drivers) -> ByRow | None:
+        """None if every row has the same `weights`."""
+        return None if data.gaps is None else Powers(self.dense, data.distinct_gaps, self.align)
+
+    def estimates(self) -> dict[str, tuple[FloatArray, str]]:
+        """The parameters as users see them, each with its range."""
+        return {"transitions": (self.weights, "probability")}
 
     @property
     def parameter(self) -> FloatArray:

@@ -13,6 +13,8 @@ from hidmark.emissions.links import Link
 from hidmark.errors import DataError, ModelError
 from hidmark.kernels.densities.mixture import mix
 from hidmark.kernels.products import combine_features, weighted_sums
+from hidmark.runtime.workspace import Workspace
+from hidmark.transitions.by_row import ByRow, Drivers, Gather
 from hidmark.transitions.dense import Dense
 from hidmark.transitions.ties import TiedTransitions
 from hidmark.values import Value, storable
@@ -28,6 +30,11 @@ class Curvature(NamedTuple):
     counts: FloatArray  # (N, N)
     gradient: FloatArray  # (N, N, 1 + C)
     information: FloatArray  # (N, N, 1 + C, N, 1 + C)
+
+    @property
+    def products(self) -> FloatArray:
+        """Weighted sums of the products of a 1 and the covariates."""
+        return np.einsum("smimj->ij", self.information)
 
 
 @storable("covariate_transitions")
@@ -57,9 +64,8 @@ class CovariateTransitions(Value):
             raise ModelError(f"Transitions with covariates take at most {MOST_STATES} states, not {n}.")
         names = distinct_names("covariates", [covariates] if isinstance(covariates, str) else covariates, count)
         allowed = np.ones((n, n), bool) if allowed is None else parameter("allowed", allowed, 2) > 0
-        ranges = parameter("ranges", [[-1.0] * count, [0.0] * count, [1.0] * count] if ranges is None else ranges, 2)
+        ranges = checked_ranges(ranges, count)
         check_shape("allowed", allowed, (n, n), "the coefficients")
-        check_shape("ranges", ranges, (3, count), "the coefficients")
         if not allowed.any(axis=1).all():
             raise ModelError(f"allowed permits no move from state {allowed.any(axis=1).argmin()}.")
         self.set_fields(coefficients=coefficients, covariates=names, allowed=read_only(allowed), ranges=ranges)
@@ -87,28 +93,17 @@ class CovariateTransitions(Value):
         if rows.ndim and rows.shape[-1] != len(self.covariates):
             raise DataError(f"There are {len(self.covariates)} covariates, but {rows.shape[-1]} values for them.")
         table = rows.reshape(-1, len(self.covariates))
-        matrices = np.exp(self._log_matrices(self._features(as_block(table)))[..., : len(table)]).transpose(2, 0, 1)
+        matrices = np.exp(self._log_matrices(features_of(self.ranges, as_block(table)))[..., : len(table)]).transpose(
+            2, 0, 1
+        )
         return matrices if rows.ndim == 2 else matrices[0]
 
     @cached_property
-    def _frame(self) -> tuple[FloatArray, FloatArray]:
-        """The centre and half width of each covariate's range. Working within [-1, 1] makes units irrelevant."""
-        half = (self.ranges[2] - self.ranges[0]) / 2
-        return self.ranges[0] + half, np.where(half > 0, half, 1.0)
-
-    @cached_property
     def _to_frame(self) -> FloatArray:
-        """Coefficients times this matrix are those of the rescaled covariates."""
-        centre, half = self._frame
-        matrix = np.diag([1.0, *half])
-        matrix[1:, 0] = centre
-        return matrix
+        return rescaling(self.ranges)
 
-    def _features(self, block: FloatArray) -> FloatArray:
-        centre, half = self._frame
-        features = np.ones((1 + len(block), block.shape[1]))
-        features[1:] = (block - centre[:, None]) / half[:, None]
-        return features
+    def with_ranges(self, ranges: FloatArray) -> Self:
+        return self.replace(ranges=ranges)
 
     def _log_matrices(self, features: FloatArray) -> FloatArray:
         """(N, N, rows) log probabilities."""
@@ -121,16 +116,13 @@ class CovariateTransitions(Value):
         return logits
 
     def improved(self, stats: Curvature) -> Self:
-        """A damped Newton step. The curvature of a logit changes at a bounded rate, so the step surely gains."""
         steps, size = np.zeros_like(self.coefficients), self.coefficients.shape[2]
         for state, moves in enumerate(self.free):
             if not moves.any():
                 continue
             count = int(moves.sum()) * size
-            information = stats.information[state][moves][:, :, moves].reshape(count, count) + _RIDGE * np.eye(count)
-            step = np.linalg.solve(information, stats.gradient[state, moves].ravel()).reshape(-1, size)
-            reach = np.sort(np.abs(step).sum(axis=1))[-2:].sum() + 1e-300
-            steps[state, moves] = step * np.log1p(reach) / reach
+            information = stats.information[state][moves][:, :, moves].reshape(count, count)
+            steps[state, moves] = damped_newton_step(stats.gradient[state, moves].ravel(), information, size)
         return self.replace(coefficients=self.coefficients + steps @ np.linalg.inv(self._to_frame))
 
     @property
@@ -150,7 +142,7 @@ class CovariateTransitions(Value):
         )
 
 
-class Varying(Dense):
+class Varying(Dense, ByRow):
     """CovariateTransitions as the recursions take them. Its own weights are those for the covariates' means."""
 
     def __init__(self, rule: CovariateTransitions) -> None:
@@ -179,17 +171,25 @@ class Varying(Dense):
     def maximize(self, counts: Curvature, totals: FloatArray, least: float, ties: TiedTransitions | None) -> Self:
         return type(self)(self.rule.improved(counts))
 
-    def block_log_weights(self, block: FloatArray) -> FloatArray:
-        """(arcs, rows) log weights, from a (C, rows) block of covariates."""
-        return self.rule._log_matrices(self.rule._features(block))[self.arc_list.sources, self.arc_list.targets]
+    def estimates(self) -> dict[str, tuple[FloatArray, str]]:
+        return {"transitions": (self.rule.coefficients, "real")}
 
-    def block_statistics(self, block: FloatArray, log_weights: FloatArray, flows: FloatArray) -> Curvature:
-        """From the (arcs, rows) expected uses of each arc."""
-        n, features = self.n_states, self.rule._features(block)
+    def by_row(self, data: Drivers) -> ByRow:
+        return self
+
+    def block_log_weights(self, gather: Gather, n_rows: int, space: Workspace) -> FloatArray:
+        block = gather("covariates")
+        return self.rule._log_matrices(features_of(self.rule.ranges, block))[
+            self.arc_list.sources, self.arc_list.targets
+        ]
+
+    def statistics(self, gather: Gather, weights: FloatArray, uses: FloatArray, space: Workspace) -> Curvature:
+        block = gather("covariates")
+        n, features = self.n_states, features_of(self.rule.ranges, block)
         size, n_rows = features.shape
         used, probs = np.zeros((2, n, n, n_rows))
-        used[self.arc_list.sources, self.arc_list.targets] = flows
-        probs[self.arc_list.sources, self.arc_list.targets] = np.exp(log_weights)
+        used[self.arc_list.sources, self.arc_list.targets] = uses
+        probs[self.arc_list.sources, self.arc_list.targets] = np.exp(weights)
         expected = probs * used.sum(axis=1, keepdims=True)
         gradient = weighted_sums((used - expected).reshape(n * n, -1), features).reshape(n, n, size)
         pairs, information = (features[:, None] * features).reshape(size * size, -1), np.empty((n, n, n, size, size))
@@ -199,15 +199,46 @@ class Varying(Dense):
         return Curvature(used.sum(axis=2), gradient, information.transpose(0, 1, 3, 2, 4))
 
 
-def read_covariates(data: Batch, names: tuple[str, ...]) -> FloatArray:
-    """The (T, C) values of the named columns, none of which may be missing."""
+def read_covariates(data: Batch, names: tuple[str, ...], of_row_before: bool = False) -> FloatArray:
+    """The (T, C) values of the named columns, none of which may be missing; or those of each row's predecessor."""
     columns = data.select(names)
     values = columns.numbers().astype(np.float64, copy=False)
+    if of_row_before:  # a sequence's last values play no part
+        lasts, values = data.offsets[1:] - 1, values.copy()
+        values[lasts] = np.where(np.isfinite(values[lasts]), values[lasts], np.nan_to_num(np.fmin.reduce(values)))
     if not np.isfinite(values).all():
         row, column = np.argwhere(~np.isfinite(values))[0]
         raise DataError(f"{columns.locate(row, column)} is {values[row, column]}, but a covariate needs a value.")
-    return values
+    return np.roll(values, 1, axis=0) if of_row_before else values
 
 
 def _reference_moves(allowed: Any) -> Any:
     return np.where(allowed.diagonal(), np.arange(len(allowed)), allowed.argmax(axis=1))
+
+
+def checked_ranges(ranges: Any, count: int) -> FloatArray:
+    ranges = parameter("ranges", np.outer([-1, 0, 1], np.ones(count)) if ranges is None else ranges, 2)
+    check_shape("ranges", ranges, (3, count), "the coefficients")
+    return ranges
+
+
+def rescaling(ranges: FloatArray) -> FloatArray:
+    """Coefficients times this matrix are those of covariates rescaled to [-1, 1], where units are irrelevant."""
+    half = (ranges[2] - ranges[0]) / 2
+    matrix = np.diag([1.0, *np.where(half > 0, half, 1.0)])
+    matrix[1:, 0] = ranges[0] + half
+    return matrix
+
+
+def features_of(ranges: FloatArray, block: FloatArray) -> FloatArray:
+    """A row of ones, then a (C, rows) block of covariates, rescaled."""
+    matrix, features = rescaling(ranges), np.ones((1 + len(block), block.shape[1]))
+    features[1:] = (block - matrix[1:, :1]) / matrix.diagonal()[1:, None]
+    return features
+
+
+def damped_newton_step(gradient: FloatArray, information: FloatArray, size: int) -> FloatArray:
+    """In rows of `size` coefficients. The curvature changes at a bounded rate, so such a step surely gains."""
+    step = np.linalg.solve(information + _RIDGE * np.eye(len(information)), gradient).reshape(-1, size)
+    reach = np.sort(np.abs(step).sum(axis=1))[-2:].sum() + 1e-300
+    return step * np.log1p(reach) / reach

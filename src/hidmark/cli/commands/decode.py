@@ -101,7 +101,8 @@ def _walk_forward(loaded: Any, files: Any, schedule: dict[str, Any], output: str
         raise DataError(f"--method walk-forward refits an HMM from nothing, and this is a {type(loaded).__name__}.")
     form: dict[str, Any] = {"covariates": loaded.operator.covariates, "durations": getattr(loaded, "family", None)}
     if not any(form.values()):
-        form = {"topology": loaded.transitions}
+        form = {"topology": getattr(loaded.transitions, "rates", loaded.transitions)}
+    form["step"] = loaded.step or "row"
     with read_table(files.paths[0], files.options) as table:
         batch = batch_for_model(table, loaded, files.columns, files.by, files.time)
         result = hm.walk_forward(batch, loaded.n_states, loaded.emission, **schedule, **form)

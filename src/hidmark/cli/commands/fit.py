@@ -48,7 +48,9 @@ def fit(
     regressors: Annotated[str | None, Option(metavar="A,B", help="For a regression: those that explain.")] = None,
     lags: Annotated[int | None, Option(metavar="N", help="For a regression: how many of its own past values.")] = None,
     shared: Annotated[str | None, Option(metavar="A,B", help="Parameters that all states share.")] = None,
-    topology: Annotated[str | None, Option(metavar="NAME", help="left-right, banded or cyclic.")] = None,
+    topology: Annotated[
+        str | None, Option(metavar="NAME", help="left-right, banded, cyclic, or moves as in 1>2,2>1.")
+    ] = None,
     start: Annotated[
         Literal["free", "stationary"] | None,
         Option(help="The first state: the plain maximum, or the long run. By default it leaves every state open."),
@@ -58,6 +60,12 @@ def fit(
     method: Annotated[Literal["em", "variational"], Option(help="Maximum likelihood, or Bayes.")] = "em",
     by: By = None,
     time: Time = None,
+    step: Annotated[
+        str, Option(metavar="auto|row|continuous|TIME", help="What one step is; a time is as 0.25 or 5min.")
+    ] = "auto",
+    exact: Annotated[
+        list[str] | None, Option(metavar="STATE", help="Its label marks the time of entering it. Repeatable.")
+    ] = None,
     labels: Annotated[str | None, Option(metavar="COLUMN", help="Known states; blank where unknown.")] = None,
     init: Annotated[str | None, Option(metavar="MODEL", help="Start from this model, without a search.")] = None,
     free: Annotated[
@@ -76,13 +84,15 @@ def fit(
     import hidmark as hm
     from hidmark.cli.describe import load_model
 
-    explained = split_names(response or columns)
+    if columns == "" and labels is None:
+        raise ModelError('With --columns "", the states must be seen: name their column with --labels.')
+    explained = [labels] if labels and columns == "" else split_names(response or columns)
     files = hm.Files(data, explained and [*explained, *(split_names(regressors) or ())], by, time, read_options)
     for target in (output, report):
         check_output(target, init, *files.paths)
     if output and report and os.path.realpath(output) == os.path.realpath(report):
         raise ModelError(f"The model and the report cannot both be written to {output}.")
-    if states is None and labels is None and init is None:
+    if states is None and labels is None and init is None and ">" not in (topology or ""):
         raise ModelError("Say how many states to fit (--states), or name the column of known states (--labels).")
     candidates, families = _parse_states(states), _parse_families(emission)
     if criterion and len(candidates) == 1:
@@ -90,6 +100,7 @@ def fit(
     options: dict[str, Any] = {"labels": labels, "topology": topology, "start": start, "durations": durations}
     options |= {"covariates": split_names(covariates) or (), "max_iter": max_iter, "seed": seed, "method": method}
     options |= {"init": None if init is None else load_model(init), "free": split_names(free)}
+    options |= {"step": step, "exact": exact or None}
     regression = {"response": split_names(response), "covariates": split_names(regressors), "lags": lags}
     form = {"covariance": covariance, "components": components, "shared": split_names(shared)}
     choice = _with_options(families, regression | form)
@@ -176,7 +187,12 @@ def _summary(result: Any, selection: Any, left_out: dict[str, str]) -> dict[str,
         "rows": result.n_rows,
         "sequences": result.n_sequences,
     }
-    summary |= {"columns": result.model.column_families, "by": result.model.by, "time": result.model.time}
+    summary |= {
+        "columns": result.model.column_families,
+        "by": result.model.by,
+        "time": result.model.time,
+        "step": result.model.step,
+    }
     summary |= {"left_out": left_out, "choices": result.choices, "diagnostics": result.diagnostics}
     if selection is not None:
         table = {name: values.tolist() for name, values in selection.to_dict().items()}

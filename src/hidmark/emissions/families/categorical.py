@@ -214,3 +214,14 @@ def _alphabet(data: Batch) -> tuple[list[Any] | None, int]:
     if bare_integers and (cells[0] < 0 or cells[-1] < len(cells) + _MOST_UNUSED_CODES):
         return None, max(cells[-1] + 1, 1) if cells[0] >= 0 else len(cells)
     return cells, len(cells)
+
+
+def label_codes(labels: Batch, states: tuple[Any, ...]) -> FloatArray:
+    """Each row's state, or NaN if it is unknown."""
+    reader = Categorical(np.full((1, len(states)), 1 / len(states)), states)
+    try:
+        codes = reader.encode(labels)
+        reader.check_support(codes, labels)
+    except DataError as error:
+        raise DataError(str(error).replace("symbols", "states").replace("symbol", "state")) from None
+    return codes.astype(np.float64)

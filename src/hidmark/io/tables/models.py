@@ -81,6 +81,7 @@ def plan_for_model(
     """The caller's `columns`, `by` and `time` replace those that the model remembers."""
     by = _remembered(table, model.by) if by is None else by
     time = _remembered(table, model.time) if time is None else time
+    labels = labels or model.labels
     own, readings = model.emission_columns, readings_of(model.emission)
     beside = dict.fromkeys(model.driving_columns, NUMBERS) | ({labels: SYMBOLS} if labels else {})
     roles = assign_roles(table, columns or own, by, time, list(beside), readings[0])
@@ -99,17 +100,15 @@ def batch_for_model(table: Table, model: Any, columns: Sequence[str] | None, by:
 
 
 def covariates_for_model(path: PathLike, model: Any, options: ReadOptions | None) -> Batch:
-    """A table of just the model's covariates or times, for forecasts and samples."""
-    if not (model.covariates or model.is_continuous):
+    """A table of just the model's covariates and times, for forecasts and samples."""
+    if not (model.covariates or model.uses_times):
         raise DataError(f"The model has no covariates to read from {path}.")
     with read_table(path, options) as table, naming(str(path)):
+        by = present(table, model.by)
         if not model.covariates:
-            by, time = present(table, model.by), table.name(model.time or "time")
-            ids = {} if by is None else {by: table.column(by, WORDS)}
-            return Batch.of({**ids, time: table.times(time, elapsed=True)})
-        batch = table.batch(
-            dict.fromkeys(model.covariates, NUMBERS), present(table, model.by), present(table, model.time)
-        )
+            time, ids = table.name(model.time or "time"), {} if by is None else {by: table.column(by, WORDS)}
+            return model.given_rows({**ids, time: table.times(time, elapsed=True)})
+        batch = table.batch(dict.fromkeys(model.covariates, NUMBERS), by, present(table, model.time))
         read_covariates(batch, model.covariates)
         return batch
 

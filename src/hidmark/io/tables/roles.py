@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from hidmark.arrays import AnyArray
-from hidmark.data.batch import factorize
+from hidmark.data.batch import MOST_REPEATS, factorize
 from hidmark.data.cells import fold, is_missing
 from hidmark.data.names import find_name
 from hidmark.errors import DataError, argument, file_argument
@@ -96,9 +96,10 @@ def _codes(table: Table, name: str, rows: AnyArray | slice = slice(None)) -> Any
     return factorize(table.column(name, WORDS)[rows])[1]
 
 
-def _tells_rows_apart(table: Table, *names: str | None) -> bool:
+def _tells_rows_apart(table: Table, *names: str | None, repeats: float = 0.0) -> bool:
+    """Whether at most that share of the rows have the same cells in these columns as an earlier row."""
     fields = ", ".join(table.field(name) for name in names if name)
-    return table.ask(f"count(DISTINCT ({fields}))")[0] == table.n_rows
+    return table.n_rows - table.ask(f"count(DISTINCT ({fields}))")[0] <= repeats * table.n_rows
 
 
 def _find_id(table: Table, candidates: list[str], clocks: list[str]) -> str | None:
@@ -107,8 +108,8 @@ def _find_id(table: Table, candidates: list[str], clocks: list[str]) -> str | No
         name for name in candidates if 2 * table.ask(f"count(DISTINCT {table.field(name)})")[0] <= table.n_rows
     ]
     found = [name for name in repeating if _ID_NAME.fullmatch(fold(name))]
-    if not found and clocks and not _tells_rows_apart(table, *clocks):
-        found = [name for name in repeating if _tells_rows_apart(table, name, *clocks)]
+    if not found and clocks and not _tells_rows_apart(table, *clocks, repeats=MOST_REPEATS):
+        found = [name for name in repeating if _tells_rows_apart(table, name, *clocks, repeats=MOST_REPEATS)]
         sizes = [table.ask(f"count(DISTINCT {table.field(name)})")[0] for name in found]
         found = [name for name, size in zip(found, sizes) if size == min(sizes) and _is_balanced(table, name, clocks)]
     # Columns that group the rows alike, such as a shop's name and its size, are as good as each other.
@@ -134,7 +135,7 @@ def _find_time(table: Table, clocks: list[str], by: str | None) -> str | None:
         for name in clocks
         if not table.ask("count(*)", where=f"coalesce(trim({table.field(name)}::VARCHAR), '') = ''")[0]
     ]
-    ordering = [name for name in complete if _tells_rows_apart(table, name, by)]
+    ordering = [name for name in complete if _tells_rows_apart(table, name, by, repeats=MOST_REPEATS)]
     dated = [name for name in ordering if table.holds_dates(name)]
     # A clock time alone starts again at midnight, and a month or a weekday comes round.
     dated = [name for name in dated if not re.match(r"\s*\d\d?:", table.cell(0, name))]

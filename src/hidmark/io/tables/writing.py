@@ -179,6 +179,9 @@ def _added_column(field: str, values: AnyArray, guard: bool) -> tuple[AnyArray, 
     """The numbers to hand to DuckDB, and the expression that reads them."""
     if values.dtype.kind == "O" and all(isinstance(cell, int | float) for cell in values):
         values = np.array(values.tolist())
+    if values.dtype.kind == "M":
+        is_day = values.dtype == "datetime64[D]"
+        return values.astype("datetime64[us]"), f"{field}::DATE" if is_day else field
     if values.dtype.kind in "fiub":
         return np.ascontiguousarray(values), f"nullif({field}, 'NaN'::DOUBLE)" if values.dtype.kind == "f" else field
     distinct, codes = factorize(values)

@@ -25,7 +25,7 @@ from hidmark.kernels.recursions.pieces import (
 from hidmark.kernels.simd.elementary import LN2, exp, frexp, log
 from hidmark.kernels.simd.jit import inline, kernel
 from hidmark.kernels.simd.pointer import Pointer, at, restride, scalars, vectors
-from hidmark.kernels.simd.vector import Lanes, Vector, any_lane, maximum, minimum, splat, where
+from hidmark.kernels.simd.vector import Lanes, Vector, any_lane, fma, maximum, minimum, splat, where
 
 SAFE_PREDICTION = 1e-60
 # Rows of the scratch array.
@@ -34,8 +34,37 @@ SCRATCH_ROWS = 4
 
 
 @inline
+def _predict_by_row(alpha: Pointer, weights: Pointer, n: int, predicted: Pointer) -> None:
+    """`weights[target * n + source, 0]` has each lane's own matrix."""
+    for target in range(n):
+        total = alpha[0] * weights[target * n, 0]
+        for source in range(1, n):
+            total = fma(alpha[source], weights[target * n + source, 0], total)
+        predicted[target] = total
+
+
+@inline
+def _back_by_row(alpha: Pointer, weights: Pointer, density: Pointer, n: int, beta: Pointer, flows: Pointer) -> None:
+    """One step of beta, and the expected use of each arc in it. `alpha` is that of the row before."""
+    for source in range(n):
+        total = splat(0.0, alpha[0])
+        for target in range(n):
+            term = weights[target * n + source, 0] * density[target]
+            flows[target * n + source, 0] = alpha[source] * term
+            total += term
+        beta[source] = total
+
+
+@inline
 def _forward(
-    group: Group, matrix: Pointer, alphas: Pointer, densities: Pointer, scratch: Pointer, lanes: Lanes
+    group: Group,
+    matrix: Pointer,
+    by_row: FloatArray | None,
+    offset: int,
+    alphas: Pointer,
+    densities: Pointer,
+    scratch: Pointer,
+    lanes: Lanes,
 ) -> tuple[Vector, bool]:
     """Fill the lattices, given the first row's log weights. Return each lane's log scale, and whether all are safe.
 
@@ -78,7 +107,10 @@ def _forward(
         product, exponent = frexp(product * scale)
         power += exponent
         shift += best
-        sum_product(restride(alpha, len(lanes)), matrix, n, n, predicted, lanes)
+        if by_row is None:
+            sum_product(restride(alpha, len(lanes)), matrix, n, n, predicted, lanes)
+        elif t + 1 < group.steps:
+            _predict_by_row(alpha, at(vectors(by_row, lanes), 0, offset + t + 1), n, predicted)
     for state in range(n):
         scratch[_LAST, state] += log(scratch[_LAST_PREDICTED, state] * last_factor)
     return last_shift + last_power * LN2, not any_lane(last_lowest < SAFE_PREDICTION)
@@ -86,7 +118,15 @@ def _forward(
 
 @inline
 def _backward(
-    group: Group, transposed: Pointer, alphas: Pointer, densities: Pointer, scratch: Pointer, out: Pointer, lanes: Lanes
+    group: Group,
+    transposed: Pointer,
+    by_row: FloatArray | None,
+    offset: int,
+    alphas: Pointer,
+    densities: Pointer,
+    scratch: Pointer,
+    out: Pointer,
+    lanes: Lanes,
 ) -> None:
     """Write the posterior to `out`, and multiply `densities` by beta. Past its piece's end, a lane holds zeros."""
     n, beta = group.n_states, at(scratch, _MESSAGE, 0)
@@ -103,7 +143,14 @@ def _backward(
                 gamma = scratch[_LAST_GAMMA, state]
                 out[state, t] = where(ending, gamma, out[state, t])
                 density[state] = where(ending, gamma / scratch[_LAST_PREDICTED, state], density[state])
-        sum_product(restride(density, len(lanes)), transposed, n, n, beta, lanes)
+        if by_row is None:
+            sum_product(restride(density, len(lanes)), transposed, n, n, beta, lanes)
+        else:
+            weights, flows = at(vectors(by_row, lanes), 0, offset + t), at(vectors(by_row, lanes), n * n, offset + t)
+            if t:
+                _back_by_row(at(alphas, t - 1, 0), weights, density, n, beta, flows)
+            for arc in range(0 if t else n * n):
+                flows[arc, 0] = 0.0
 
 
 @inline
@@ -138,6 +185,7 @@ def _normalize(group: Group, alphas: Pointer, out: Pointer) -> None:
 @kernel
 def forward_backward(
     matrices: FloatArray,
+    by_row: FloatArray | None,
     emission_of: IntArray,
     groups: IntArray,
     log_density: FloatArray,
@@ -156,6 +204,7 @@ def forward_backward(
     Parameters
     ----------
     matrices : (2, N, padded) the transition weights and their transpose
+    by_row : (2 * N * N, rows) in their place, the weights of the arcs into each row; then, as output, their uses
     log_density : (emissions, rows)
     lattices : (2, steps + 3, at least N * lanes) working memory; one step is enough to score
     posterior : (N, rows) out, unless scoring; it may be `log_density` itself
@@ -170,9 +219,9 @@ def forward_backward(
     for index in range(len(groups)):
         group = group_at(groups, index, offset, log_density, emission_of, lanes)
         out = at(vectors(posterior, lanes), 0, offset)
-        offset += group.steps
+        first, offset = offset, offset + group.steps
         open_pieces(group, ends.entry, densities)
-        scale, safe = _forward(group, matrix, alphas, densities, work, lanes)
+        scale, safe = _forward(group, matrix, by_row, first, alphas, densities, work, lanes)
         if not safe:
             unsafe += 1
             continue
@@ -181,8 +230,8 @@ def forward_backward(
         if mode == FILTER:
             _normalize(group, alphas, out)
         if mode >= SMOOTH:
-            _backward(group, at(matrix, n, 0), alphas, densities, work, out, lanes)
+            _backward(group, at(matrix, n, 0), by_row, first, alphas, densities, work, out, lanes)
             pass_back(group, ends, out, at(work, _LAST_GAMMA, 0), edge_counts)
-        if mode == COUNT:
+        if mode == COUNT and by_row is None:
             _add_pairs(group, alphas, at(densities, 1, 0), lattices.shape[2] // width, work, scalars(pair_sums), lanes)
     return unsafe

@@ -34,7 +34,7 @@ class Network(DiscreteModel):
     ----------
     hidden : a `Hidden` for each name
     observed : an `Observed` for each name. Data without column names has their columns in this order.
-    by, time : as for HMM
+    by, time, step : as for HMM
 
     `frozen` names variables, or parts of them: "rain.start", "power.means".
     """
@@ -43,6 +43,7 @@ class Network(DiscreteModel):
     observed: dict[str, Observed]
     by: str | None = None
     time: str | None = None
+    step: str | float | None = None
 
     def __post_init__(self) -> None:
         hidden, observed = _checked("hidden", self.hidden, Hidden), _checked("observed", self.observed, Observed)

@@ -108,7 +108,11 @@ class StateSpaceModel(Model):
         if not drivers:
             return observed
         inputs = [] if observed.covariates is None else [observed.covariates]
-        return Observations(batch, observed.values, np.column_stack([*inputs, *drivers]).astype(np.float64, copy=False))
+        driven = Observations(
+            batch, observed.values, np.column_stack([*inputs, *drivers]).astype(np.float64, copy=False)
+        )
+        driven.in_frame_order = observed.in_frame_order
+        return driven
 
     def rows(self, observed: Observations) -> Rows:
         batch, k = observed.batch, self.n_inputs
@@ -165,9 +169,11 @@ class StateSpaceModel(Model):
 
     def _estimate(self, data: Any, inputs: Any, task: Task) -> StateEstimate:
         observed = self.observations(data, inputs)
-        found, batch = self.run(self.rows(observed), self.first_state, task), observed.batch
+        found, batch = self.run(self.rows(observed), self.first_state, task), observed.shown_batch
         scores = per_sequence(found.scores[:, 0].copy(), batch)
-        return StateEstimate(batch, self.states, found.means, found.covariances, scores, found.probs, self.mode_names)
+        means, covariances = observed.shown(found.means), observed.shown(found.covariances)
+        probs = observed.shown(found.probs) if self.mode_names else found.probs
+        return StateEstimate(batch, self.states, means, covariances, scores, probs, self.mode_names)
 
     def forecast(
         self,
@@ -179,6 +185,7 @@ class StateSpaceModel(Model):
         level: float = 0.95,
         given: Any = None,
         seed: Any = 0,
+        times: Any = None,
     ) -> StateForecast:
         """The next `steps` observations and states of each sequence. Nothing is drawn, so `seed` plays no part.
 
@@ -187,7 +194,7 @@ class StateSpaceModel(Model):
         Stacks must go on past the data, with the steps ahead of each sequence in turn.
         """
         (batch, rows), needed = self.unchecked_rows(data, inputs), self.covariates if future_inputs is None else ()
-        future, ahead = plan_ahead(batch, steps, level, self._given_rows(given), needed)
+        future, ahead = plan_ahead(batch, steps, level, self.given_rows(given, times), needed)
         self.check_stacks(batch.n_rows + ahead.n_rows, "the data and the steps ahead have")
         planned = (
             read_covariates(future, needed) if needed else self._read_inputs(future_inputs, ahead, "future_inputs")
@@ -219,25 +226,22 @@ class StateSpaceModel(Model):
         sequences: int | None = None,
         inputs: Any = None,
         given: Any = None,
+        times: Any = None,
     ) -> StateSample:
         """Draw one sequence of `length` steps, or as many as `sequences`. In continuous time they are one unit apart.
 
         A frame that is `given` with the `input_columns`, or the times, settles the lengths instead. So do stacks.
         """
-        batch = self._blank_batch(length, sequences) if given is None else self._given_rows(given)
+        given = self.given_rows(given, times)
+        batch = self._blank_batch(length, sequences) if given is None else given
         self.check_stacks(batch.n_rows, "the sample has", exactly=True)
         is_named = given is not None and self.covariates
         inputs = read_covariates(batch, self.covariates) if is_named else self._read_inputs(inputs, batch)
         gaps = clock.gaps(batch, self.time) if self.is_continuous else NO_GAPS
         rows = self._unseen_rows(batch, inputs, gaps, _places(batch), batch.locate)
-        states, values, modes = self.draw(rows, np.random.default_rng(seed))
+        states, values, modes = map(batch.as_given, self.draw(rows, np.random.default_rng(seed)))
         time = self.time or "time" if self.is_continuous else None
         return StateSample(batch, self.states, states, values, self.observed_columns, modes, self.mode_names, time)
-
-    def _given_rows(self, given: Any) -> Any:
-        if given is None:
-            return None
-        return clock.with_times(given, self) if self.is_continuous else Batch.of(given)
 
     def _blank_batch(self, length: int | None, sequences: int | None) -> Batch:
         if length is None and self.stacks:

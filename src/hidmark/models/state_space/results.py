@@ -116,10 +116,10 @@ class StateSample(Result):
     @property
     def data(self) -> Batch:
         """The observations as a Batch, ready to score or fit."""
-        return self.batch.with_values(self.observations, self.columns)
+        return self.batch.with_values(self.batch.as_sorted(self.observations), self.columns)
 
     def _columns(self) -> Columns:
-        columns = {} if self.time is None else {self.time: clock.time_column(self.batch)}
+        columns = {} if self.time is None else {self.time: self.batch.as_given(clock.time_column(self.batch))}
         hidden = [("mode", label_array(self.mode_names)[self.modes])] if self.mode_names else []
         for name, cells in [*hidden, *zip(self.state_names, self.states.T)]:
             columns[unused_name(str(name), [*columns, *self.columns])] = cells

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from hidmark.arrays import FloatArray, read_only, whole_number
+from hidmark.data.clock import Time, gap_between, read_time, time_of
 from hidmark.emissions.families.gaussian import MEASUREMENT
 from hidmark.errors import DataError
 from hidmark.inference.stream import LONGEST_LAG, one_row
@@ -62,7 +63,7 @@ class StateStream:
         # The filtered state at the latest row, and at the last row that has had its answer.
         self._latest = self._answered = model.first_state
         self._waiting: Rows | None = None
-        self._time: clock.Time | None = None
+        self._time: Time | None = None
         self._has_stacks, self._n_inputs, self._n_columns = bool(model.stacks), model.n_inputs, model.n_columns
 
     def push(self, observation: Any, inputs: Any = None, *, time: Any = None) -> Belief | SwitchingBelief | None:
@@ -74,13 +75,13 @@ class StateStream:
         if time is not None and not model.is_continuous:
             raise DataError("This model takes rows as steps, so it has no use for time=.")
         if model.is_continuous and time is None:
-            time = clock.time_of(observation if is_named else {}, model.time)
+            time = time_of(observation if is_named else {}, model.time)
         if observation is None:
             observation = [None] * self._n_columns
         rows = self._plain_row(observation, inputs, is_named)
         if rows is None:
             rows = self._general_row(observation, inputs)
-        now = clock.read_time(time) if model.is_continuous else None
+        now = read_time(time) if model.is_continuous else None
         answers = self._take(rows, now, now)
         if not len(answers.means):
             return None
@@ -124,11 +125,11 @@ class StateStream:
         first, last = clock.time_column(batch)[[0, -1]] if self.model.is_continuous else (None, None)
         return self._beliefs([self._take(read, first, last)])
 
-    def _take(self, rows: Rows, first_time: "clock.Time | None", last_time: "clock.Time | None") -> Any:
+    def _take(self, rows: Rows, first_time: "Time | None", last_time: "Time | None") -> Any:
         count = len(rows.values)
         if first_time is not None:
             gaps = rows.gaps.copy() if count > 1 else np.zeros(1)
-            gaps[0] = 0.0 if self._time is None else clock.gap_between(self._time, first_time)
+            gaps[0] = 0.0 if self._time is None else gap_between(self._time, first_time)
             rows = Rows(rows.values, rows.inputs, read_only(gaps), *rows[3:])
         if self._has_stacks:
             self.model.check_stacks(self.steps + count, "the stream has come to")

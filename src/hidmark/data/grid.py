@@ -1,0 +1,165 @@
+"""Times on a grid: how many steps lie between two rows, and finding the grid that a table is on."""
+
+import re
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Self
+
+import numpy as np
+
+from hidmark.arrays import AnyArray, BoolArray, FloatArray
+from hidmark.data.batch import Batch
+from hidmark.errors import DataError, ModelError, argument
+
+_MONTH = 365.2425 / 12
+#: In days, the longest first. Each name is how a step is spelled; the others are accepted too.
+_UNITS = {"y": 12 * _MONTH, "q": 3 * _MONTH, "mo": _MONTH, "w": 7.0, "d": 1.0, "h": 1 / 24, "min": 1 / 1440}
+_UNITS |= {"s": 1 / 86400, "ms": 1 / 86400e3, "us": 1 / 86400e6}
+_CALENDAR = ("y", "q", "mo")
+_ALIASES = {"year": "y", "quarter": "q", "month": "mo", "week": "w", "day": "d", "hour": "h", "minute": "min"}
+_ALIASES |= {"second": "s", "sec": "s"}
+_WEEKDAYS = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
+_SPELLING = re.compile(r"\s*(\d+\.?\d*(?:e[-+]?\d+)?)?\s*([a-z]*)(?: except (.+))?\s*")
+_A_MONDAY, _DAY = np.datetime64("1970-01-05", "us"), np.timedelta64(1, "D")
+#: The shares of the gaps that must equal the step, and that must lie near its multiples; and how near, in steps.
+_EQUAL, _REGULAR, _NEAR = 0.25, 0.95, 0.1
+#: A weekday or hour is closed if this many cycles never show it, and chance would do that less often than this.
+_CYCLES, _CHANCE = 3, 1e-3
+
+
+@dataclass(frozen=True)
+class Grid:
+    """A step of `count` units, which are those of the time column if `unit` is empty. Closed periods hold no steps."""
+
+    count: float
+    unit: str = ""
+    closed_weekdays: tuple[int, ...] = ()
+    closed_hours: tuple[int, ...] = ()
+
+    @classmethod
+    @lru_cache(maxsize=64)
+    def parse(cls, step: str | float) -> Self:
+        """From a number, or from text such as "5min", "1mo" or "1h except Sat,Sun,0h,1h"."""
+        found = _SPELLING.fullmatch(str(step).lower())
+        count, unit, closed = (
+            (found[1] or "1", found[2], (found[3] or "").replace(",", " ").split()) if found else "0  "
+        )
+        unit = _ALIASES.get(unit.removesuffix("s"), unit)
+        weekdays = tuple(day for day, name in enumerate(_WEEKDAYS) if name in closed)
+        hours = tuple(hour for hour in range(24) if f"{hour}h" in closed)
+        is_valid = unit in (*_UNITS, "") and len(weekdays) + len(hours) == len(closed) and bool(str(step).strip())
+        if not (is_valid and 0 < float(count) < np.inf and len(weekdays) < 7 and len(hours) < 24):
+            raise ModelError(
+                f'{argument("step")} is {step!r}, but must be "row", "continuous", or such as 0.25 or "5min".'
+            )
+        return cls(float(count), unit, weekdays, hours)
+
+    @property
+    def spelled(self) -> str | float:
+        closed = [_WEEKDAYS[day].title() for day in self.closed_weekdays] + [f"{h}h" for h in self.closed_hours]
+        return f"{self.count:.12g}{self.unit}{' except ' * bool(closed)}{','.join(closed)}" if self.unit else self.count
+
+    @property
+    def length(self) -> float:
+        return self.count * _UNITS.get(self.unit, 1.0)
+
+    @property
+    def _open_hours(self) -> BoolArray:
+        """For each hour of the week."""
+        return np.outer(~np.isin(range(7), self.closed_weekdays), ~np.isin(range(24), self.closed_hours)).ravel()
+
+    def _open_time(self, times: AnyArray) -> tuple[FloatArray, BoolArray]:
+        """How many open days lie before each time, and whether it is open itself."""
+        is_open = self._open_hours
+        weeks, rest = np.divmod(times - _A_MONDAY, 7 * _DAY)
+        hours, rest = np.divmod(rest, np.timedelta64(1, "h"))
+        whole = weeks * is_open.sum() + (is_open.cumsum() - is_open)[hours]
+        return (whole - whole.min()) / 24 + rest / _DAY * is_open[hours], is_open[hours]
+
+    def steps_between(self, batch: Batch) -> FloatArray:
+        """How many steps lead into each row: 0 for a further reading of one step, and 1 at a sequence's first row."""
+        elapsed, times = batch.gaps(), np.asarray(batch.times)
+        if self.unit and times.dtype.kind != "M":
+            raise DataError(f"The step is {self.spelled!r}, but the times are numbers. Give it in their own unit.")
+        exact, at_least = elapsed / self.length, np.zeros(len(times), bool)
+        if self.closed_weekdays or self.closed_hours:
+            passed, is_open = self._open_time(times)
+            exact, at_least = (
+                np.diff(passed, prepend=0.0) / self.length,
+                ~(is_open & np.roll(is_open, 1)) & (elapsed > 0),
+            )
+            exact[batch.offsets[:-1]] = 0.0
+        steps = np.rint(exact)
+        if np.count_nonzero(np.abs(steps - exact) > 0.25) > (1 - _REGULAR) * len(steps):
+            # Off the grid, rounding each gap would lose time. Each row goes to the step in which it falls.
+            total = exact.cumsum()
+            steps = np.diff(np.floor(total - total[batch.offsets[:-1]].repeat(batch.lengths) + 1e-6), prepend=0.0)
+        steps = np.maximum(steps, at_least)
+        steps[batch.offsets[:-1]] = 1.0
+        return steps
+
+    def after(self, last: AnyArray, steps: int) -> AnyArray:
+        """(len(last), steps): the times of the steps that follow each of `last`."""
+        ahead, last = np.arange(1, steps + 1), last[:, None]
+        if last.dtype.kind != "M":
+            return last + ahead * self.length
+        if self.unit in _CALENDAR:
+            month, days = last.astype("datetime64[M]"), last.astype("datetime64[D]")
+            later = month + ahead * round(self.length / _MONTH)
+            ends, is_end = (later + 1).astype("datetime64[D]") - 1, (days + 1).astype("datetime64[M]") > month
+            return np.where(is_end, ends, np.minimum(later + (days - month), ends)) + (last - days)
+        step = np.timedelta64(round(self.length * 86400e6), "us")
+        if not (self.closed_weekdays or self.closed_hours):
+            return last + ahead * step
+        # Enough whole weeks to hold that many open steps.
+        count = int(np.ceil((steps * self.length * 24 / self._open_hours.sum() + 1) * 7 / self.length))
+        candidates = (own + np.arange(1, count + 1) * step for own in last[:, 0])
+        return np.stack([own[self._open_time(own)[1]][:steps] for own in candidates])
+
+
+def find_grid(batch: Batch) -> Grid | None:
+    """The step is the commonest gap, or a calendar month, quarter or year; None if too few gaps agree with it."""
+    gaps, times = batch.gaps(), np.asarray(batch.times)
+    gaps, is_dated = gaps[gaps > 0], times.dtype.kind == "M"
+    if not len(gaps):
+        return None
+    # Times such as 0.1, 0.2, 0.3 have gaps that differ by rounding.
+    noise = 0.0 if is_dated else 8 * np.spacing(np.abs(times).max())
+    ordered = np.sort(gaps)
+    counts = np.searchsorted(ordered, ordered + noise + 1e-6 * ordered, "right") - np.arange(len(ordered))
+    step, share = float(ordered[(first := counts.argmax()) : first + counts.max()].mean()), counts.max() / len(gaps)
+    grid = _in_units(step, share) if is_dated else Grid(float(f"{step:.9g}"))
+    if grid.unit in _CALENDAR:
+        share = np.mean(np.abs(gaps / grid.length - 1) <= _NEAR)
+    multiples = gaps / grid.length
+    if share < _EQUAL or np.mean(np.abs(multiples - np.rint(multiples)) <= _NEAR) < _REGULAR:
+        return None
+    return _with_closures(grid, times) if is_dated else grid
+
+
+def _in_units(days: float, share: float) -> Grid:
+    months = round(days / _MONTH)
+    # Every 28 days, or every 30, is no calendar month: those vary.
+    if months and abs(days - months * _MONTH) <= 3 and (share < 0.9 or months % 12 == 0):
+        unit = "y" if months % 12 == 0 else "q" if months % 3 == 0 else "mo"
+        return Grid(round(days / _UNITS[unit]), unit)
+    counts = ((days / size, unit) for unit, size in _UNITS.items() if unit not in _CALENDAR)
+    return next(Grid(round(n), unit) for n, unit in counts if unit == "us" or abs(n - round(n)) < 1e-9 * n)
+
+
+def _with_closures(grid: Grid, times: AnyArray) -> Grid:
+    if grid.length > 1:
+        return grid
+    hours = np.unique((times - _A_MONDAY) // np.timedelta64(1, "h"))
+    weekdays = _never_shown(np.unique(hours // 24), 7)
+    # Hours are counted over the days that have any row, so that an absent day is no sign of a closed hour.
+    by_day = np.unique(hours // 24, return_inverse=True)[1] * 24 + hours % 24
+    return Grid(grid.count, grid.unit, weekdays, _never_shown(by_day, 24) if grid.length <= 1 / 24 else ())
+
+
+def _never_shown(slots: AnyArray, cycle: int) -> tuple[int, ...]:
+    """The places in a cycle that the sorted, distinct `slots` leave out by more than chance."""
+    places = np.arange(cycle)
+    chances, seen = (slots[-1] - places) // cycle - (slots[0] - 1 - places) // cycle, np.isin(places, slots % cycle)
+    absent = 1 - len(slots) / chances[seen].sum()
+    return tuple(np.flatnonzero(~seen & (chances >= _CYCLES) & (absent ** chances.astype(float) < _CHANCE)).tolist())

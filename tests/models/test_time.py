@@ -1,0 +1,158 @@
+"""Gaps on a grid: a table with absent rows gives what the same table gives padded with empty ones."""
+
+import io
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+
+import hidmark as hm
+from hidmark.data.grid import Grid
+from tests.models.kinds import KINDS
+
+TRUTH = hm.HMM([0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]], hm.Gaussian([0.0, 3.0], [1.0, 1.0]), columns=["x"], time="t")
+GRIDDED = [name for name, kind in KINDS.items() if "step" in kind.model.fields()]
+
+
+def thinned(model, length, share):
+    """A table with that share of its rows dropped, and the same with those rows empty."""
+    x = np.ravel(model.sample(length, seed=0).observations)
+    kept = np.random.default_rng(1).random(length) >= share
+    kept[[0, -1]] = True
+    padded = pd.DataFrame({"t": np.arange(length), "x": np.where(kept, x, np.nan)})
+    return padded[kept], padded
+
+
+def dated(times, seed=0):
+    return pd.DataFrame({"t": times, "x": np.ravel(TRUTH.sample(len(times), seed=seed).observations)})
+
+
+@pytest.mark.parametrize("name", GRIDDED)
+def test_every_verb_takes_an_absent_row_as_a_missing_one(name):
+    model = KINDS[name].model.replace(step=1)
+    table, padded = thinned(model, 120, 0.4)
+    assert model.log_likelihood(table) == pytest.approx(model.log_likelihood(padded))
+    for verb in (model.smooth, model.filter):
+        pd.testing.assert_frame_equal(verb(table).to_frame(), verb(padded).to_frame().loc[table.index])
+    assert_allclose(hm.residuals(model, table), hm.residuals(model, padded)[table.index], atol=1e-9)
+    assert_allclose(model.forecast(table, 3).mean, model.forecast(padded, 3).mean)
+    stream = model.stream()
+    answers = [stream.to_dict(stream.extend(table[first : first + 7])) for first in range(0, len(table), 7)]
+    assert stream.log_likelihood == pytest.approx(model.log_likelihood(padded))
+    column = list(answers[0])[-1]
+    assert_allclose(np.concatenate([own[column] for own in answers]), model.filter(table).to_dict()[column], atol=1e-9)
+    fits = [hm.fit(own, init=model, frozen=KINDS[name].frozen, max_iter=4, tol=None) for own in (table, padded)]
+    assert_allclose(fits[0].history, fits[1].history)
+
+
+def test_the_best_path_sums_over_the_missing_steps():
+    model, x = TRUTH.replace(step=1), np.array([0.2, 1.7, 1.4])
+    moves = [np.linalg.matrix_power(model.transitions, k) for k in (4, 1)]
+    density = np.exp(model.emission.log_density(x))
+    joint = np.einsum("a,a,ab,b,bc,c->abc", model.start, density[0], moves[0], density[1], moves[1], density[2])
+    path = model.viterbi({"t": [0, 4, 5], "x": x})
+    assert path.log_prob == pytest.approx(np.log(joint.max()))
+    assert_array_equal(path.states, np.unravel_index(joint.argmax(), joint.shape))
+
+
+def test_a_very_long_gap_costs_no_padding():
+    model = TRUTH.replace(step=1)
+    fresh = model.replace(start=model.stationary_distribution())
+    score = model.log_likelihood({"t": [0, 1, 10**14], "x": [0.1, 0.3, 2.0]})
+    assert score == pytest.approx(model.log_likelihood([0.1, 0.3]) + fresh.log_likelihood([2.0]), abs=1e-12)
+
+
+def test_covariates_across_a_gap_are_those_of_the_next_row():
+    table, padded = thinned(TRUTH, 300, 0.3)
+    table = table.assign(heat=np.cos(table.t))
+    padded["heat"] = table.heat.reindex(padded.index).bfill()
+    model = hm.fit(table, 2, time="t", covariates=["heat"]).model
+    assert model.step == 1 and model.log_likelihood(table) == pytest.approx(model.log_likelihood(padded))
+    assert_allclose(model.smooth(table).probs, model.smooth(padded).probs[table.index], atol=1e-12)
+
+
+def test_most_rows_dropped_still_give_the_true_transitions():
+    table, padded = thinned(TRUTH, 20_000, 0.6)
+    fit = hm.fit(table, 2, time="t")
+    assert "Absent rows are missing steps" in str(fit) and fit.model.step == 1
+    assert_allclose(fit.model.transitions, TRUTH.transitions, atol=0.015)
+    assert fit.log_likelihood == pytest.approx(hm.fit(padded, 2, time="t").log_likelihood, abs=1e-3)
+    assert hm.fit(table, 2, time="t", step="row").model.transitions[0, 0] < 0.85
+
+
+@pytest.mark.parametrize(
+    ("times", "step", "following"),
+    [
+        (pd.bdate_range(end="2024-03-08", periods=90), "1d except Sat,Sun", "2024-03-11"),
+        (pd.date_range(end="2024-01-31", periods=90, freq="ME"), "1mo", "2024-02-29"),
+        (pd.date_range(end="2024-01-01", periods=90, freq="QS"), "1q", "2024-04-01"),
+        (pd.date_range(end="2024-01-01", periods=90, freq="YS"), "1y", "2025-01-01"),
+        (pd.date_range(end="2024-01-01", periods=90, freq="28D"), "4w", "2024-01-29"),
+        (pd.date_range(end="2024-01-01", periods=90, freq="5min"), "5min", "2024-01-01 00:05"),
+        (pd.date_range("2024-03-29", periods=90, freq="h", tz="Europe/Paris"), "1h", "2024-04-01 17:00"),
+        (np.arange(90) * 0.1, 0.1, 9.0),
+    ],
+)
+def test_regular_times_have_no_gaps_and_forecasts_go_on_from_them(times, step, following):
+    model = hm.fit(table := dated(times), 2, time="t").model
+    assert model.step == step
+    assert model.log_likelihood(table) == pytest.approx(model.log_likelihood(table[["x"]]))
+    (found,) = model.forecast(table).times
+    assert found == (pytest.approx(following) if isinstance(following, float) else np.datetime64(following))
+
+
+def test_closed_hours_are_not_steps_but_a_holiday_is():
+    hours = pd.date_range("2024-01-01", periods=24 * 28, freq="h")
+    hours = hours[(hours.hour >= 9) & (hours.hour < 17) & (hours.weekday < 5)]
+    padded = dated(hours)
+    padded.loc[hours.day == 15, "x"] = np.nan
+    model = hm.fit(padded.dropna(), 2, time="t").model
+    assert model.log_likelihood(padded.dropna()) == pytest.approx(model.log_likelihood(padded[["x"]]))
+
+
+def test_a_repeated_time_is_a_further_reading_of_one_step():
+    model, x = TRUTH.replace(step=1), np.linspace(-1, 4, 30)
+    density = model.emission.log_density(x)
+    merged = np.vstack([density[:9], density[9] + density[10], density[11:]])
+    expected = hm.HMM(model.start, model.transitions, hm.LogDensity(2)).log_likelihood(merged)
+    assert model.log_likelihood({"t": np.r_[0:10, 9:29], "x": x}) == pytest.approx(expected)
+
+
+def test_results_keep_the_frames_order_and_index():
+    model, table = TRUTH.replace(step=1, by="id"), thinned(TRUTH, 60, 0.3)[0]
+    table = table.assign(id=np.arange(len(table)) % 2)
+    mixed = table.sample(frac=1, random_state=0)
+    pd.testing.assert_frame_equal(model.smooth(mixed).to_frame(), model.smooth(table).to_frame().loc[mixed.index])
+    assert_allclose(model.smooth(mixed).probs[:, 1], model.smooth(mixed).to_frame().p_1)
+    assert_array_equal(model.viterbi(mixed).states, model.viterbi(table).to_frame().state[mixed.index])
+
+
+def test_the_commands_keep_the_step_and_date_their_forecasts(run):
+    table = thinned(TRUTH, 400, 0.3)[0]
+    table = table.assign(t=pd.Timestamp("2024-01-01") + pd.to_timedelta(table.t, "D")).rename(columns={"t": "date"})
+    table.to_csv("data.csv", index=False)
+    assert "A step is 1d" in run("fit", "data.csv", "--states", 2, "-o", "model.json").out
+    expected = hm.load("model.json").smooth(table).probs[:, 1]
+    for how in (["smooth"], ["filter", "--lag", 400]):
+        decoded = pd.read_csv(io.StringIO(run("decode", "model.json", "data.csv", "--method", *how).out))
+        assert_allclose(decoded.p_1, expected, atol=1e-9)
+    assert "2025-02-04" in run("forecast", "model.json", "data.csv").out
+    assert "--step" in run("fit", "data.csv", "--states", 2, "--step", "fortnightly").err
+
+
+@given(st.text("0123456789.e dminhsxcpt,au", max_size=12))
+def test_a_step_is_refused_or_reads_back(text):
+    try:
+        grid = Grid.parse(text)
+    except hm.ModelError as error:
+        assert "step" in str(error)
+    else:
+        assert Grid.parse(grid.spelled).length == pytest.approx(grid.length)
+
+
+@pytest.mark.parametrize(("name", "step"), [("ambient", "1h"), ("machine", "5min")])
+def test_sensor_files_fit_with_no_flags(data, name, step):
+    assert hm.fit(data / f"series/{name}_temperature.csv.gz", 2).model.step == step
