@@ -88,6 +88,12 @@ def test_stacks_follow_their_rows_through_sorting_streams_and_forecasts():
             call()
 
 
+def test_a_stream_takes_missing_cells_however_they_are_spelled():
+    expected = PLANE.filter([[1, np.nan]]).means[0]
+    for row in ([1, None], np.array([1, np.nan]), np.ma.array([1, 99], mask=[0, 1]), {"a": 1, "b": None}):
+        assert_allclose(PLANE.stream().push(row).mean, expected)
+
+
 def test_a_stack_of_noises_is_fitted_by_one_factor():
     weights = np.random.default_rng(0).uniform(0.2, 5, (2000, 1, 1))
     truth = hm.LinearGaussian(0, "diffuse", 1, 0.1, 1, 3 * weights)

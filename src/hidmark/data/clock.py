@@ -1,7 +1,7 @@
 """The times of rows that come one at a time."""
 
 import math
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any
 
 import numpy as np
@@ -32,8 +32,8 @@ def read_time(cell: Any, date_format: str | None = None) -> Time:
         cell = moment.certain() if isinstance(moment, Moment) else moment
     if isinstance(cell, float | int | np.float32 | np.int64 | np.int32) and math.isfinite(cell):
         return float(cell)
-    if type(cell) is datetime and cell.tzinfo is None:
-        return np.datetime64(cell)
+    if isinstance(cell, datetime) and cell == cell:
+        return np.datetime64(cell if cell.tzinfo is None else cell.astimezone(UTC).replace(tzinfo=None))
     if isinstance(cell, np.datetime64) and cell == cell:
         return cell
     times, fault = Batch.of({"time": [cell]}).read_times(0)

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 # In shares of the largest value: a gain that may be rounding error.
 _ROUNDING = 1e-13
 # Beyond this many states an iterative solver has a try first, since factors of a well-mixed chain are dense.
-_FEW_STATES, _MOST_SWEEPS = 500, 100
+_FEW_STATES, _ROUNDS, _MOST_SWEEPS = 500, 4, 60
 _ADVICE = "Give a horizon, or a discount below 1."
 
 
@@ -30,7 +30,7 @@ class Outcome(NamedTuple):
 
 def solve_undiscounted(mdp: "MDP") -> Outcome:
     states, rests = np.arange(mdp.n_states), resting_actions(mdp)
-    ends = rests.any(axis=1)
+    ends = rests.max(axis=1)
     policy, values, steps = np.where(ends, rests.argmax(axis=1), _towards(mdp, ends)), np.zeros(mdp.n_states), 0
     while True:
         values, steps = _totals(mdp, policy, ends, mdp.rewards[states, policy], values), steps + 1
@@ -102,11 +102,16 @@ def _totals(mdp: "MDP", policy: IntArray, ends: BoolArray, rewards: FloatArray, 
     if not len(going):
         return totals
     system, earned = eye_array(len(going), format="csr") - _chain(mdp, policy)[going][:, going], rewards[going]
-    if len(going) > _FEW_STATES:
+    found = guess[going]
+    # Each round corrects the last one's residual, which the solver's own estimate understates.
+    for _ in range(_ROUNDS if len(going) > _FEW_STATES else 0):
         with np.errstate(all="ignore"):
-            totals[going] = bicgstab(system, earned, guess[going], rtol=1e-15, maxiter=_MOST_SWEEPS)[0]
-            if np.abs(system @ totals[going] - earned).max() < _ROUNDING / 10 * np.abs(totals).max():
+            residual = earned - system @ found
+            size = np.abs(residual).max()
+            if size <= _ROUNDING / 10 * np.abs(found).max():
+                totals[going] = found
                 return totals
+            found = found + size * bicgstab(system, residual / size, rtol=1e-9, maxiter=_MOST_SWEEPS)[0]
     totals[going] = spsolve(system, earned)
     if not np.isfinite(totals).all():
         raise ModelError(f"The end is so unlikely that the sum of rewards until then cannot be computed. {_ADVICE}")

@@ -179,4 +179,6 @@ def continued(history: Batch | None, rows: Any, reader: Reader) -> tuple[Batch, 
 
 def one_row(row: Any) -> Any:
     """A value, a list of values or a dict of them, as a sequence of length one."""
+    if isinstance(row, np.ma.MaskedArray):  # a list of it would lose the mask
+        return row[None]
     return {name: [row[name]] for name in dict(row)} if hasattr(row, "keys") else [row]

@@ -91,7 +91,7 @@ def fit(
     warn : whether to give a FitWarning for each of the result's `diagnostics`
     """
     shape = (start, topology, bool(end), _names(covariates), durations, max_duration, tied)
-    parts = (None if names is None else _names(names) for names in (frozen, free))
+    parts = (None if frozen is None else _names(frozen), None if free is None else _names(free))
     steps = (method, restarts, max_iter, tol, checkpoint, step, exact)
     options = FitOptions(n_states, emission, seed, init, labels, inputs, *shape, prior, *parts, *steps)
     saved, workers = Checkpoint(checkpoint, options.digest() if checkpoint else ""), workers_for(client)

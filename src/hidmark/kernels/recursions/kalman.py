@@ -25,10 +25,9 @@ from hidmark.kernels.recursions.kalman_factors import (
     vector_count,
     write_covariance,
 )
-from hidmark.kernels.recursions.kalman_matrices import Matrices, Series, Window, new_window
+from hidmark.kernels.recursions.kalman_matrices import Matrices, Series, new_window
 from hidmark.kernels.recursions.kalman_steps import (
     Estimates,
-    System,
     Tape,
     condition,
     copy_cells,
@@ -64,20 +63,18 @@ def _any_diffuse(work: Work, first: int, stop: int) -> bool:
     return found
 
 
-@inline
-def _forward(
-    system: System,
-    work: Work,
-    window: Window,
-    matrices: Matrices,
-    series: Series,
-    offsets: IntArray,
-    starts: FloatArray,
-    resumes: bool,
-    out: Estimates,
-    tape: Tape,
+@kernel
+def forward(
+    matrices: Matrices, series: Series, offsets: IntArray, starts: FloatArray, resumes: bool, out: Estimates, tape: Tape
 ) -> None:
-    n, d, smooths, predicts = len(system.stay), len(system.errors), len(tape.places) > 0, len(out.predictions) > 0
+    """Filter each sequence. With a tape, whose rows count from `offsets[0]`, covariances are left to the smoother.
+
+    `starts` has a packed state for each sequence, or one for all. It is the state at the first row; or, if the filter
+    `resumes`, at the row before.
+    """
+    n, d = starts.shape[3], series.values.shape[2]
+    (system, work), window = scratch(n, d, 2 * n + d), new_window(matrices, n)
+    smooths, predicts = len(tape.places) > 0, len(out.predictions) > 0
     blocks, y, tidy = vector_count(d + n + n * smooths), scalars(series.values), matrices.noiseless
     state, covariances = at(scalars(work.mean), 0, d), restride(scalars(out.covariances), n * n)
     first, writes, timed = offsets[0], len(out.covariances) > 0 and not smooths, len(series.gaps) > 0
@@ -123,20 +120,6 @@ def _forward(
             save_state(work, packed_at(out.ends, sequence, 0), n, d)
 
 
-@kernel
-def forward(
-    matrices: Matrices, series: Series, offsets: IntArray, starts: FloatArray, resumes: bool, out: Estimates, tape: Tape
-) -> None:
-    """Filter each sequence. With a tape, whose rows count from `offsets[0]`, covariances are left to the smoother.
-
-    `starts` has a packed state for each sequence, or one for all. It is the state at the first row; or, if the filter
-    `resumes`, at the row before.
-    """
-    n, d = starts.shape[3], series.values.shape[2]
-    system, work = scratch(n, d, 2 * n + d)
-    _forward(system, work, new_window(matrices, n), matrices, series, offsets, starts, resumes, out, tape)
-
-
 @inline
 def _step_back(work: Work, record: Pointer, n: int) -> bool:
     """Turn the factor of z's smoothed covariance into that of the previous z. Return whether it has settled."""
@@ -155,8 +138,20 @@ def _step_back(work: Work, record: Pointer, n: int) -> bool:
 
 
 @inline
-def _backward(work: Work, tape: Tape, offsets: IntArray, means: FloatArray, covariances: FloatArray) -> None:
+def _start_back(work: Work, tape: Tape, sequence: int, n: int) -> None:
+    """Nothing follows the last step, so its z is still standard normal."""
+    for k in range(n):
+        scalars(work.mean)[k] = 0.0
+        scalars(work.is_diffuse)[k] = scalars(tape.ends)[sequence, k]
+        for i in range(n):
+            scalars(work.factor)[k, i] = i == k
+
+
+@kernel
+def backward(tape: Tape, offsets: IntArray, d: int, means: FloatArray, covariances: FloatArray) -> None:
+    """Turn filtered `means` into smoothed ones, and write the smoothed `covariances`. Rows count as on the tape."""
     n = means.shape[1]
+    _, work = scratch(n, ZERO, 3 * n + d)
     blocks, zeros, out = vector_count(n), column(work.zeros, 0, 0), restride(scalars(covariances), n * n)
     z, spare, places = scalars(work.mean), column(work.square, 0, 0), scalars(tape.places)
     for sequence in range(len(offsets) - 1):
@@ -182,20 +177,3 @@ def _backward(work: Work, tape: Tape, offsets: IntArray, means: FloatArray, cova
                 weights, tidy = at(scalars(work.factor), k, 0), scalars(work.is_diffuse)[k] > 0
                 multiply(column(work.finite, k, 0), zeros, factor, weights, (k, n), blocks, tidy)
             write_covariance(work, work.finite, n, ZERO, at(out, t, 0))
-
-
-@inline
-def _start_back(work: Work, tape: Tape, sequence: int, n: int) -> None:
-    """Nothing follows the last step, so its z is still standard normal."""
-    for k in range(n):
-        scalars(work.mean)[k] = 0.0
-        scalars(work.is_diffuse)[k] = scalars(tape.ends)[sequence, k]
-        for i in range(n):
-            scalars(work.factor)[k, i] = i == k
-
-
-@kernel
-def backward(tape: Tape, offsets: IntArray, d: int, means: FloatArray, covariances: FloatArray) -> None:
-    """Turn filtered `means` into smoothed ones, and write the smoothed `covariances`. Rows count as on the tape."""
-    n = means.shape[1]
-    _backward(scratch(n, ZERO, 3 * n + d)[1], tape, offsets, means, covariances)

@@ -5,18 +5,18 @@ has infinite variance. Column k is `columns[k]`, padded to whole vectors; its en
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from hidmark.arrays import FloatArray
+from hidmark.arrays import FloatArray, IntArray
 from hidmark.kernels.simd.jit import inline
 from hidmark.kernels.simd.pointer import Pointer, at, scalars, vectors
 from hidmark.kernels.simd.vector import Vector, any_lane, fma, maximum, splat, where
 
 WIDTH = 8
 #: Numba compiles a helper again for each literal argument, but not for these.
-ZERO, YES, NO = np.int64(0), np.True_, np.False_
+ZERO, YES, NO = cast(int, np.int64(0)), cast(bool, np.True_), cast(bool, np.False_)
 # Where rank matters, a sum that cancels to this share of its terms is exactly zero.
 _CANCELLED = 1e-12
 # A smaller sum of squares has underflowed.
@@ -26,7 +26,7 @@ _SETTLED = 4e-15
 
 
 class Work(NamedTuple):
-    """Scratch memory. Each array has rows of the same padded length."""
+    """Scratch memory. Each array of floats has rows of the same padded length."""
 
     finite: FloatArray
     diffuse: FloatArray
@@ -39,6 +39,7 @@ class Work(NamedTuple):
     saved: FloatArray
     numbers: FloatArray  # 0, 1, 2, ...
     zeros: FloatArray
+    owners: IntArray  # the columns whose entries are `saved`
 
 
 @inline
@@ -104,29 +105,37 @@ def _reflect(work: Work, array: FloatArray, count: int, row: int, blocks: int, t
 
     This Householder reflection is aimed at the largest entry, which keeps small columns accurate beside huge ones.
     """
-    cells, columns, saved, out = scalars(array), vectors(array, WIDTH), scalars(work.saved), column(work.pivots, row, 0)
-    squares, largest, chosen = 0.0, 0.0, 0
+    cells, columns, out = scalars(array), vectors(array, WIDTH), column(work.pivots, row, 0)
+    entries, owners = scalars(work.saved), scalars(work.owners)
+    squares, largest, aim, chosen, used = 0.0, 0.0, 0.0, 0, 0
     for k in range(count):
-        entry = saved[k] = cells[k, row]
-        square = entry * entry
-        squares += square
-        chosen = k if square > largest else chosen
-        largest = square if square > largest else largest
+        entry = cells[k, row]
+        if entry != 0:  # most are zero where parts of the state are independent, as a track's axes are
+            entries[used], owners[used], square = entry, k, entry * entry
+            squares, used = squares + square, used + 1
+            chosen, aim = k if square > largest else chosen, entry if square > largest else aim
+            largest = square if square > largest else largest
     if squares < _NOTHING:
         copy_column(column(work.zeros, 0, 0), out, blocks)
         return 0.0
     norm = math.sqrt(squares)
-    inverse, share = 1 / norm, 1 / (norm + abs(saved[chosen]))
+    inverse, share = 1 / norm, 1 / (norm + abs(aim))
+    entries[used], owners[used] = 0.0, chosen  # makes an odd count even
     for b in range(row // WIDTH, blocks):
-        out[b] = _weighted_sum(columns, b, saved, 0, count) * inverse
+        even = odd = splat(0.0, WIDTH)
+        for pair in range((used + 1) // 2):
+            even = fma(columns[owners[2 * pair], b], entries[2 * pair], even)
+            odd = fma(columns[owners[2 * pair + 1], b], entries[2 * pair + 1], odd)
+        out[b] = (even + odd) * inverse
     for b in range(row // WIDTH, blocks):
-        mirror = fma(columns[chosen, b], math.copysign(1.0, saved[chosen]), out[b]) * -share
+        mirror = fma(columns[chosen, b], math.copysign(1.0, aim), out[b]) * -share
         if tidy:
-            for k in range(count):
-                columns[k, b] = _tidied(fma(mirror, saved[k], columns[k, b]), _size(columns[k, b]))
+            for k in range(used):
+                old = columns[owners[k], b]
+                columns[owners[k], b] = _tidied(fma(mirror, entries[k], old), _size(old))
         else:
-            for k in range(count):
-                columns[k, b] = fma(mirror, saved[k], columns[k, b])
+            for k in range(used):
+                columns[owners[k], b] = fma(mirror, entries[k], columns[owners[k], b])
         columns[chosen, b] = columns[count - 1, b]
     return norm
 

@@ -58,7 +58,7 @@ def _sqrt(builder: Any, dtype: Any, x: Any) -> Any:
 
 @inline
 def _cholesky(matrix: Pointer, root: Pointer, n: int) -> Vector:
-    """A zero pivot leaves a column of zeros. Return 1 in the lanes where that drops more than rounding error."""
+    """A zero pivot leaves a column of zeros. Return 1 where that drops more than rounding, or for asymmetry."""
     inexact = scale = splat(0.0, WIDTH)
     for k in range(n):
         for i in range(k, n):
@@ -67,6 +67,7 @@ def _cholesky(matrix: Pointer, root: Pointer, n: int) -> Vector:
                 rest = fma(-root[i * n + j], root[k * n + j], rest)
             if i == k:  # an overflow stays NaN
                 scale = where(rest > matrix[k * n + k] * (ZERO_PIVOT * n), 1.0 / _sqrt(rest), 0.0 * rest)
+            inexact = where(matrix[i * n + k] != matrix[k * n + i], 1.0, inexact)
             root[k * n + i] = 0.0
             root[i * n + k] = rest * scale
             if any_lane(scale == 0.0):
@@ -77,7 +78,7 @@ def _cholesky(matrix: Pointer, root: Pointer, n: int) -> Vector:
 
 @kernel
 def cholesky_each(matrices: FloatArray, roots: FloatArray, inexact: BoolArray, lanes: FloatArray) -> None:
-    """Factorise a stack. `lanes` is scratch memory of shape (2, 8 n n)."""
+    """Factorise a stack, or just check it if `roots` is empty. `lanes` is scratch memory of shape (2, 8 n n)."""
     count, n = matrices.shape[:2]
     for first in range(0, count, WIDTH):
         for lane in range(WIDTH):
@@ -86,7 +87,7 @@ def cholesky_each(matrices: FloatArray, roots: FloatArray, inexact: BoolArray, l
         failed = _cholesky(vectors(lanes, WIDTH), at(vectors(lanes, WIDTH), 1, 0), n)
         for lane in range(min(WIDTH, count - first)):
             inexact[first + lane] = failed[lane] > 0
-            for cell in range(n * n):
+            for cell in range(n * n if len(roots) else 0):
                 scalars(roots)[(first + lane) * n, cell] = scalars(lanes)[1, cell * WIDTH + lane]
 
 
@@ -169,26 +170,6 @@ def motion_at(matrices: Matrices, series: Series, window: Window, mode: int, t: 
     return restride(at(cells, 0, lane), WIDTH), restride(at(cells, 0, 2 * n * n * WIDTH + lane), WIDTH)
 
 
-@inline
-def _move_each(
-    matrices: Matrices,
-    series: Series,
-    window: Window,
-    modes: IntArray,
-    before: FloatArray,
-    shocks: FloatArray,
-    out: FloatArray,
-) -> None:
-    n = out.shape[1]
-    for t in range(len(out)):
-        if modes[t] < 0:
-            continue
-        dynamics, root = motion_at(matrices, series, window, modes[t], t, n)
-        for i in range(n):
-            for k in range(n):
-                out[t, i] += dynamics[i * n + k, 0] * before[t, k] + root[i * n + k, 0] * shocks[t, k]
-
-
 @kernel
 def move_each(
     matrices: Matrices, series: Series, modes: IntArray, before: FloatArray, shocks: FloatArray, out: FloatArray
@@ -197,4 +178,12 @@ def move_each(
 
     If `before` is a view of `out` from one row earlier, this simulates the state.
     """
-    _move_each(matrices, series, new_window(matrices, out.shape[1]), modes, before, shocks, out)
+    n = out.shape[1]
+    window = new_window(matrices, n)
+    for t in range(len(out)):
+        if modes[t] < 0:
+            continue
+        dynamics, root = motion_at(matrices, series, window, modes[t], t, n)
+        for i in range(n):
+            for k in range(n):
+                out[t, i] += dynamics[i * n + k, 0] * before[t, k] + root[i * n + k, 0] * shocks[t, k]

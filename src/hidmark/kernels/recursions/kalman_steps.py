@@ -73,14 +73,14 @@ class Tape(NamedTuple):
 
 @register_jitable
 def scratch(n: int, d: int, most_columns: int) -> tuple[System, Work]:
-    """Working memory, aligned to the cache's lines."""
+    """Working memory, aligned to the cache's lines. It is freed at a kernel's last mention of it, pointers or not."""
     # Columns are read from any row on, a whole vector at a time. An odd number of vectors spreads them over the
     # cache's sets.
     width = ((d + 3 * n) // WIDTH + 2 | 1) * WIDTH
     own = 6 + 5 * n + d
     fixed = own + 4 * n + d
     saved = fixed + most_columns
-    count = saved + most_columns // width + 1
+    count = saved + (most_columns + n) // width + 1
     raw = np.empty(count * width + WIDTH)
     for k in range(len(raw)):
         scalars(raw)[k] = 0.0
@@ -95,7 +95,18 @@ def scratch(n: int, d: int, most_columns: int) -> tuple[System, Work]:
     system = System(stay, move, noise, m[own + 4 * n : fixed], units, m[5:6])
     diffuse, factor, square = m[6 : 6 + 2 * n], m[6 + 2 * n : 6 + 3 * n], m[6 + 3 * n : 6 + 4 * n]
     work = Work(
-        m[fixed:saved], diffuse, m[6 + 4 * n : own], factor, square, m[:1], m[1:2], m[2:3], m[saved:], m[3:4], m[4:5]
+        m[fixed:saved],
+        diffuse,
+        m[6 + 4 * n : own],
+        factor,
+        square,
+        m[:1],
+        m[1:2],
+        m[2:3],
+        m[saved:],
+        m[3:4],
+        m[4:5],
+        np.empty(most_columns + 2 * n, np.int64),
     )
     for k in range(width):
         scalars(work.numbers)[k], scalars(system.unseen)[k] = k, math.nan

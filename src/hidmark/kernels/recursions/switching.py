@@ -26,7 +26,7 @@ from hidmark.kernels.recursions.kalman_factors import (
     vector_count,
     write_covariance,
 )
-from hidmark.kernels.recursions.kalman_matrices import Matrices, Series, Window, new_window
+from hidmark.kernels.recursions.kalman_matrices import Matrices, Series, new_window
 from hidmark.kernels.recursions.kalman_steps import (
     Estimates,
     System,
@@ -102,12 +102,8 @@ def _values_at(series: Series, mode: int, t: int) -> Pointer:
     return at(scalars(series.values), (mode if len(series.values) > 1 else 0) * series.values.shape[1] + t, 0)
 
 
-@inline
-def _forward(
-    system: System,
-    work: Work,
-    window: Window,
-    shares: FloatArray,
+@kernel
+def forward(
     matrices: Matrices,
     log_transitions: FloatArray,
     series: Series,
@@ -117,7 +113,9 @@ def _forward(
     out: Estimates,
     history: FloatArray,
 ) -> None:
-    n, d, modes, weights = len(system.stay), len(system.errors), len(log_transitions), scalars(shares)
+    """As the Kalman filter's. `history` has room for two rows' packed states; to smooth, for two more than all."""
+    modes, n, d, shares = starts.shape[1], starts.shape[3], series.values.shape[2], np.empty(starts.shape[1])
+    (system, work), window = scratch(n, d, max(2 * n + d, modes * (n + 1))), new_window(matrices, n)
     blocks, size, tidy = vector_count(d + n), modes * (n + 3) * n, matrices.noiseless
     for sequence in range(len(offsets) - 1):
         total, possible = 0.0, offsets[sequence]
@@ -132,11 +130,9 @@ def _forward(
             for mode in range(modes):
                 for j in range(modes):
                     stays = 0.0 if j == mode else -math.inf
-                    weights[j] = packed_at(history, before, j)[n + 2, 0] + (
-                        log_transitions[j, mode] if moves else stays
-                    )
-                log_prob, y = _normalize(weights, modes), _values_at(series, mode, t)
-                _merge(work, history, before, weights, d)
+                    shares[j] = packed_at(history, before, j)[n + 2, 0] + (log_transitions[j, mode] if moves else stays)
+                log_prob, y = _normalize(scalars(shares), modes), _values_at(series, mode, t)
+                _merge(work, history, before, scalars(shares), d)
                 load_sensor(system, matrices, series, mode, t)
                 shocks = load_motion(system, matrices, series, window, mode, t)
                 predict_mean(system, work, series, mode, t, moves, blocks)
@@ -149,36 +145,18 @@ def _forward(
                 save_state(work, packed_at(history, now, mode), n, d)
                 packed_at(history, now, mode)[n + 2, 0] = log_prob
             for mode in range(modes):
-                weights[mode] = packed_at(history, now, mode)[n + 2, 0]
-            gain = _normalize(weights, modes)
+                shares[mode] = packed_at(history, now, mode)[n + 2, 0]
+            gain = _normalize(scalars(shares), modes)
             for mode in range(modes):
                 packed_at(history, now, mode)[n + 2, 0] -= gain if gain > -math.inf else 0.0
             total += gain
             possible += total > -math.inf
             if len(out.means) and len(history) == 2:
-                copy_cells(weights, at(scalars(out.probs), t, 0), modes)
+                copy_cells(scalars(shares), at(scalars(out.probs), t, 0), modes)
                 _summarize(work, history, now, out, t, d)
         out.scores[sequence, 0], out.scores[sequence, 1], out.scores[sequence, 2] = total, 0.0, possible
         if len(out.ends):
             copy_cells(packed_at(history, now, 0), packed_at(out.ends, sequence, 0), size)
-
-
-@kernel
-def forward(
-    matrices: Matrices,
-    log_transitions: FloatArray,
-    series: Series,
-    offsets: IntArray,
-    starts: FloatArray,
-    resumes: bool,
-    out: Estimates,
-    history: FloatArray,
-) -> None:
-    """As the Kalman filter's. `history` has room for two rows' packed states; to smooth, for two more than all."""
-    modes, n, d = starts.shape[1], starts.shape[3], series.values.shape[2]
-    system, work = scratch(n, d, max(2 * n + d, modes * (n + 1)))
-    window, shares = new_window(matrices, n), np.empty(modes)
-    _forward(system, work, window, shares, matrices, log_transitions, series, offsets, starts, resumes, out, history)
 
 
 class Origins(NamedTuple):
@@ -275,12 +253,8 @@ def _gather(work: Work, origins: Origins, mode: int, packed: Pointer, n: int, d:
     return prob
 
 
-@inline
-def _backward(
-    system: System,
-    work: Work,
-    window: Window,
-    origins: Origins,
+@kernel
+def backward(
     matrices: Matrices,
     log_transitions: FloatArray,
     series: Series,
@@ -288,7 +262,11 @@ def _backward(
     out: Estimates,
     history: FloatArray,
 ) -> None:
-    n, d, modes, probs = len(system.stay), len(system.errors), len(log_transitions), scalars(out.probs)
+    """Write the smoothed probabilities, means and covariances, from the filter's `history`, which is used up."""
+    modes, n, d, probs = history.shape[1], history.shape[3], series.values.shape[2], scalars(out.probs)
+    (system, work), window = scratch(n, d, 4 * n * modes), new_window(matrices, n)
+    states, spreads = np.empty((modes * modes, 2 * n, n)), np.empty((modes * modes, 2 * n, n))
+    origins = Origins(states, spreads, np.empty((modes, 2 * n, modes)), np.empty((2, work.mean.shape[1])))
     for sequence in range(len(offsets) - 1):
         last = offsets[sequence + 1] - 1
         for t in range(last, offsets[sequence] - 1, -1):
@@ -310,20 +288,3 @@ def _backward(
                 packed = packed_at(history, now, mode)
                 probs[t, mode] = _gather(work, origins, mode, packed, n, d) if t < last else math.exp(packed[n + 2, 0])
             _summarize(work, history, now, out, t, d)
-
-
-@kernel
-def backward(
-    matrices: Matrices,
-    log_transitions: FloatArray,
-    series: Series,
-    offsets: IntArray,
-    out: Estimates,
-    history: FloatArray,
-) -> None:
-    """Write the smoothed probabilities, means and covariances, from the filter's `history`, which is used up."""
-    modes, n, d = history.shape[1], history.shape[3], series.values.shape[2]
-    system, work = scratch(n, d, 4 * n * modes)
-    states, spreads = np.empty((modes * modes, 2 * n, n)), np.empty((modes * modes, 2 * n, n))
-    origins = Origins(states, spreads, np.empty((modes, 2 * n, modes)), np.empty((2, work.mean.shape[1])))
-    _backward(system, work, new_window(matrices, n), origins, matrices, log_transitions, series, offsets, out, history)

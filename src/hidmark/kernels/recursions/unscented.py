@@ -18,10 +18,9 @@ from hidmark.kernels.recursions.kalman_factors import (
     vector_count,
     write_covariance,
 )
-from hidmark.kernels.recursions.kalman_matrices import Matrices, Series, Window, new_window
+from hidmark.kernels.recursions.kalman_matrices import Matrices, Series, new_window
 from hidmark.kernels.recursions.kalman_steps import (
     Estimates,
-    System,
     Tape,
     add_noise,
     condition,
@@ -80,58 +79,6 @@ def _is_finite(images: FloatArray, cell: int) -> bool:
 
 
 @inline
-def _half_step(
-    system: System,
-    work: Work,
-    window: Window,
-    matrices: Matrices,
-    series: Series,
-    sigma: Sigma,
-    images: FloatArray,
-    t: int,
-    observes: bool,
-    out: Estimates,
-    tape: Tape,
-    half: int,
-) -> float:
-    n, d, packed = len(system.stay), len(system.errors), packed_at(sigma.state, 0, 0)
-    blocks, finite, state = vector_count(d + 2 * n), 2 * n, at(scalars(work.mean), 0, d)
-    y = at(scalars(series.values), t, 0) if observes else scalars(system.unseen)
-    load_state(packed, work, n, d)
-    for k in range(n):
-        copy_column(column(system.units, k, 0), column(work.finite, k, 0), blocks)
-        copy_cells(at(packed, k, 0), at(scalars(work.finite), k, d), n)
-    for cell in range(images.shape[1]):
-        # A sensor that is silent may be undefined here, as a bearing is at the origin. A forecast needs them all.
-        if not observes or y[cell] == y[cell] or len(out.predictions) * len(out.means):
-            if not _is_finite(images, cell):
-                return math.inf
-            _transform(work, sigma, images, cell, cell if observes else d + cell, observes and sigma.angles[cell])
-        if observes and sigma.angles[cell] and y[cell] == y[cell]:
-            scalars(work.mean)[cell] = y[cell] - _wrapped(y[cell] - scalars(work.mean)[cell])
-    if observes:
-        load_sensor(system, matrices, series, ZERO, t)
-    else:
-        finite = add_noise(system, work, finite, load_motion(system, matrices, series, window, ZERO, t), blocks)
-    if observes and len(out.predictions):
-        write_prediction(system, work, finite, ZERO, out.predictions, t, ZERO, 1.0)
-    finite, diffuse, constant = condition(
-        system, work, y, finite, ZERO, blocks, matrices.correlated, matrices.noiseless
-    )
-    adopt_factor(work, n, d)
-    distance, _ = update_mean(work, y, d, blocks)
-    save_state(work, packed, n, d)
-    _place_points(sigma, n)
-    if len(tape.places):
-        write_record(work, n, d, finite, diffuse, at(scalars(tape.records), 0, scalars(tape.places)[half]))
-        copy_cells(at(state, 0, n), at(scalars(tape.shifts), half, 0), n)
-    if observes and len(out.means):
-        copy_cells(state, at(scalars(out.means), t, 0), n)
-        write_covariance(work, work.factor, n, d, at(scalars(out.covariances), t * n, 0))
-    return constant - 0.5 * distance
-
-
-@inline
 def _place_points(sigma: Sigma, n: int) -> None:
     points, packed = scalars(sigma.points), packed_at(sigma.state, 0, 0)
     copy_cells(at(packed, n, 0), points, n)
@@ -162,8 +109,39 @@ def half_step(
 
     Return the log-density of what was observed; or +inf if an image that is needed is not finite.
     """
-    n, d = sigma.points.shape[1], series.values.shape[2]
-    system, work = scratch(n, d, 3 * n + d)
-    return _half_step(
-        system, work, new_window(matrices, n), matrices, series, sigma, images, t, observes, out, tape, half
+    n, d, packed = sigma.points.shape[1], series.values.shape[2], packed_at(sigma.state, 0, 0)
+    (system, work), window = scratch(n, d, 3 * n + d), new_window(matrices, n)
+    blocks, finite, state = vector_count(d + 2 * n), 2 * n, at(scalars(work.mean), 0, d)
+    y = at(scalars(series.values), t, 0) if observes else scalars(system.unseen)
+    load_state(packed, work, n, d)
+    for k in range(n):
+        copy_column(column(system.units, k, 0), column(work.finite, k, 0), blocks)
+        copy_cells(at(packed, k, 0), at(scalars(work.finite), k, d), n)
+    for cell in range(images.shape[1]):
+        # A sensor that is silent may be undefined here, as a bearing is at the origin. A forecast needs them all.
+        if not observes or y[cell] == y[cell] or len(out.predictions) * len(out.means):
+            if not _is_finite(images, cell):
+                return math.inf
+            _transform(work, sigma, images, cell, cell if observes else d + cell, observes and sigma.angles[cell])
+        if observes and sigma.angles[cell] and y[cell] == y[cell]:
+            scalars(work.mean)[cell] = y[cell] - _wrapped(y[cell] - scalars(work.mean)[cell])
+    if observes:
+        load_sensor(system, matrices, series, ZERO, t)
+    else:
+        finite = add_noise(system, work, finite, load_motion(system, matrices, series, window, ZERO, t), blocks)
+    if observes and len(out.predictions):
+        write_prediction(system, work, finite, ZERO, out.predictions, t, ZERO, 1.0)
+    finite, diffuse, constant = condition(
+        system, work, y, finite, ZERO, blocks, matrices.correlated, matrices.noiseless
     )
+    adopt_factor(work, n, d)
+    distance, _ = update_mean(work, y, d, blocks)
+    save_state(work, packed, n, d)
+    _place_points(sigma, n)
+    if len(tape.places):
+        write_record(work, n, d, finite, diffuse, at(scalars(tape.records), 0, scalars(tape.places)[half]))
+        copy_cells(at(scalars(work.mean), 0, d + n), at(scalars(tape.shifts), half, 0), n)
+    if observes and len(out.means):
+        copy_cells(state, at(scalars(out.means), t, 0), n)
+        write_covariance(work, work.factor, n, d, at(scalars(out.covariances), t * n, 0))
+    return constant - 0.5 * distance

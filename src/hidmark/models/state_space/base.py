@@ -3,11 +3,11 @@
 from abc import abstractmethod
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
-from hidmark.arrays import FloatArray, IntArray, read_only, whole_number
+from hidmark.arrays import AnyArray, FloatArray, IntArray, read_only, whole_number
 from hidmark.data.batch import Batch
 from hidmark.emissions import Gaussian
 from hidmark.emissions.families.gaussian import MEASUREMENT
@@ -25,6 +25,7 @@ from hidmark.models.state_space.rows import NO_GAPS, NO_PLACES, Rows, Task
 from hidmark.models.state_space.stream import StateStream
 from hidmark.results import per_sequence
 from hidmark.transitions.covariate import read_covariates
+from hidmark.values import Value
 
 MOST_DIMENSIONS = 2048
 
@@ -36,7 +37,8 @@ class StateSpaceModel(Model):
     keeps it: the inputs; then, in continuous time, the gap; then, with stacks, the row's place in them.
     """
 
-    has_m_step, fit_options = False, ("inputs", "free")
+    has_m_step = False
+    fit_options: ClassVar[tuple[str, ...]] = ("inputs", "free")
     input_columns: Any
     #: The observed columns that are angles.
     angles: Any = ()
@@ -71,6 +73,10 @@ class StateSpaceModel(Model):
     def draw(self, rows: Rows, rng: np.random.Generator) -> tuple[FloatArray, FloatArray, IntArray]:
         """The states, observations and modes of a sample. A diffuse state begins at its mean."""
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Cached arrays would come back writable, and Numba would compile the kernels again for those."""
+        return Value.fields(self)
+
     # Data
 
     @property
@@ -103,7 +109,7 @@ class StateSpaceModel(Model):
 
     def _driven(self, observed: Observations) -> Observations:
         batch = observed.batch
-        drivers = [clock.gaps(batch, self.time)] if self.is_continuous else []
+        drivers: list[AnyArray] = [clock.gaps(batch, self.time)] if self.is_continuous else []
         drivers += [_places(batch)] if self.stacks else []
         if not drivers:
             return observed

@@ -27,11 +27,12 @@ def checked_covariance(name: str, values: Any, size: int, may_stack: bool = Fals
     if (lowest := _variances(stack).min()) < 0:
         row = _variances(stack).argmin() // size
         raise ModelError(f"{place(int(row))} has the variance {lowest:g}, but none can be negative.")
-    if (stack != stack.mT).any():
+    doubtful = np.flatnonzero(_cholesky(stack, only_checks=True)[1])
+    if len(doubtful) and (stack != stack.mT).any():
         if (lopsided := _differ(stack, stack.mT)).any():
             raise ModelError(f"{place(int(lopsided.argmax()))} must be symmetric.")
         stack = (stack + stack.mT) / 2
-    doubtful = np.flatnonzero(_cholesky(stack)[1])
+        doubtful = np.flatnonzero(_cholesky(stack, only_checks=True)[1])
     if len(doubtful):
         stack, roots = stack.copy(), _root_by_eigenvectors(stack[doubtful])
         for row in doubtful[_differ(stack[doubtful], roots @ roots.mT)]:
@@ -53,7 +54,7 @@ def _variances(matrices: FloatArray) -> FloatArray:
 
 def _differ(stack: FloatArray, other: FloatArray) -> BoolArray:
     sd = np.sqrt(_variances(stack))
-    return (np.abs(stack - other) > _TOLERANCE * sd[:, :, None] * sd[:, None]).any(axis=(1, 2))
+    return np.count_nonzero(np.abs(stack - other) > _TOLERANCE * sd[:, :, None] * sd[:, None], axis=(1, 2)) > 0
 
 
 def _before_rounding(name: str, matrix: FloatArray) -> FloatArray:
@@ -99,12 +100,12 @@ def square_root(matrices: FloatArray) -> FloatArray:
     return roots.reshape(matrices.shape)
 
 
-def _cholesky(stack: FloatArray) -> tuple[FloatArray, BoolArray]:
+def _cholesky(stack: FloatArray, only_checks: bool = False) -> tuple[FloatArray, BoolArray]:
     """Where a matrix is singular, whole columns are zero. Also return which factors miss their matrices."""
     inexact = np.zeros(len(stack), bool)
-    if np.count_nonzero(stack) == np.count_nonzero(_variances(stack)):
+    if len(stack) == 1 and np.count_nonzero(stack) == np.count_nonzero(_variances(stack)):
         return np.sqrt(stack), inexact
-    roots = np.empty(stack.shape)
+    roots = np.empty((0, 0, 0) if only_checks else stack.shape)
     cholesky_each(read_only(np.ascontiguousarray(stack).view()), roots, inexact, np.empty((2, WIDTH * stack[0].size)))
     return roots, inexact
 

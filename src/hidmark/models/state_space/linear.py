@@ -16,7 +16,7 @@ from hidmark.models.base import column_names
 from hidmark.models.constraints import Constraints
 from hidmark.models.state_space.covariances import checked_covariance
 from hidmark.models.state_space.gradient import gradient, has_gradient
-from hidmark.models.state_space.passes import NO_PUSHES, Linear, bare_series, matrices_of, run_kalman
+from hidmark.models.state_space.passes import UNUSED, Linear, bare_series, matrices_of, run_kalman
 from hidmark.models.state_space.rows import Rows, Task
 from hidmark.models.state_space.single import (
     SingleMode,
@@ -217,9 +217,7 @@ def series_of(modes: Sequence[LinearGaussian], rows: Rows) -> Series:
     if any(mode.observation_control is not None for mode in modes):
         series = series._replace(values=read_only(np.array([rows.values - mode.offsets(rows) for mode in modes])))
     is_pushed = any(mode.control is not None for mode in modes)
-    return series._replace(
-        pushes=read_only(np.array([mode.pushes(rows) for mode in modes])) if is_pushed else NO_PUSHES
-    )
+    return series._replace(pushes=read_only(np.array([mode.pushes(rows) for mode in modes])) if is_pushed else UNUSED)
 
 
 def with_offsets(modes: Sequence[LinearGaussian], rows: Rows, found: Estimates) -> Estimates:

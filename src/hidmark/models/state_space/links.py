@@ -98,4 +98,4 @@ def scale_pins(modes: Sequence[Any], held: Sequence[Collection[str]]) -> Iterato
 
 
 def _pattern(matrices: FloatArray) -> BoolArray:
-    return matrices.any(axis=0) if matrices.ndim == 3 else matrices != 0
+    return (np.abs(matrices).max(axis=0) if matrices.ndim == 3 else matrices) != 0

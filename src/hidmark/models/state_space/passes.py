@@ -19,7 +19,7 @@ from hidmark.runtime.workspace import Workspace
 _RUN = 4096
 # A term of a Taylor series that is this small beside those before it ends the series.
 _LAST_TERM = 1e-18
-NO_PUSHES = read_only(np.empty((0, 0, 0)))
+UNUSED = read_only(np.empty((0, 0, 0)))
 NO_TAPE = Tape(np.empty(0), np.empty(0, np.int64), np.empty((0, 0)), np.empty((0, 0)))
 
 
@@ -43,13 +43,14 @@ def matrices_of(modes: Sequence[Linear], is_continuous: bool = False) -> Matrice
     errors = [square_root(mode.observation_noise) for mode in modes]
     diagonals = [root.diagonal(axis1=-2, axis2=-1) for root in errors]
     variances = [mode.observation_noise.diagonal(axis1=-2, axis2=-1) for mode in modes]
-    correlated = sum(map(np.count_nonzero, errors)) > sum(map(np.count_nonzero, diagonals))
+    correlated = any(np.count_nonzero(root != 0) > np.count_nonzero(own) for root, own in zip(errors, diagonals))
     noiseless = any((own**2 <= 1e-14 * whole).any() for own, whole in zip(diagonals, variances))
     sensor = _flattened([mode.observation for mode in modes]), _flattened(errors)
     if is_continuous:
-        return Matrices(NO_PUSHES, NO_PUSHES, *sensor, *_flow(modes), bool(correlated), noiseless)
+        flow, rate, reach = _flow(modes)
+        return Matrices(UNUSED, UNUSED, *sensor, flow, rate, reach, correlated, noiseless)
     motion = _flattened([mode.dynamics for mode in modes]), _flattened([square_root(m.dynamics_noise) for m in modes])
-    return Matrices(*motion, *sensor, NO_PUSHES, 0.0, 0.0, bool(correlated), noiseless)
+    return Matrices(*motion, *sensor, UNUSED, 0.0, 0.0, correlated, noiseless)
 
 
 def _flattened(each: list[FloatArray]) -> FloatArray:
@@ -78,7 +79,7 @@ def _flow(modes: Sequence[Linear]) -> tuple[FloatArray, float, float]:
 
 def bare_series(rows: Rows) -> Series:
     """For a model without inputs."""
-    return Series(rows.values[None], NO_PUSHES, rows.gaps, rows.places)
+    return Series(rows.values[None], UNUSED, rows.gaps, rows.places)
 
 
 def in_runs(

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hidmark.arrays import FloatArray, IntArray, read_only
+from hidmark.arrays import AnyArray, FloatArray, IntArray, read_only
 from hidmark.errors import DataError, ImpossibleSequence
 from hidmark.kernels.recursions.kalman_steps import Estimates
 
@@ -24,14 +24,18 @@ class Rows(NamedTuple):
     offsets: IntArray
     locate: Callable[[int], str]  # names a row for a message
 
+    @property
+    def _arrays(self) -> tuple[AnyArray, ...]:
+        return self[:4]
+
     def cut(self, first: int, stop: int) -> "Rows":
         """Of one sequence."""
-        values, inputs, gaps, places = (part[first:stop] for part in self[:4])
+        values, inputs, gaps, places = (part[first:stop] for part in self._arrays)
         return Rows(values, inputs, gaps, places, np.array([0, len(values)]), self.locate)
 
     def followed_by(self, other: "Rows") -> "Rows":
         """Of one sequence."""
-        values, inputs, gaps, places = (read_only(np.concatenate(pair)) for pair in zip(self[:4], other[:4]))
+        values, inputs, gaps, places = (read_only(np.concatenate(pair)) for pair in zip(self._arrays, other._arrays))
         return Rows(values, inputs, gaps, places, np.array([0, len(values)]), self.locate)
 
 

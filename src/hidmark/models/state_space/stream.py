@@ -94,7 +94,7 @@ class StateStream:
         try:
             if is_named and inputs is None and model.input_columns:
                 inputs = [observation[name] for name in model.input_columns]
-            values = np.array([observation[name] for name in model.columns] if is_named else observation, ndmin=2)
+            values = np.array([observation[name] for name in model.columns or ()] if is_named else observation, ndmin=2)
             drivers = _NO_INPUTS if inputs is None else np.array(inputs, ndmin=2)
         except (KeyError, TypeError, ValueError):
             return None
