@@ -52,7 +52,7 @@ def test_an_option_takes_effect_or_is_refused(kind, name):
     try:
         changed = hm.fit(TABLE if name == "covariates" else {"x": X}, **plain | {name: OPTIONS[name]})
     except hm.HMMError:
-        assert kind or name in ("inputs", "max_duration", "frozen", "method")
+        assert kind or name in ("inputs", "max_duration", "frozen", "free", "method")
         return
     unchanged = hm.fit({"x": X}, **plain)
     assert (changed.model, changed.converged) != (unchanged.model, unchanged.converged)

@@ -143,6 +143,16 @@ def test_the_commands_keep_the_step_and_date_their_forecasts(run):
     assert "--step" in run("fit", "data.csv", "--states", 2, "--step", "fortnightly").err
 
 
+def test_a_model_remembers_that_it_has_no_id_or_time(run):
+    table = dated(pd.date_range("2024-01-01", periods=200)[::-1]).assign(id=np.arange(200) % 2)
+    table.to_csv("data.csv", index=False)
+    fitted = run("fit", "data.csv", "--states", 2, "--time", "", "--by", "", "-o", "model.json", "--json").json
+    assert run("score", "model.json", "data.csv", "--json").json["log_likelihood"] == pytest.approx(
+        fitted["log_likelihood"]
+    )
+    assert hm.load("model.json").log_likelihood(table) == pytest.approx(fitted["log_likelihood"])
+
+
 @given(st.text("0123456789.e dminhsxcpt,au", max_size=12))
 def test_a_step_is_refused_or_reads_back(text):
     try:

@@ -87,7 +87,7 @@ def decode_live(model: Any, files: Files, lag: int, output: str | None) -> None:
 def _place(table: LiveTable, given: str | None, own: str | None) -> int | None:
     if given is not None:
         return index_of(given, table.names) if given else None
-    return None if own is None else find_name(own, table.names)
+    return find_name(own, table.names) if own else None
 
 
 def _sources(table: LiveTable, model: Model, columns: Any, keys: set[int | None]) -> dict[str, tuple[Any, ...]]:

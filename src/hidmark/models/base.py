@@ -113,7 +113,7 @@ class Model(Value, ABC):
 
     def batch(self, frame: Any) -> Batch:
         """Split and sort a data frame by this model's id and time columns."""
-        return Batch.from_frame(frame, by=self.by, time=self.time)
+        return Batch.from_frame(frame, by=self.by or None, time=self.time or None)
 
     def arranged(self, data: Any) -> Batch:
         """`data` as a Batch. A frame is split and sorted by those of this model's id and time columns that it has."""

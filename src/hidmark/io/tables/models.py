@@ -30,7 +30,11 @@ class Plan:
     left_out: dict[str, str] = field(default_factory=dict)
 
     def batch(self, table: Table) -> Batch:
-        batch = table.batch(self.readings, self.by, self.time)
+        batch = table.batch(self.readings, self.by or None, self.time or None)
+        # An empty name reaches the model, so that later verbs do not guess at a column that the fit declined.
+        batch.by, batch.time = (
+            own if name != "" else "" for own, name in ((batch.by, self.by), (batch.time, self.time))
+        )
         return batch.with_values(list(map(batch.column, range(batch.n_columns))), self.names) if self.names else batch
 
     def spelled(self, names: Sequence[str]) -> list[str]:
@@ -64,7 +68,7 @@ def plan_for_fitting(
     # What the first file holds settles how a column is read in all the others.
     for name in (name for name, reading in readings.items() if reading == EITHER):
         readings[name] = SYMBOLS if table.column(name).dtype.kind == "O" else NUMBERS
-    return Plan(readings | beside, roles.observed, roles.by, roles.time, left_out=roles.left_out)
+    return Plan(readings | beside, roles.observed, roles.by or by, roles.time or time, left_out=roles.left_out)
 
 
 def _reading_for(choice: Any) -> str:
@@ -114,9 +118,9 @@ def covariates_for_model(path: PathLike, model: Any, options: ReadOptions | None
 
 
 def _remembered(table: Table, name: str | None) -> str | None:
-    if name is not None and not present(table, name):
+    if name and not present(table, name):
         progress.notice(f"The model was fitted with a column {name!r}, which this table lacks.")
-    return present(table, name)
+    return name and present(table, name)
 
 
 def readings_of(emission: Emission) -> list[str]:
