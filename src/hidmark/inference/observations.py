@@ -17,6 +17,8 @@ from hidmark.runtime.pages import Pages
 from hidmark.runtime.workspace import Workspace
 
 _ROWS_AT_ONCE = 1 << 20
+#: A row with a matrix of its own costs about this many plain rows.
+_COST_OF_POWERS = 2.3
 
 
 class Observations:
@@ -43,6 +45,7 @@ class Observations:
         self.values, self.covariates, self.labels, self.gaps = self.parts
         self._pages = [Pages(part) for part in (values, covariates, labels, gaps) if part is not None]
         self._layouts: dict[Size, Layout] = {}
+        self._filled: Observations | None = None
 
     @classmethod
     def of(cls, data: Any, emission: Emission) -> Self:
@@ -77,6 +80,13 @@ class Observations:
         )
         longer.unpadded, longer.kept = old, kept
         return longer.with_labels(self.labels)
+
+    def filled_if_cheaper(self, blank: FloatArray) -> "Observations":
+        """Gaps on a grid, padded once for many passes if there are few missing steps."""
+        if self._filled is None and self.gaps is not None:
+            is_cheaper = self.gaps.min() >= 1 and self.gaps.mean() <= _COST_OF_POWERS
+            self._filled = self.padded(self.gaps[:, 0], blank) if is_cheaper else copy.copy(self)
+        return self._filled or self
 
     def in_order(self) -> "Observations":
         """The same, with results for its own rows in their own order."""

@@ -49,7 +49,7 @@ class Pass(ABC):
     def _size(self) -> Size:
         transitions, n_columns = self.chain.transitions, self.data.values.shape[1]
         n, arcs = self.chain.n_states, transitions.weights.size
-        cells = max(n, self.emission.n_states) + n_columns + (3 * len(self.by_row.arcs.sources) if self.by_row else 0)
+        cells = max(n, self.emission.n_states) + n_columns + (2 * len(self.by_row.arcs.sources) if self.by_row else 0)
         work = 8 + 3 * cells + arcs // 16 + self.emission.n_states * n_columns // 8
         return Size(n, cells, work, self.data.batch.n_rows < 64 or transitions.forgets)
 

@@ -130,7 +130,12 @@ class DiscreteModel(Model):
                 f"Make it a new sequence, or give {argument('step', 'row')}."
             )
         # Such a chain has no move that stays in one step, so a repeated time is a step of its own.
-        return observed.padded(np.maximum(gaps, 1), np.where(self.emission.bounds[0] == -np.inf, 0.0, np.nan))
+        return observed.padded(np.maximum(gaps, 1), self._blank_row)
+
+    @property
+    def _blank_row(self) -> FloatArray:
+        """Nothing is observed, but a regressor must be a number."""
+        return np.where(self.emission.bounds[0] == -np.inf, 0.0, np.nan)
 
     def as_read(self, observed: Observations) -> Observations:
         """One reading of the data serves both rivals, where a fit compares rows as steps with continuous time."""
@@ -140,7 +145,8 @@ class DiscreteModel(Model):
         return inference.log_likelihoods(self.chain, self.emission, self.as_read(observed))
 
     def expect(self, observed: Observations) -> tuple[FloatArray, Counts]:
-        return inference.expected_counts(self.chain, self.emission, self.as_read(observed))
+        observed = observed.filled_if_cheaper(self._blank_row) if self.grid else self.as_read(observed)
+        return inference.expected_counts(self.chain, self.emission, observed)
 
     def occupancy(self, counts: Counts) -> FloatArray:
         transitions = self.chain.transitions

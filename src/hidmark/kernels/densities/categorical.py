@@ -3,14 +3,37 @@
 import numpy as np
 
 from hidmark.arrays import FloatArray
-from hidmark.kernels.simd.jit import kernel
-from hidmark.kernels.simd.pointer import at, scalars, take, vectors
-from hidmark.kernels.simd.vector import HAS_AVX512, convert, minimum, permute, splat, sum_lanes, where
+from hidmark.kernels.simd.jit import inline, kernel
+from hidmark.kernels.simd.pointer import Pointer, at, scalars, take, vectors
+from hidmark.kernels.simd.vector import (
+    HAS_AVX512,
+    Vector,
+    convert,
+    minimum,
+    permute,
+    splat,
+    sum_lanes,
+    transpose,
+    where,
+)
 
 # An alphabet that fits in one vector needs no scattered loads and stores.
 _SMALL = 8 if HAS_AVX512 else 0
 _CHUNKS_IN_CACHE = 128
 _FIRST_EIGHT = np.arange(8.0)
+
+
+@inline
+def _square(source: Pointer, places: Vector) -> tuple[Vector, ...]:
+    """Eight numbers from each of eight places, transposed: far quicker than scattered loads or stores."""
+    low = (_eight(source, places[0]), _eight(source, places[1]), _eight(source, places[2]), _eight(source, places[3]))
+    high = (_eight(source, places[4]), _eight(source, places[5]), _eight(source, places[6]), _eight(source, places[7]))
+    return transpose(low + high)
+
+
+@inline
+def _eight(source: Pointer, place: int) -> Vector:
+    return vectors(at(source, 0, place), 8)[0]
 
 
 @kernel
@@ -27,7 +50,11 @@ def look_up(table: FloatArray, codes: FloatArray, out: FloatArray) -> None:
         return
     for chunk in range(n_chunks):
         rows = convert(minimum(vectors(codes, 8)[chunk], last) * n_states, np.int64)
-        for state in range(n_states):
+        for first in range(0, n_states - 7, 8):
+            square = _square(at(scalars(table), 0, first), rows)
+            for state in range(8):
+                result[first + state, chunk] = square[state]
+        for state in range(n_states // 8 * 8, n_states):
             result[state, chunk] = take(at(scalars(table), 0, state), rows)
 
 
@@ -45,9 +72,14 @@ def tally(codes: FloatArray, weights: FloatArray, counts: FloatArray) -> None:
                         total = where(matches, total + vectors(weights, 32)[state, chunk], total)
                     counts[code, state] += sum_lanes(total)
         return
+    by_state = convert(vectors(_FIRST_EIGHT, 8)[0] * n_rows, np.int64)
     for chunk in range(n_rows // 8):
         rows = convert(minimum(vectors(codes, 8)[chunk], len(counts) - 1.0) * n_states, np.int64)
-        for state in range(n_states):
+        for first in range(0, n_states - 7, 8):
+            square = _square(at(scalars(weights), first, 8 * chunk), by_state)
+            for lane in range(8):
+                vectors(at(scalars(counts), 0, rows[lane] + first), 8)[0] += square[lane]
+        for state in range(n_states // 8 * 8, n_states):
             into, out_of = at(scalars(counts), 0, state), at(scalars(weights), state, 8 * chunk)
             for lane in range(8):
                 into[rows[lane]] += out_of[lane]
