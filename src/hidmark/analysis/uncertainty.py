@@ -1,6 +1,6 @@
 """Standard errors and intervals, from the curvature of the log-likelihood at its maximum."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from statistics import NormalDist
 from typing import Any
@@ -10,10 +10,10 @@ import numpy as np
 from hidmark.arrays import FloatArray, check_level
 from hidmark.emissions.base import split_vector
 from hidmark.emissions.links import logistic, logit
-from hidmark.errors import DataError, ModelError
+from hidmark.errors import DataError, HMMError, ModelError
 from hidmark.learning import Fit
 from hidmark.learning.expectation import InMemory
-from hidmark.learning.objective import BEND, Objective
+from hidmark.learning.objective import BEND, LONG, Objective
 from hidmark.models.base import Estimate, Model
 from hidmark.models.constraints import Constraints
 from hidmark.models.hmm import HMM
@@ -23,6 +23,7 @@ from hidmark.runtime import progress
 MOST_PARAMETERS = 400
 #: Derivatives are differences over this share of a probe's length.
 _SHARE = 1 / 8
+_FIRST_REACH = 5e-4
 #: Directions with less than these shares of a single parameter's curvature are measured again, or are flat.
 _ILL_CONDITIONED, _FLAT = 1e-3, 1e-5
 #: A slope of this many standard errors means that the model is not the maximum for this data.
@@ -76,10 +77,12 @@ def standard_errors(fitted: Fit | Model, data: Any = None, level: float = 0.95, 
         raise ModelError(f"The model has {count:,} free parameters; the limit is {MOST_PARAMETERS}.")
     objective = Objective(model, evidence, constraints)
     axes = np.eye(objective.size)
-    lengths = np.array([_step_length(objective, axis) for axis in axes])
+    measured = [_measure(objective, axis) for axis in axes]
+    lengths = np.array([length for length, _ in measured])
     steps, stuck = (lengths[:, None] * axes)[lengths > 0], axes[lengths == 0]
     differences = np.where(lengths > 0, lengths, 0.01)
-    curvatures, directions = np.linalg.eigh(_information(objective, steps, differences))
+    known = [change for length, change in measured if length > 0]
+    curvatures, directions = np.linalg.eigh(_information(objective, steps, differences, known))
     if curvatures.min(initial=1.0) < _ILL_CONDITIONED * BEND:
         # Parameters that nearly stand in for each other, like the slope and intercept of a far-off regressor,
         # are measured again along the combinations that the data tells apart.
@@ -97,9 +100,31 @@ def _likely_constraints(model: Model, n_sequences: int) -> Constraints:
     return Constraints(model.unidentified(n_sequences) | model.held_by_default(), stationary=bool(stationary))
 
 
+def _measure(objective: Objective, axis: FloatArray) -> tuple[float, FloatArray | None]:
+    """`_step_length`; and where two E-steps or four leave no doubt of it, the gradient's change over that length."""
+    reach, length = _FIRST_REACH, 0.01
+    for _ in range(2):
+        try:
+            models = [objective.model_at(side * reach * axis) for side in (-1, 1)]
+            behind, ahead = (objective.gradient(own, objective.evidence.expect(own)[1]) for own in models)
+        except HMMError:
+            break
+        change = (behind - ahead) / (2 * reach)
+        curvature, slope = change @ axis, (behind + ahead) @ axis / 2
+        if not change.any() and slope == 0:  # no row depends on it
+            return 0.0, None
+        length = min(np.sqrt(BEND / curvature), LONG) if curvature > 0 else 0.01
+        if not (curvature > 3 * BEND and slope**2 < curvature * _FAR_FROM_MAXIMUM**2 / 4):
+            break
+        if length / 200 < reach < length / 2:
+            return length, length * change
+        reach = _SHARE * length
+    return _step_length(objective, axis, length), None
+
+
 def _step_length(objective: Objective, direction: FloatArray, guess: float = 0.01) -> float:
     """How far along `direction` the objective bends by about BEND; 0 if it is flat, or the model is on a boundary."""
-    probe = objective.probe(direction, 3.0, guess)
+    probe = objective.probe(direction, 3.0, guess, stops_at_boundary=True)
     if not BEND / 3 < probe.bend < 3 * BEND:
         return 0.0
     # Away from a maximum one side rises. At a boundary one side is flat.
@@ -113,12 +138,19 @@ def _step_length(objective: Objective, direction: FloatArray, guess: float = 0.0
     return probe.length if abs(smaller_fall) > 0.02 * probe.bend and half > probe.bend / 6 else 0.0
 
 
-def _information(objective: Objective, steps: FloatArray, differences: FloatArray) -> FloatArray:
-    """The negative Hessian, in units of the steps: how the gradient changes over each."""
+def _information(
+    objective: Objective, steps: FloatArray, differences: FloatArray, known: Sequence[FloatArray | None] = ()
+) -> FloatArray:
+    """The negative Hessian, in units of the steps: how the gradient changes over each, where that is not `known`."""
     changes = np.empty_like(steps)
     with progress.task("Standard errors", len(steps)) as advance:
         for k, step in enumerate(_SHARE * steps):
-            changes[k] = (objective.slope(-step, differences) - objective.slope(step, differences)) / (2 * _SHARE)
+            own = known[k] if known else None
+            changes[k] = (
+                (objective.slope(-step, differences) - objective.slope(step, differences)) / (2 * _SHARE)
+                if own is None
+                else own
+            )
             advance(1)
     matrix = np.nan_to_num(changes @ steps.T, posinf=0.0, neginf=0.0)
     return (matrix + matrix.T) / 2

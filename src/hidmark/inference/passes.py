@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hidmark.arrays import FloatArray, IntArray, safe_log
+from hidmark.arrays import FloatArray, IntArray
 from hidmark.emissions import Emission
 from hidmark.emissions.statistics import Statistics
 from hidmark.errors import DataError, ImpossibleSequence
@@ -22,7 +22,6 @@ from hidmark.kernels.recursions.viterbi import viterbi
 from hidmark.results import View
 from hidmark.runtime.pages import Pages
 from hidmark.runtime.workspace import Workspace
-from hidmark.transitions.base import split_log_weights
 
 
 class Counts(NamedTuple):
@@ -132,7 +131,7 @@ class _SumProduct(Pass):
             weights = by_row.block_log_weights(gather, block.n_rows, space)
         if not self.scales or run_scaled(_NO_MATRICES, both, _NO_MATRICES[0]):
             uses[:, : block.used_rows][:, np.repeat(pending > 0, block.groups[:, LENGTH, 0] * len(block.lanes))] = 0.0
-            run_exact(by_row.arcs, split_log_weights(safe_log(weights) if by_row.is_dense else weights), uses)
+            run_exact(by_row.arcs, by_row.split(weights, space), uses)
         uses[:, block.used_rows :] = 0.0
         return by_row.statistics(gather, weights, uses, space) if mode == COUNT else None
 

@@ -13,6 +13,8 @@ from hidmark.models.coordinates import Coordinates
 
 #: A probe is as long as makes the objective bend by this much, so that a parameter's units do not matter.
 BEND = 4e-3
+#: A parameter that can go this far one way at no cost is on a boundary.
+LONG = 100.0
 
 
 class Probe(NamedTuple):
@@ -53,12 +55,22 @@ class Objective(Coordinates):
             slope[k] = (self.value(point + step) - self.value(point - step)) / (2 * steps[k])
         return slope
 
-    def probe(self, direction: FloatArray, slack: float, length: float = 0.01, longest: float = 1e80) -> Probe:
+    def probe(
+        self,
+        direction: FloatArray,
+        slack: float,
+        length: float = 0.01,
+        longest: float = 1e80,
+        stops_at_boundary: bool = False,
+    ) -> Probe:
         """Seek a length whose bend is within a factor `slack` of BEND. Return the last that was tried."""
         short, long = 0.0, np.inf
         for _ in range(40):
             probe = Probe(length, *(self.at_origin - self.value(side * length * direction) for side in (1, -1)))
             if BEND / slack < probe.bend < BEND * slack or (length >= longest and probe.bend < BEND):
+                break
+            is_one_sided = abs(min(probe.ahead, probe.behind)) < BEND / 200 and probe.bend > BEND
+            if stops_at_boundary and length >= LONG and is_one_sided:
                 break
             short, long = (length, long) if probe.bend < BEND else (short, length)
             guess = length * np.sqrt(BEND / np.clip(np.nan_to_num(probe.bend, nan=np.inf), BEND * 1e-4, BEND * 1e4))

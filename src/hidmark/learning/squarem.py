@@ -13,7 +13,7 @@ from hidmark.models.coordinates import Coordinates
 # No odds are changed by a larger factor than e to this power: EM is slow to undo a probability that is far too small.
 _LARGEST_LOG_CHANGE = 4.0
 #: These follow the rest within a step, so they are left to EM.
-_QUICK_TO_SETTLE = frozenset(["start", "end", "durations"])
+QUICK_TO_SETTLE = frozenset(["start", "end", "durations"])
 
 
 def step_length(moves: Sequence[FloatArray]) -> float:
@@ -28,7 +28,7 @@ def extrapolate(models: Sequence[Model], length: float, constraints: Constraints
     """The model `length` steps on; None if that is no further than EM goes, or the parameters cannot be moved."""
     if length <= 1:
         return None
-    constraints = replace(constraints, frozen=constraints.frozen | _QUICK_TO_SETTLE)
+    constraints = replace(constraints, frozen=constraints.frozen | QUICK_TO_SETTLE)
     with np.errstate(all="ignore"):
         try:
             space = Coordinates(models[-1], constraints)
@@ -36,8 +36,12 @@ def extrapolate(models: Sequence[Model], length: float, constraints: Constraints
         except ValueError:  # a family without links, or one whose zeros have changed
             return None
         change = first + 2 * length * (second - first) + length**2 * (first - 2 * second)
-        limits = [_LARGEST_LOG_CHANGE if link.range == "probability" else np.inf for link in space.links.values()]
-        limit = np.repeat(limits, space.sizes)
-        far = space.model_at(np.clip(change, -limit, limit))
+        return moved(space, change)
+
+
+def moved(space: Coordinates, change: FloatArray) -> Model | None:
+    limits = [_LARGEST_LOG_CHANGE if link.range == "probability" else np.inf for link in space.links.values()]
+    limit = np.repeat(limits, space.sizes)
+    far = space.model_at(np.clip(change, -limit, limit))
     # A probability that has underflowed would be taken for a structural zero.
-    return far if far.emission.free_parameters() == models[-1].emission.free_parameters() else None
+    return far if far.emission.free_parameters() == space.model.emission.free_parameters() else None

@@ -13,6 +13,7 @@ from hidmark.emissions.outliers import fences, tamed
 from hidmark.emissions.statistics import LEAST_COUNT
 from hidmark.errors import DataError, ModelError, argument
 from hidmark.learning import structure, timing, variational
+from hidmark.learning.anderson import Anderson
 from hidmark.learning.em import BaumWelch, Run
 from hidmark.learning.expectation import MOST_WILD
 from hidmark.learning.initial import Initializer
@@ -144,7 +145,8 @@ class Training:
         return held | unidentified
 
     def begin(self, model: Model) -> Run:
-        return (BaumWelch if model.has_m_step else QuasiNewton)(model, self.evidence, self.constraints)
+        kind = QuasiNewton if not model.has_m_step else Anderson if model.is_continuous else BaumWelch
+        return kind(model, self.evidence, self.constraints)
 
     def begin_from(self, model: Model, is_continuous: bool | None = None) -> Run:
         ranges = (

@@ -9,7 +9,8 @@ import numpy as np
 
 from hidmark.arrays import FloatArray, IntArray, safe_log
 from hidmark.kernels.densities.categorical import look_up, tally
-from hidmark.kernels.recursions.arcs import Arcs
+from hidmark.kernels.recursions.arcs import Arcs, split_weights
+from hidmark.kernels.recursions.generators import split_probabilities
 from hidmark.runtime.workspace import Workspace
 
 #: Gives a block of the data's "covariates", "labels", "gaps" or "gap_codes", in the order of the recursion's lanes.
@@ -39,6 +40,15 @@ class ByRow(ABC):
     @abstractmethod
     def statistics(self, gather: Gather, weights: FloatArray, uses: FloatArray, space: Workspace) -> Any:
         """From the expected `uses` of each arc, which may be overwritten. Unless dense, `weights` are logarithms."""
+
+    def split(self, weights: FloatArray, space: Workspace) -> tuple[FloatArray, FloatArray]:
+        """The block's weights as the exact recursion takes them."""
+        mantissas, exponents = (space.array(name, *weights.shape) for name in ("mantissas", "exponents"))
+        if self.is_dense:
+            split_probabilities(weights, mantissas, exponents)
+        else:
+            split_weights(weights.ravel(), mantissas.ravel(), exponents.ravel())
+        return mantissas, exponents
 
     def total(self, statistics: Any) -> Any:
         """The E-step's transition counts, from the sum of `statistics` over the blocks."""

@@ -22,9 +22,18 @@ from hidmark.emissions.links import Link
 from hidmark.emissions.statistics import NO_DATA
 from hidmark.errors import DataError, ModelError
 from hidmark.kernels.products import ROWS, combine_features, weighted_sums
-from hidmark.kernels.recursions.generators import SCRATCH_MATRICES, divide, exponentiate, poisson_weights
+from hidmark.kernels.recursions.generators import (
+    SCRATCH_MATRICES,
+    divide,
+    enter,
+    exponentiate,
+    poisson_weights,
+    series,
+    series_slope,
+    undo_entry,
+)
 from hidmark.runtime.workspace import Workspace
-from hidmark.transitions.by_row import DenseByRow, Drivers, Gather, as_matrices, by_arc, powers
+from hidmark.transitions.by_row import DenseByRow, Drivers, Gather, as_matrices, by_arc
 from hidmark.transitions.covariate import MOST_STATES, checked_ranges, damped_newton_step, features_of, rescaling
 from hidmark.transitions.dense import Dense
 from hidmark.transitions.ties import TiedTransitions
@@ -201,7 +210,7 @@ class _Exponentials(DenseByRow):
 
     def __init__(self, operator: Continuous, exact: tuple[int, ...]) -> None:
         super().__init__(operator.n_states)
-        self.operator, self.rule, self.exact, self._powers = operator, operator.rule, exact, np.empty((0, 0))
+        self.operator, self.rule, self.exact = operator, operator.rule, exact
 
     def _features(self, gather: Gather) -> FloatArray | None:
         return None if self.rule.ranges is None else features_of(self.rule.ranges, gather("covariates"))
@@ -226,27 +235,13 @@ class _Exponentials(DenseByRow):
         gaps, n = gather("gaps"), self.n_states
         rates = self._rates(self._features(gather))
         if count := self._n_terms(gaps):
-            if len(table := self._powers) < count:
-                table = self._powers = by_arc(powers(self.operator.weights, np.arange(count))[0])
+            series(self.operator.weights, table := space.array("powers", n * n, count))
             poisson_weights(gaps, self.operator.event_rate, weights := space.array("poisson", count, out.shape[1]))
-            combine_features(table[:count].T.copy(), weights, out)
+            combine_features(table, weights, out)
         else:
             _exponentiate(_scaled(rates, gaps), n, out, space)
-        if self.exact:
-            np.copyto(space.array("before entry", *out.shape), out)
         for state in self.exact:
-            # The chain is in some other state until just before the row, and then jumps.
-            rows, before, entering = self._entries(state, gather, rates, space)
-            entered = np.einsum("ksr,kr->sr", before, entering)
-            entered[state] = before[state, state]
-            out.reshape(n, n, -1)[state][:, rows] = entered
-
-    def _entries(self, state: int, gather: Gather, rates: FloatArray, space: Workspace) -> tuple[Any, ...]:
-        """The rows at which `state` is entered, their matrices without that, and each state's rate of entering it."""
-        n, labels = self.n_states, gather("labels")[0]
-        rows, before = np.flatnonzero(labels == state), space.array("before entry", n * n, len(labels))
-        entering = np.maximum(np.broadcast_to(rates[state], (n, len(labels)))[:, rows], 0.0)
-        return rows, before[:, rows].reshape(n, n, -1), entering
+            enter(state, gather("labels"), _entering(rates[state], out.shape[1], space), out)
 
     def statistics(self, gather: Gather, weights: FloatArray, uses: FloatArray, space: Workspace) -> Jumps:
         n, gaps, features = self.n_states, gather("gaps"), self._features(gather)
@@ -255,14 +250,12 @@ class _Exponentials(DenseByRow):
         divide(uses, weights)
         slopes, jumps = uses.reshape(n, n, -1), np.zeros((n, n, len(z)))
         for state in self.exact:
-            rows, before, entering = self._entries(state, gather, rates, space)
-            by_source = slopes[state][:, rows] * (np.arange(n) != state)[:, None]
-            slopes[state][:, rows] -= by_source
-            slopes[:, :, rows] += entering[:, None] * by_source
-            jumps[:, state] += (entering * np.einsum("ksr,sr->kr", before, by_source)) @ z[:, rows].T
+            undo_entry(state, gather("labels"), entered := _entering(rates[state], z.shape[1], space), weights, uses)
+            jumps[:, state] += weighted_sums(entered, z)
         if count := self._n_terms(gaps):
-            moments = as_matrices(weighted_sums(space.array("poisson", count, uses.shape[1]), uses), n)
-            by_rate = powers(self.operator.weights, np.arange(count), moments)[1] / self.operator.event_rate
+            moments, by_rate = weighted_sums(space.array("poisson", count, uses.shape[1]), uses), np.zeros((n, n))
+            series_slope(self.operator.weights, space.array("powers", n * n, count), moments, by_rate)
+            by_rate /= self.operator.event_rate
             moves = self.rule.rates * self.rule.free
             return Jumps(
                 counts, jumps + (moves * by_rate)[..., None], (moves * by_rate.diagonal()[:, None])[..., None, None]
@@ -272,6 +265,13 @@ class _Exponentials(DenseByRow):
         jumps += weighted_sums(moves * uses, z).reshape(n, n, -1).swapaxes(0, 1)
         at_risk = (moves.reshape(n, n, -1) * slopes[range(n), range(n)]).reshape(n * n, -1)
         return Jumps(counts, jumps, weighted_sums(at_risk, pairs).reshape(n, n, len(z), len(z)).swapaxes(0, 1))
+
+
+def _entering(rates: FloatArray, n_rows: int, space: Workspace) -> FloatArray:
+    """Each other state's rate of moving into one, for each row."""
+    entering = space.array("entering", len(rates), n_rows)
+    entering[:] = np.maximum(rates, 0.0)
+    return entering
 
 
 def _scaled(rates: FloatArray, gaps: FloatArray) -> FloatArray:

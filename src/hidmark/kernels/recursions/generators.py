@@ -4,9 +4,11 @@ Both routes add only terms that are not negative, so a small probability keeps i
 stiff or defective. A block of matrices is (N * N, rows), with entry [source, target] at target * N + source.
 """
 
+import numpy as np
+
 from hidmark.arrays import FloatArray
 from hidmark.kernels.products import ROWS
-from hidmark.kernels.simd.elementary import exp
+from hidmark.kernels.simd.elementary import exp, frexp
 from hidmark.kernels.simd.jit import inline, kernel
 from hidmark.kernels.simd.pointer import Pointer, at, vectors
 from hidmark.kernels.simd.vector import Vector, any_lane, fma, maximum, splat, where
@@ -26,6 +28,75 @@ def poisson_weights(gaps: FloatArray, rate: float, out: FloatArray) -> None:
         for k in range(len(out)):
             vectors(out, ROWS)[k, chunk] = weight
             weight = where(weight > 1e-150, weight, 0.0) * (mean * (1.0 / (k + 1)))  # subnormal numbers are slow
+
+
+@kernel
+def series(matrix: FloatArray, table: FloatArray) -> None:
+    """table[:, k] is the k-th power of the matrix."""
+    n = len(matrix)
+    for k in range(table.shape[1]):
+        for source in range(n):
+            for target in range(n):
+                total = 1.0 if k == 0 and source == target else 0.0
+                for middle in range(n if k else 0):
+                    total += table[middle * n + source, k - 1] * matrix[middle, target]
+                table[target * n + source, k] = total
+
+
+@kernel
+def series_slope(matrix: FloatArray, table: FloatArray, slopes: FloatArray, out: FloatArray) -> None:
+    """Add to `out` the derivative by the matrix, from the (K, N * N) `slopes` by its powers, which are spent."""
+    n = len(matrix)
+    for k in range(len(slopes) - 1, 0, -1):
+        for source in range(n):
+            for middle in range(n):
+                for target in range(n):
+                    slope = slopes[k, target * n + source]
+                    out[middle, target] += table[middle * n + source, k - 1] * slope
+                    slopes[k - 1, middle * n + source] += matrix[middle, target] * slope
+
+
+@kernel
+def enter(state: int, labels: FloatArray, entering: FloatArray, weights: FloatArray) -> None:
+    """Where `state` is the label, the chain is elsewhere until the row, and then jumps at the `entering` rates."""
+    n, rates, arcs = len(entering), vectors(entering, ROWS), vectors(weights, ROWS)
+    for chunk in range(weights.shape[1] // ROWS):
+        is_entry = vectors(labels, ROWS)[chunk] == state
+        for source in range(n if any_lane(is_entry) else 0):
+            total = splat(0.0, ROWS)
+            for before in range(n):
+                total = fma(arcs[before * n + source, chunk], rates[before, chunk], total)
+            if source != state:
+                arcs[state * n + source, chunk] = where(is_entry, total, arcs[state * n + source, chunk])
+
+
+@kernel
+def undo_entry(state: int, labels: FloatArray, entering: FloatArray, weights: FloatArray, slopes: FloatArray) -> None:
+    """Make `slopes` those by the weights before `enter`, and `entering` each state's expected jumps into `state`."""
+    n, rates, arcs, by_arc = len(entering), vectors(entering, ROWS), vectors(weights, ROWS), vectors(slopes, ROWS)
+    for chunk in range(weights.shape[1] // ROWS):
+        is_entry = vectors(labels, ROWS)[chunk] == state
+        for before in range(n):
+            total = splat(0.0, ROWS)
+            for source in range(n):
+                if source != state:
+                    flow = where(is_entry, by_arc[state * n + source, chunk] * rates[before, chunk], 0.0)
+                    by_arc[before * n + source, chunk] += flow
+                    total = fma(flow, arcs[before * n + source, chunk], total)
+            rates[before, chunk] = total
+        for source in range(n):
+            if source != state:
+                by_arc[state * n + source, chunk] = where(is_entry, 0.0, by_arc[state * n + source, chunk])
+
+
+@kernel
+def split_probabilities(weights: FloatArray, mantissas: FloatArray, exponents: FloatArray) -> None:
+    """As the exact recursion takes them."""
+    for chunk in range(weights.size // ROWS):
+        weight = vectors(weights, ROWS)[chunk]
+        mantissa, exponent = frexp(weight * 2.0**64)  # which is not subnormal
+        vectors(mantissas, ROWS)[chunk] = mantissa
+        vectors(exponents, ROWS)[chunk] = where(weight > 0.0, exponent - 64.0, -np.inf)
 
 
 @kernel
