@@ -187,6 +187,7 @@ def main(parts):
         uneven_times("uneven times, 4 states", tracker(2, 2), 200)
         uneven_times("uneven times, 4 states", tracker(2, 2), 5000)
         uneven_times("uneven times, 4 states, damped", tracker(2, 2, 0.3), 5000)
+        uneven_times("uneven times, 6 states", tracker(3, 2), 5000)
         uneven_times("uneven times, 9 states", tracker(3, 3), 2000)
     if "switching" in parts:
         switching(2, 600)

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 _ROUNDING = 1e-13
 # Beyond this many states an iterative solver has a try first, since factors of a well-mixed chain are dense.
 _FEW_STATES, _ROUNDS, _MOST_SWEEPS = 500, 4, 60
+_MOST_BACKUPS = 50
 _ADVICE = "Give a horizon, or a discount below 1."
 
 
@@ -48,7 +49,24 @@ def solve_undiscounted(mdp: "MDP") -> Outcome:
                 )
             if not (better := better & ~trapped).any():
                 return Outcome(values, policy, float(np.abs(gains.max(axis=1)).max() * longest), steps)
-        policy, ends = np.where(better, gains.argmax(axis=1), policy), ends & ~better
+        policy, ends = _look_ahead(mdp, np.where(better, gains.argmax(axis=1), policy), ends & ~better, values)
+
+
+def _look_ahead(mdp: "MDP", policy: IntArray, ends: BoolArray, values: FloatArray) -> tuple[IntArray, BoolArray]:
+    """Improve further by backups alone. News of a far reward travels a state a step, and these steps are cheap."""
+    states, later, still = np.arange(mdp.n_states), policy, ends
+    for sweep in range(_MOST_BACKUPS):
+        worth = mdp.rewards + (mdp.moves @ values).reshape(mdp.rewards.shape)
+        own, best = np.where(still, 0.0, worth[states, later]), worth.argmax(axis=1)
+        better = worth[states, best] > own + _ROUNDING * np.abs(values).max()
+        if sweep and not better.any():
+            break
+        later, still, values = (
+            np.where(better, best, later),
+            still & ~better,
+            np.where(better, worth[states, best], own),
+        )
+    return (later, still) if _can_reach(_chain(mdp, later), still).all() else (policy, ends)
 
 
 def resting_actions(mdp: "MDP") -> BoolArray:
