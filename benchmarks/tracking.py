@@ -1,6 +1,7 @@
 """Tracking against filterpy and statsmodels: `python -m benchmarks.tracking`.
 
-Peers get each row's matrices ready made; hidmark's time includes building its model and discretising the gaps.
+Peers get each row's matrices ready made; hidmark's time includes reading the table and discretising the gaps.
+The last column also counts building and checking hidmark's model.
 """
 
 import sys
@@ -17,14 +18,15 @@ from benchmarks.timing import best_time, print_header, print_row
 RNG = np.random.default_rng(0)
 
 
-def compare(name, steps, ours, peer_name, peers, tolerance=1e-6, skipped=0):
-    expected = ours()
+def compare(name, steps, build, ours, peer_name, peers, tolerance=1e-6):
+    """`ours` takes the model that `build` makes."""
+    expected = ours(model := build())
     for peer in peers:
-        np.testing.assert_allclose(peer()[skipped:], expected[skipped:], rtol=0, atol=tolerance)
-    own, best = best_time(ours, 0.05), min(best_time(peer, 0, 2) for peer in peers)
-    print_row(
-        name, f"{steps:,}", f"{own / steps * 1e6:.3g}", peer_name, f"{best / steps * 1e6:.3g}", f"{best / own:.1f}x"
-    )
+        np.testing.assert_allclose(peer(), expected, rtol=0, atol=tolerance)
+    own, whole = best_time(lambda: ours(model)), best_time(lambda: ours(build()), 0.1)
+    best = min(best_time(peer, 0, 2) for peer in peers)
+    times = (f"{seconds / steps * 1e6:.3g}" for seconds in (own, best))
+    print_row(name, f"{steps:,}", peer_name, *times, f"{best / own:.1f}x", f"{best / whole:.1f}x")
 
 
 def tracker(axes, order, damping=0.0):
@@ -62,9 +64,11 @@ def uneven_times(name, build, steps):
     def theirs():
         return peer_filter(model).batch_filter(y, f, q)
 
-    compare(f"{name}: filter", steps, lambda: build().filter(table).means, "filterpy", [lambda: theirs()[0]], 1e-5)
+    compare(
+        f"{name}: filter", steps, build, lambda own: own.filter(table).means, "filterpy", [lambda: theirs()[0]], 1e-5
+    )
     smoother = [lambda: peer_filter(model).rts_smoother(*theirs()[:2], f, q)[0]]
-    compare(f"{name}: smooth", steps, lambda: build().smooth(table).means, "filterpy", smoother, 1e-5)
+    compare(f"{name}: smooth", steps, build, lambda own: own.smooth(table).means, "filterpy", smoother, 1e-5)
 
 
 def pushed(model, y, times=None):
@@ -97,10 +101,17 @@ def straight(noise=0.01):
 
 def live(steps):
     y = (model := straight()).sample(steps, seed=0).observations
-    compare("live, even steps", steps, lambda: pushed(model, y), "filterpy", [lambda: stepped(peer_filter(model), y)])
+    compare(
+        "live, even steps",
+        steps,
+        model.replace,
+        lambda own: pushed(own, y),
+        "filterpy",
+        [lambda: stepped(peer_filter(model), y)],
+    )
     table, z, f, q = uneven(timed := tracker(2, 2)(), steps)
     peers = [lambda: stepped(peer_filter(timed), z, lambda peer, t: peer.predict(F=f[t], Q=q[t]))]
-    compare("live, uneven times", steps, lambda: pushed(timed, z, table["t"]), "filterpy", peers)
+    compare("live, uneven times", steps, timed.replace, lambda own: pushed(own, z, table["t"]), "filterpy", peers)
 
 
 def switching(count, steps):
@@ -117,9 +128,9 @@ def switching(count, steps):
             means.append(peer.x.copy())
         return np.array(means)
 
-    compare(f"{count} modes: filter", steps, lambda: model.replace().filter(y).means, "filterpy", [theirs])
+    compare(f"{count} modes: filter", steps, model.replace, lambda own: own.filter(y).means, "filterpy", [theirs])
     if count == 2:
-        compare("2 modes: live", steps, lambda: pushed(model, y), "filterpy", [theirs])
+        compare("2 modes: live", steps, model.replace, lambda own: pushed(own, y), "filterpy", [theirs])
 
 
 def unscented(steps):
@@ -145,8 +156,8 @@ def unscented(steps):
         )
         return np.vstack([model.start_mean, peer.batch_filter(y[1:])[0]])
 
-    compare("unscented: filter", steps, lambda: model.replace().filter(y).means, "filterpy", [theirs], 1e-3)
-    compare("unscented: live", steps, lambda: pushed(model, y), "filterpy", [theirs], 1e-3)
+    compare("unscented: filter", steps, model.replace, lambda own: own.filter(y).means, "filterpy", [theirs], 1e-3)
+    compare("unscented: live", steps, model.replace, lambda own: pushed(own, y), "filterpy", [theirs], 1e-3)
 
 
 def by_row(name, n, d, steps, varying):
@@ -175,14 +186,15 @@ def by_row(name, n, d, steps, varying):
         compare(
             f"{name}: {verb}",
             steps,
-            lambda verb=verb: getattr(hm.LinearGaussian(np.zeros(n), 1, **parts), verb)(y).means,
+            lambda: hm.LinearGaussian(np.zeros(n), 1, **parts),
+            lambda own, verb=verb: getattr(own, verb)(y).means,
             "statsmodels",
             runs[verb],
         )
 
 
 def main(parts):
-    print_header("job", "rows", "hidmark, µs a row", "peer", "its µs a row", "ratio")
+    print_header("job", "rows", "peer", "hidmark, µs a row", "the peer", "ratio", "with building")
     if "uneven" in parts:
         uneven_times("uneven times, 4 states", tracker(2, 2), 200)
         uneven_times("uneven times, 4 states", tracker(2, 2), 5000)

@@ -18,7 +18,7 @@ SUM_TOLERANCE = 1e-5
 
 
 def read_only(array: AnyArray) -> AnyArray:
-    array.flags.writeable = False
+    array.setflags(False)
     return array
 
 

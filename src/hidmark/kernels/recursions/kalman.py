@@ -28,6 +28,7 @@ from hidmark.kernels.recursions.kalman_factors import (
 from hidmark.kernels.recursions.kalman_matrices import Matrices, Series, new_window
 from hidmark.kernels.recursions.kalman_steps import (
     Estimates,
+    Plain,
     Tape,
     condition,
     copy_cells,
@@ -64,14 +65,13 @@ def _any_diffuse(work: Work, first: int, stop: int) -> bool:
 
 
 @kernel
-def forward(
-    matrices: Matrices, series: Series, offsets: IntArray, starts: FloatArray, resumes: bool, out: Estimates, tape: Tape
-) -> None:
+def forward(parts: Plain, offsets: IntArray, starts: FloatArray, resumes: bool) -> None:
     """Filter each sequence. With a tape, whose rows count from `offsets[0]`, covariances are left to the smoother.
 
     `starts` has a packed state for each sequence, or one for all. It is the state at the first row; or, if the filter
     `resumes`, at the row before.
     """
+    matrices, series, out, tape = Matrices(*parts[0]), Series(*parts[1]), Estimates(*parts[2]), Tape(*parts[3])
     n, d = starts.shape[3], series.values.shape[2]
     (system, work), window = scratch(n, d, 2 * n + d), new_window(matrices, n)
     smooths, predicts = len(tape.places) > 0, len(out.predictions) > 0

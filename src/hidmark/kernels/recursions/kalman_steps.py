@@ -9,7 +9,7 @@ the first cell of the last row the log probability of its mode.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numba.extending import register_jitable
@@ -69,6 +69,14 @@ class Tape(NamedTuple):
     places: IntArray  # where each step's record begins; steps with the same covariances share one
     shifts: FloatArray
     ends: FloatArray  # which columns of each sequence's last factor are diffuse
+
+
+Plain: TypeAlias = tuple[tuple[Any, ...], ...]
+
+
+def plain(*named: tuple[Any, ...]) -> Plain:
+    """For a kernel that is called row by row: Numba takes longer to recognise named tuples than a step takes."""
+    return tuple(map(tuple, named))
 
 
 @register_jitable

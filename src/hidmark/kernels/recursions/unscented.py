@@ -21,6 +21,7 @@ from hidmark.kernels.recursions.kalman_factors import (
 from hidmark.kernels.recursions.kalman_matrices import Matrices, Series, new_window
 from hidmark.kernels.recursions.kalman_steps import (
     Estimates,
+    Plain,
     Tape,
     add_noise,
     condition,
@@ -94,21 +95,13 @@ def place_points(sigma: Sigma) -> None:
 
 
 @kernel
-def half_step(
-    matrices: Matrices,
-    series: Series,
-    sigma: Sigma,
-    images: FloatArray,
-    t: int,
-    observes: bool,
-    out: Estimates,
-    tape: Tape,
-    half: int,
-) -> float:
+def half_step(parts: Plain, images: FloatArray, t: int, observes: bool, half: int) -> float:
     """Move into row t, or observe it, given the function's `images` of the points. `half` is its row of the tape.
 
     Return the log-density of what was observed; or +inf if an image that is needed is not finite.
     """
+    matrices, series, sigma = Matrices(*parts[0]), Series(*parts[1]), Sigma(*parts[2])
+    out, tape = Estimates(*parts[3]), Tape(*parts[4])
     n, d, packed = sigma.points.shape[1], series.values.shape[2], packed_at(sigma.state, 0, 0)
     (system, work), window = scratch(n, d, 3 * n + d), new_window(matrices, n)
     blocks, finite, state = vector_count(d + 2 * n), 2 * n, at(scalars(work.mean), 0, d)

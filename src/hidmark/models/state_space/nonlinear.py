@@ -12,7 +12,7 @@ from hidmark.arrays import FloatArray, IntArray, parameter, positive, whole_numb
 from hidmark.errors import DataError, ModelError
 from hidmark.kernels.recursions import kalman
 from hidmark.kernels.recursions.kalman_matrices import Matrices
-from hidmark.kernels.recursions.kalman_steps import Estimates, Tape
+from hidmark.kernels.recursions.kalman_steps import Estimates, Tape, plain
 from hidmark.kernels.recursions.unscented import Sigma, half_step, place_points
 from hidmark.models.state_space.base import MOST_DIMENSIONS
 from hidmark.models.state_space.covariances import checked_covariance, square_root
@@ -142,7 +142,7 @@ class NonlinearGaussian(SingleMode):
         self, rows: Rows, steps: range, sigma: Sigma, resumes: bool, out: Estimates, tape: Tape
     ) -> tuple[float, float, int]:
         """Return the sequence's row of `Estimates.scores`."""
-        noises, series, points, total = self._noises, bare_series(rows), sigma.points, 0.0
+        parts, points, total = plain(self._noises, bare_series(rows), sigma, out, tape), sigma.points, 0.0
         halves = [
             (False, "dynamics", np.empty(points.shape)),
             (True, "observation", np.empty((len(points), self.n_columns))),
@@ -151,9 +151,7 @@ class NonlinearGaussian(SingleMode):
         for t in steps:
             for observes, name, images in halves[not resumes and t == steps.start :]:
                 self._apply(name, points, rows, t, images)
-                gain = half_step(
-                    noises, series, sigma, images, t, observes, out, tape, 2 * (t - steps.start) + observes
-                )
+                gain = half_step(parts, images, t, observes, 2 * (t - steps.start) + observes)
                 if gain == math.inf:
                     raise _not_finite(name, points, images, rows.locate(t))
                 total += gain

@@ -9,7 +9,7 @@ from hidmark.arrays import FloatArray, IntArray, read_only
 from hidmark.kernels.recursions import kalman
 from hidmark.kernels.recursions.kalman_factors import WIDTH
 from hidmark.kernels.recursions.kalman_matrices import Matrices, Series
-from hidmark.kernels.recursions.kalman_steps import Estimates, Tape
+from hidmark.kernels.recursions.kalman_steps import Estimates, Tape, plain
 from hidmark.models.state_space.covariances import diffuse_states, finite_part, square_root
 from hidmark.models.state_space.rows import Rows, Task, blank_estimates, check_scores
 from hidmark.runtime.threads import parallel_map
@@ -108,11 +108,11 @@ def run_kalman(
 ) -> Estimates:
     def run(offsets: IntArray, starts: FloatArray, out: Estimates) -> None:
         if task is not Task.SMOOTH:
-            return kalman.forward(matrices, series, offsets, starts, resumes, out, NO_TAPE)
+            return kalman.forward(plain(matrices, series, out, NO_TAPE), offsets, starts, resumes)
         own, d = slice(offsets[0], offsets[-1]), rows.values.shape[1]
         with Workspace.borrow() as space:
             tape = blank_tape(space, int(own.stop - own.start), len(offsets) - 1, starts.shape[3], d)
-            kalman.forward(matrices, series, offsets, starts, resumes, out, tape)
+            kalman.forward(plain(matrices, series, out, tape), offsets, starts, resumes)
             kalman.backward(tape, offsets - own.start, d, out.means[own], out.covariances[own])
 
     out = blank_estimates(rows, starts, task, keeps_ends)

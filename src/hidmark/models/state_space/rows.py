@@ -62,7 +62,7 @@ def blank_estimates(rows: Rows, starts: FloatArray, task: Task, keeps_ends: bool
 
 def check_scores(found: Estimates, rows: Rows, task: Task) -> Estimates:
     """Name the first row at which the state overflowed, or that the model rules out. A score may be -inf."""
-    if found.scores[0, 0] > -np.inf and (len(found.scores) == 1 or found.scores[:, 0].min() > -np.inf):
+    if found.scores.item(0) > -np.inf and (len(found.scores) == 1 or found.scores[:, 0].min() > -np.inf):
         return found
     for score, _, row in found.scores:
         if np.isnan(score):

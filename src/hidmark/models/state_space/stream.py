@@ -98,12 +98,13 @@ class StateStream:
             drivers = _NO_INPUTS if inputs is None else np.array(inputs, ndmin=2)
         except (KeyError, TypeError, ValueError):
             return None
-        for array, size in ((values, self._n_columns), (drivers, self._n_inputs)):
-            if array.shape != (1, size) or array.dtype.kind not in "fi" or np.ma.isMA(observation):
-                return None
+        if values.shape != (1, self._n_columns) or drivers.shape != (1, self._n_inputs):
+            return None
+        if values.dtype.kind not in "fi" or isinstance(observation, np.ma.MaskedArray):
+            return None
         if any(abs(cell) > MEASUREMENT.high for cell in values[0].tolist()):
             return None
-        if inputs is not None and not np.isfinite(drivers).all():
+        if inputs is not None and not (drivers.dtype.kind in "fi" and np.isfinite(drivers).all()):
             return None
         return Rows(read_only(values.astype(np.float64, copy=False)), drivers, NO_GAPS, NO_PLACES, _ONE_ROW, self._name)
 
