@@ -56,7 +56,7 @@ def report(
         if model.n_states <= plots.MOST_STATES:
             sections.append(("Transitions", "The probability of each move.", _picture(plots.plot_transitions, model)))
     else:
-        caption = "Given the whole sequence, with two standard deviations either side."
+        caption = "Given the whole sequence, with two standard deviations either side. Any shading shows the modes."
         sections = [("The data and the state", caption, _picture(plots.plot_states, model, data))]
     sections += [
         ("Parameters", "A dash marks an estimate on a boundary.", lambda: _parameters(fitted, data)),

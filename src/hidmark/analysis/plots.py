@@ -53,9 +53,14 @@ def _plot_continuous(model: Any, data: Any) -> Any:
     estimate, columns, edges = model.smooth(observed), _columns(model, observed.values), _bins(len(observed.values))
     states = list(zip(model.states, estimate.means.T, np.sqrt(estimate.variances.T)))[:MOST_COLUMNS]
     figure, axes = _figure(len(columns + states), 1, 10, 1.0 + 1.5 * len(columns + states), sharex=True)
+    shares = np.array([_per_bin(own, edges) for own in estimate.probs.T])
     for ax, column in zip(axes, columns):
+        if model.mode_names:
+            _stack(ax, edges, shares, alpha=0.3, transform=ax.get_xaxis_transform())
         _draw_column(ax, edges, *column)
         _mark_sequences(ax, observed.batch, named=ax is axes[0])
+    if model.mode_names:
+        _legend(figure, View("", tuple(f"mode {name}" for name in model.mode_names)))
     for ax, (name, means, sd) in zip(axes[len(columns) :], states):
         low, high = np.fmin.reduceat(means - 2 * sd, edges[:-1]), np.fmax.reduceat(means + 2 * sd, edges[:-1])
         ax.fill_between(edges[:-1] + 0.5, low, high, color=_COLOURS[0], alpha=0.3, linewidth=0)

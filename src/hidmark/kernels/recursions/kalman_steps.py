@@ -80,42 +80,30 @@ def plain(*named: tuple[Any, ...]) -> Plain:
 
 
 @register_jitable
-def scratch(n: int, d: int, most_columns: int) -> tuple[System, Work]:
-    """Working memory, aligned to the cache's lines. It is freed at a kernel's last mention of it, pointers or not."""
-    # Columns are read from any row on, a whole vector at a time. An odd number of vectors spreads them over the
-    # cache's sets.
-    width = ((d + 3 * n) // WIDTH + 2 | 1) * WIDTH
-    own = 6 + 5 * n + d
-    fixed = own + 4 * n + d
-    saved = fixed + most_columns
-    count = saved + (most_columns + n) // width + 1
+def _aligned_zeros(count: int, width: int) -> FloatArray:
     raw = np.empty(count * width + WIDTH)
     for k in range(len(raw)):
         scalars(raw)[k] = 0.0
     skipped = (WIDTH - np.int64(raw.ctypes.data) // 8 % WIDTH) % WIDTH
-    m = raw[skipped : skipped + count * width].reshape(count, width)
-    stay, move, noise, units = (
-        m[own : own + n],
-        m[own + n : own + 2 * n],
-        m[own + 2 * n : own + 3 * n],
-        m[own + 3 * n : own + 4 * n],
-    )
-    system = System(stay, move, noise, m[own + 4 * n : fixed], units, m[5:6])
-    diffuse, factor, square = m[6 : 6 + 2 * n], m[6 + 2 * n : 6 + 3 * n], m[6 + 3 * n : 6 + 4 * n]
-    work = Work(
-        m[fixed:saved],
-        diffuse,
-        m[6 + 4 * n : own],
-        factor,
-        square,
-        m[:1],
-        m[1:2],
-        m[2:3],
-        m[saved:],
-        m[3:4],
-        m[4:5],
-        np.empty(most_columns + 2 * n, np.int64),
-    )
+    return raw[skipped : skipped + count * width].reshape(count, width)
+
+
+@register_jitable
+def scratch(n: int, d: int, most_columns: int) -> tuple[System, Work]:
+    """Working memory. It is freed at a kernel's last mention of it, whatever pointers remain."""
+    # Columns are read from any row on, a whole vector at a time. An odd number of vectors spreads them over the
+    # cache's sets.
+    width = ((d + 3 * n) // WIDTH + 2 | 1) * WIDTH
+    memory = _aligned_zeros(6 + 9 * n + 2 * d + most_columns + (most_columns + n) // width + 1, width)
+    mean, norms, is_diffuse, memory = memory[:1], memory[1:2], memory[2:3], memory[3:]
+    numbers, zeros, unseen, memory = memory[:1], memory[1:2], memory[2:3], memory[3:]
+    stay, move, noise, memory = memory[:n], memory[n : 2 * n], memory[2 * n : 3 * n], memory[3 * n :]
+    units, factor, square, memory = memory[:n], memory[n : 2 * n], memory[2 * n : 3 * n], memory[3 * n :]
+    errors, pivots, memory = memory[:d], memory[d : 2 * d + n], memory[2 * d + n :]
+    diffuse, memory = memory[: 2 * n], memory[2 * n :]
+    finite, saved, owners = memory[:most_columns], memory[most_columns:], np.empty(most_columns + 2 * n, np.int64)
+    system = System(stay, move, noise, errors, units, unseen)
+    work = Work(finite, diffuse, pivots, factor, square, mean, norms, is_diffuse, saved, numbers, zeros, owners)
     for k in range(width):
         scalars(work.numbers)[k], scalars(system.unseen)[k] = k, math.nan
     for k in range(n):
