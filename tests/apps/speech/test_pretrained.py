@@ -124,6 +124,8 @@ def test_the_command_gives_tables_and_subtitles(run, files):
     assert run(*command, "-o", "a.srt", "--vtt", "web").status == 0
     assert Path("a.srt").read_text("utf-8").splitlines()[2::4] == ["\u201cSia, zuse?\u201d", "ESA."]
     assert Path("web/a.vtt").read_text("utf-8").splitlines()[::3] == ["WEBVTT", "\u201cSia, zuse?\u201d", "ESA."]
+    for subtitles in ("a.srt", "web/a.vtt"):
+        assert rows(run(*command[:-1], subtitles, "--lexicon", "words.dict")) == table
     heard = run("speech", "recognize", "hf:toy/tones", "b.ogg", "--json").json
     assert heard == [{"file": "b.ogg", "text": "ZI", "confidence": pytest.approx(1, abs=0.01)}]
     assert run("speech", "recognize", "hf:toy/tones", "b.ogg", "-o", "b.vtt").status == 0

@@ -13,6 +13,7 @@ from hidmark.apps.speech.pretrained import MismatchWarning, Pretrained
 from hidmark.apps.speech.recognizer import Recognizer
 from hidmark.apps.speech.scoring import WordErrors, word_errors
 from hidmark.apps.speech.training import train
+from hidmark.apps.speech.transcripts import read_transcript
 
 __all__ = [
     "Alignment",
@@ -28,6 +29,7 @@ __all__ = [
     "load",
     "read_audio",
     "read_manifest",
+    "read_transcript",
     "train",
     "train_hybrid",
     "word_errors",

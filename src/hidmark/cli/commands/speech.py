@@ -104,7 +104,7 @@ def align(
         str, Argument(metavar="MANIFEST|AUDIO", help="A manifest; or with --text or --transcript, one audio file.")
     ],
     text: Annotated[str | None, Option(metavar="WORDS", help="What is said in the audio file.")] = None,
-    transcript: Annotated[str | None, Option(metavar="FILE", help="A text file of what is said.")] = None,
+    transcript: Annotated[str | None, Option(metavar="FILE", help="What is said: plain text, SRT or WebVTT.")] = None,
     lexicon: Annotated[str | None, Option(metavar="DICT", help="CMU-style pronunciations, to give phonemes.")] = None,
     language: Annotated[
         str | None, Option(metavar="CODE", help="The language of the numbers, for a pretrained model. Default: en.")
@@ -174,7 +174,6 @@ def _utterances(
 ) -> "speech.Manifest":
     """A manifest's rows, or the one recording whose words are given."""
     from hidmark.apps import speech
-    from hidmark.io.tables.dialect import open_table_text
 
     if text is None and transcript is None:
         if source.lower().removesuffix(".gz").endswith(_AUDIO_SUFFIXES):
@@ -185,12 +184,7 @@ def _utterances(
     if transcript == source:
         raise HMMError(f"{source} cannot be both the recording and its transcript.")
     if transcript is not None:
-        with open_table_text(transcript, read_options) as stream:
-            text = stream.read()
-        if "\0" in text:
-            raise HMMError(f"{transcript} is not UTF-8 text. Name its encoding, as in --encoding utf-16.")
-        if not text.strip():
-            raise HMMError(f"{transcript} has no words.")
+        text = speech.read_transcript(transcript, read_options)
     return speech.Manifest([source], [text or ""], [source])
 
 
