@@ -1,10 +1,12 @@
 import io
+from pathlib import Path
 
 import pandas as pd
 import pytest
 
 from hidmark.apps import activity
 from tests.apps.activity.wearer import COLUMNS, RATE, in_bursts, table
+from tests.apps.pipes import interrupted_after
 
 
 @pytest.fixture(scope="module")
@@ -77,6 +79,40 @@ def test_bursts_with_dates(run, model, live):
     result = rows(run("activity", "run", model, "a.csv", *live))
     assert result.acc_x.tolist() == frame.acc_x.tolist()
     assert (result.activity == result.label).mean() > 0.9
+
+
+@pytest.mark.parametrize("live", [[], ["--lag", 3]])
+@pytest.mark.parametrize(("wearers", "offset"), [(2, 0), (2, 0.013), (3, 0)])
+def test_wearers_in_turn_need_an_id(run, model, live, wearers, offset):
+    frames = [table([seed], rounds=1)[:600] for seed in range(5, 5 + wearers)]
+    mixed = pd.concat(frame.assign(time=frame.time + k * offset) for k, frame in enumerate(frames))
+    mixed.sort_values("time", kind="stable").drop(columns=["session", "label"]).to_csv("a.csv", index=False)
+    outcome = run("activity", "run", model, "a.csv", *live)
+    assert outcome.status == 2
+    assert f"from {wearers} wearers" in outcome.err and "--by" in outcome.err
+
+
+@pytest.mark.parametrize("size", [2, 3, 5, 9])
+def test_bursts_are_not_taken_for_wearers(run, model, size):
+    frame = table([5], rounds=1)
+    frame.assign(time=frame.index // size * size / RATE).to_csv("a.csv", index=False)
+    assert (rows(run("activity", "run", model, "a.csv", "--time", "time")).activity == frame.label).mean() > 0.9
+
+
+def test_a_sensor_that_rings_after_an_impact_is_one_wearer(run, model):
+    frame = in_bursts(table([5], rounds=1, rate=50))
+    frame.loc[100:119, "acc_x"] += [8, -8] * 10
+    frame.to_csv("a.csv", index=False)
+    for live in ([], ["--lag", 3]):
+        assert (rows(run("activity", "run", model, "a.csv", *live)).activity == frame.label).mean() > 0.8
+
+
+def test_ctrl_c_keeps_every_row_of_a_pipe(run, model, monkeypatch):
+    table([5], rounds=1).to_csv("a.csv", index=False)
+    with interrupted_after(Path("a.csv").read_text(), monkeypatch):
+        assert run("activity", "run", model, "-", "--lag", 3, "-o", "b.tsv").status == 130
+    whole = rows(run("activity", "run", model, "a.csv", "--lag", 3))
+    pd.testing.assert_frame_equal(pd.read_csv("b.tsv", sep="\t"), whole)
 
 
 def test_a_lost_time_does_not_end_a_live_run(run, model):

@@ -8,6 +8,7 @@ import numpy as np
 
 from hidmark.apps.activity.clock import Resampler, likely_unit, mean_wait, plain_unit, starts_again
 from hidmark.apps.activity.features import HISTORY, REACH
+from hidmark.apps.activity.interleaving import FEWEST_ROWS, check_one_wearer
 from hidmark.apps.activity.recognizer import Recognizer, Sensitivity
 from hidmark.apps.activity.recordings import read_times
 from hidmark.apps.activity.sensors import FAULTS, NEIGHBOURHOOD, SensorWarning, off_scale
@@ -34,6 +35,7 @@ class _Clock:
         self._unit: float | None = None
         self._first: Any = None
         self._latest = 0.0
+        self._opening = np.empty((0, 1 + len(model.columns)))  # the first rows, each after its time
 
     def extend(self, stamps: AnyArray, unit: float | None, x: AnyArray, is_last: bool) -> tuple[FloatArray, AnyArray]:
         """The new even rows, and the places among all such of the rows that are now settled."""
@@ -50,8 +52,14 @@ class _Clock:
         if starts_again(seconds[1:], seconds[:-1]).any():
             raise TimeGoesBack(f"{self._name!r} goes back to a time that has passed. Flush before another recording.")
         self._latest = seconds[-1]
+        self._check_opening(seconds[1:], x)
         rows, _, places = self._resampler.extend(seconds[1:], x, is_last)
         return rows, places
+
+    def _check_opening(self, seconds: FloatArray, x: AnyArray) -> None:
+        if (wanted := FEWEST_ROWS - len(self._opening)) > 0:
+            self._opening = np.concatenate([self._opening, np.column_stack([seconds[:wanted], x[:wanted]])])
+            check_one_wearer(self._opening[:, 0], self._opening[:, 1:])
 
     def _find_unit(self, times: FloatArray, is_last: bool) -> float | None:
         wait, needed = mean_wait([times]), REACH * self._model.features.hop

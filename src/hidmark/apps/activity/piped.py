@@ -1,12 +1,11 @@
 """Labelling the rows of a pipe as they come."""
 
-import csv
 import math
 from collections import defaultdict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import UTC, date, datetime, time
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 
@@ -14,10 +13,11 @@ from hidmark.apps.activity.live import LiveRecognizer, TimeGoesBack
 from hidmark.apps.activity.recognizer import Recognizer, Sensitivity
 from hidmark.data.names import find_name, index_of
 from hidmark.data.times import looks_like_time
-from hidmark.errors import DataError, argument
+from hidmark.errors import DataError, HMMError, argument
 from hidmark.io.tables.live import LiveTable
-from hidmark.io.tables.writing import as_text
+from hidmark.io.tables.writing import write_rows
 from hidmark.results import unused_name
+from hidmark.runtime.files import PathLike
 
 Stamp = float | np.datetime64
 
@@ -55,7 +55,7 @@ def run_live(
     time: str | None,
     lag: float,
     sensitivity: Sensitivity,
-    out: IO[str],
+    output: PathLike | None,
 ) -> None:
     """Write each row with its activity, once `lag` more seconds of its recording have come."""
     by, clock = _column(table, by, model.by), _column(table, time, model.time)
@@ -65,27 +65,38 @@ def run_live(
         return _Recording(LiveRecognizer(model, lag, sensitivity=sensitivity, time=clock or ""), clock)
 
     begin()  # bad options are refused before anything is written
-    recordings, writer = defaultdict[str, _Recording](begin), csv.writer(out, lineterminator="\n")
-    writer.writerow(map(as_text, [*table.names, unused_name("activity", table.names)]))
+    recordings = defaultdict[str, _Recording](begin)
 
-    def write(recording: _Recording, labels: list[Any]) -> None:
-        writer.writerows(map(as_text, [*recording.waiting.popleft(), str(label)]) for label in labels)
-        if labels:
-            out.flush()
+    def answer(recording: _Recording, labels: list[Any]) -> None:
+        for label in labels:
+            write([*recording.waiting.popleft(), str(label)])
 
-    try:
-        for cells in table:
-            recording = recordings["" if by is None else cells[table.names.index(by)]]
-            readings = [table.value(cells, name, allowed=math.isfinite) for name in columns]
-            stamp = None if clock is None else _stamp(table, cells, clock, recording.latest)
-            write(recording, recording.add(table.tidy(cells), readings, stamp))
+    def finish() -> None:
         for recording in recordings.values():
-            write(recording, recording.drain() + recording.live.flush())
-    except TimeGoesBack:
-        raise DataError(
-            f"{table.place}, or one just before, is earlier than the rows before it. "
-            f"Sort the rows, or name their id column with {argument('by')}."
-        ) from None
+            answer(recording, recording.drain() + recording.live.flush())
+
+    def arrivals() -> Iterator[tuple[_Recording, list[str], list[float], Stamp | None]]:
+        try:
+            for cells in table:
+                recording = recordings["" if by is None else cells[table.names.index(by)]]
+                readings = [table.value(cells, name, allowed=math.isfinite) for name in columns]
+                stamp = None if clock is None else _stamp(table, cells, clock, recording.latest)
+                yield recording, table.tidy(cells), readings, stamp
+        except (KeyboardInterrupt, HMMError):
+            # Only between rows: a recogniser that is stopped within a step would give labels to the wrong rows.
+            finish()
+            raise
+        finish()
+
+    with write_rows([*table.names, unused_name("activity", table.names)], output, table.live) as write:
+        try:
+            for recording, cells, readings, stamp in arrivals():
+                answer(recording, recording.add(cells, readings, stamp))
+        except TimeGoesBack:
+            raise DataError(
+                f"{table.place}, or one just before, is earlier than the rows before it. "
+                f"Sort the rows, or name their id column with {argument('by')}."
+            ) from None
 
 
 def _column(table: LiveTable, given: str | None, remembered: str | None) -> str | None:

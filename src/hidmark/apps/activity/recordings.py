@@ -16,6 +16,7 @@ from hidmark.apps.activity.clock import (
     plain_unit,
     starts_again,
 )
+from hidmark.apps.activity.interleaving import check_one_wearer
 from hidmark.arrays import AnyArray, FloatArray
 from hidmark.data.batch import Batch
 from hidmark.data.cells import is_missing
@@ -104,6 +105,7 @@ class Recordings:
             if np.abs(seconds * rate - rows).max() < 0.1:
                 parts.append(Resampled(x[first:stop], rows, rows))
                 continue
+            check_one_wearer(seconds, x[first:stop])
             parts.append(Resampler(rate, x.shape[1]).extend(seconds, x[first:stop], is_last=True))
         return parts
 

@@ -100,15 +100,14 @@ def run(
     from hidmark.io.tables import read_table, write_table
     from hidmark.io.tables.live import read_live
     from hidmark.results import unused_name
-    from hidmark.runtime.files import write_text
 
     check_output(output, model, data)
     recognizer, factors = hm.load(model, Recognizer), _factors(sensitivity)
     if lag is not None:
         if segments or confidence or rate not in (None, recognizer.rate):
             raise DataError("--lag gives labels alone, at the model's own rate: no --segments, --confidence or --rate.")
-        with read_live(data, read_options) as rows, write_text(output) as stream:
-            return run_live(recognizer, rows, by, time, lag, factors, stream)
+        with read_live(data, read_options) as rows:
+            return run_live(recognizer, rows, by, time, lag, factors, output)
     with read_table(data, read_options) as table:
         result = recognizer.decode(read_for_model(table, recognizer, by, time, rate), sensitivity=factors)
         if segments:
