@@ -15,6 +15,7 @@ import hidmark as hm
 from benchmarks.skeleton import attempts, side_view
 from hidmark.apps import reps
 from hidmark.apps.reps.skeleton import point_names
+from tests.apps.pipes import interrupted_after
 
 SIZE = np.array([8000, 2500])
 
@@ -182,6 +183,59 @@ def test_live_from_a_pipe(run, video, kind):
     told = counts(map(json.loads, run("reps", "count", "poses", "--live", "--fps", 15, "--json").out.splitlines()))
     assert [count for who, count in told if who == 2] == [1, 2, 3, 4, 5]
     assert dict(told) == {7: 3, 2: 5}
+
+
+def told(text):
+    return dict(counts(map(json.loads, text.splitlines())))
+
+
+def test_live_text_in_another_encoding(run, video):
+    as_table(video).replace({"track_id": {7: "Zo\u00eb"}}).to_csv("a.csv", index=False, encoding="utf-16")
+    outcome = run("reps", "count", "a.csv", "--live", "--fps", 15, "--json", "--encoding", "utf-16")
+    assert told(outcome.out) == {"Zo\u00eb": 3, 2: 5}
+
+
+def test_a_pipe_outlasts_a_bad_cell_and_keeps_its_counts_after_ctrl_c(run, video, monkeypatch):
+    table = as_table(video).astype({"nose_x": object})
+    table.loc[50, "nose_x"] = "oops"
+    with interrupted_after(table.to_csv(index=False), monkeypatch):
+        outcome = run("reps", "count", "-", "--live", "--fps", 15, "--json", "-o", "told")
+    assert outcome.status == 130 and "'oops'; taken as missing" in outcome.err
+    assert told(Path("told").read_text()) == {7: 3, 2: 5}
+
+
+def test_dates_order_the_rows(run, video):
+    table = as_table(video)
+    dated = table.assign(time=pd.Timestamp("2024-03-01") + pd.to_timedelta(table.frame / 15, "s").dt.round("ms"))
+    shuffled = dated.drop(columns="frame").sample(frac=1, random_state=0)
+    shuffled.to_csv("a.csv", index=False)
+    assert (
+        dict(counts(reps.count(shuffled))) == dict(counts(run("reps", "count", "a.csv", "--json").json)) == {7: 3, 2: 5}
+    )
+    assert "is earlier than the row before" in run("reps", "count", "a.csv", "--live").err
+
+
+@pytest.mark.parametrize(("tracked", "step"), [(True, 15), (False, 15), (False, 2)])
+def test_times_that_are_coarser_than_the_frames(run, video, tracked, step):
+    table = as_table(video).assign(timestamp=lambda table: 1_700_000_000 + table.frame // step).drop(columns="frame")
+    (table if tracked else table[table.track_id == 2].drop(columns="track_id")).to_csv("a.csv", index=False)
+    command, expected = ("reps", "count", "a.csv", "--fps", 15, "--json"), [3, 5] if tracked else [5]
+    assert sorted(count for _, count in counts(run(*command).json)) == expected
+    assert sorted(told(run(*command, "--live").out).values()) == expected
+
+
+def test_people_in_one_frame_may_be_stamped_a_moment_apart(run, video):
+    table = as_table(video)
+    timed = table.assign(time=table.frame / 15 + 1e-5 * table.groupby("frame").cumcount()).drop(columns="frame")
+    for found, expected in zip(reps.count(timed), reps.count(table, fps=15), strict=True):
+        assert [rep.peak for rep in found.reps] == [rep.peak for rep in expected.reps]
+    timed.to_csv("a.csv", index=False)
+    assert told(run("reps", "count", "a.csv", "--live", "--fps", 15, "--json").out) == {7: 3, 2: 5}
+
+
+def test_people_without_ids_may_share_a_time(video):
+    table = as_table(video).assign(time=lambda table: table.frame / 15).drop(columns=["frame", "track_id"])
+    assert sorted(person.count for person in reps.count(table)) == [3, 5]
 
 
 @given(st.sampled_from(reps.COCO[1:]), st.sampled_from(["", "_", " ", "-"]), st.booleans(), st.booleans())

@@ -4,16 +4,18 @@ import itertools
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
 from hidmark.apps.reps.poses import Poses, visible
 from hidmark.apps.reps.skeleton import point_names
-from hidmark.arrays import AnyArray, FloatArray, IntArray
-from hidmark.data.batch import Batch
+from hidmark.arrays import AnyArray, BoolArray, FloatArray, IntArray
+from hidmark.data.batch import Batch, factorize
 from hidmark.data.cells import is_missing_cell
 from hidmark.data.names import find_name, index_of
+from hidmark.data.times import as_times
 from hidmark.errors import DataError
 
 _COORDINATE = re.compile(
@@ -76,16 +78,25 @@ class PoseColumns:
         is_flat = len(points) > 1 and (is_empty[:, 2:] & ~is_empty[:, :1]).any()
         return visible(points[:, :, :2] if is_flat else points, confidence)
 
-    def poses(self, numbers: Callable[[str], Any], ids: AnyArray | None, locate: Callable[[int, str], str]) -> Poses:
+    def poses(
+        self,
+        numbers: Callable[[str], Any],
+        stamps: Callable[[str], AnyArray],
+        ids: AnyArray | None,
+        locate: Callable[[int, str], str],
+    ) -> Poses:
+        """`numbers` and `stamps` give a column as numbers and as times."""
         points = self.points(numbers)
         who = [None] * len(points) if ids is None else list(map(plain_id, ids.tolist()))
         if self.by_may_number_rows and 2 * len(set(who)) > len(who):
             who = [None] * len(points)
-        times = self._times(numbers)
+        times = self._times(stamps)
         if self.frame is not None:
             frames = whole_frames(np.asarray(numbers(self.frame), np.float64), lambda row: locate(row, str(self.frame)))
+        elif times is None or _is_coarse(times, who, points):
+            frames = _frames_from_order(who)
         else:
-            frames = _frames_from_order(who) if times is None else _frames_from_times(times)
+            frames = _frames_from_times(times, who)
         seen: set[tuple[Any, int]] = set()
         for row, key in enumerate(zip(who, frames.tolist()) if self.by else ()):
             if key in seen and key[0] is not None:
@@ -93,12 +104,15 @@ class PoseColumns:
             seen.add(key)
         return Poses(points, frames, who, self.names, None if times is None else self._fps(frames, times))
 
-    def _times(self, numbers: Callable[[str], Any]) -> FloatArray | None:
-        """The time column, if it is all numbers. Otherwise the rows' order has to do."""
+    def _times(self, stamps: Callable[[str], AnyArray]) -> FloatArray | None:
+        """The time column, with dates as seconds, if all of it can be read. Otherwise the rows' order has to do."""
+        if self.time is None:
+            return None
         try:
-            times = None if self.time is None else np.asarray(numbers(self.time), np.float64)
+            times = stamps(self.time)
         except DataError:
             return None
+        times = (times - times[:1]) / np.timedelta64(1, "s") if times.dtype.kind in "Mm" else times.astype(np.float64)
         return times if times is not None and np.isfinite(times).all() and np.ptp(times) > 0 else None
 
     def _fps(self, frames: IntArray, times: FloatArray) -> float | None:
@@ -127,10 +141,41 @@ def whole_frames(numbers: FloatArray, locate: Callable[[int], str]) -> IntArray:
     return numbers.astype(np.int64)
 
 
-def _frames_from_times(times: FloatArray) -> IntArray:
-    distinct, places = np.unique(times, return_inverse=True)
-    gaps = np.diff(distinct)
-    return np.concatenate([[0], np.cumsum(np.clip(np.rint(gaps / np.median(gaps)), 1, 1e9))]).astype(np.int64)[places]
+def _frames_from_times(times: FloatArray, ids: list[Any]) -> IntArray:
+    """Each person's own times are counted off, since the people in one frame may be stamped a moment apart."""
+    people = _numbered(ids)
+    rows = np.split(np.argsort(people, kind="stable"), np.cumsum(np.bincount(people))[:-1])
+    clocks = [np.unique(times[own], return_inverse=True) for own in rows]
+    waits = np.concatenate([np.diff(distinct) for distinct, _ in clocks])
+    period, start = np.median(waits if len(waits) else np.diff(np.unique(times))), times.min()
+    frames = np.empty(len(times), np.int64)
+    for own, (distinct, places) in zip(rows, clocks):
+        steps = np.clip(np.rint(np.diff(distinct, prepend=start) / period), np.arange(len(distinct)) > 0, 1e9)
+        frames[own] = np.cumsum(steps)[places]
+    return frames
+
+
+def _numbered(ids: list[Any]) -> IntArray:
+    return factorize(np.array(list(map(str, ids)), object))[1]
+
+
+def _is_coarse(times: FloatArray, ids: list[Any], points: FloatArray) -> bool:
+    """Whether the clock ticks more slowly than the frames come: rows in order that share a time show one person."""
+    people = _numbered(ids)
+    order = np.argsort(people, kind="stable")
+    is_same = np.diff(people[order]) == 0
+    waits, before, after = np.diff(times[order])[is_same], order[:-1][is_same], order[1:][is_same]
+    repeats = waits == 0
+    if (waits < 0).any() or not repeats.any():
+        return False
+    return bool(are_one_body(points[before[repeats]], points[after[repeats]]).mean() > 0.5)
+
+
+def are_one_body(first: FloatArray, second: FloatArray) -> BoolArray:
+    """Whether each pair of (K, D) poses lies within half a body size, as a person does from one frame to the next."""
+    one, other = (np.ma.masked_invalid(poses[:, :, :2]) for poses in (first, second))
+    size = ((one - one.mean(axis=1, keepdims=True)) ** 2).mean(axis=(1, 2))
+    return np.ma.filled(((one - other) ** 2).mean(axis=(1, 2)) < size / 4, False)
 
 
 def _frames_from_order(ids: list[Any]) -> IntArray:
@@ -143,8 +188,13 @@ def from_frame(frame: Any, by: str | None = None) -> Poses:
     batch = Batch.of(frame)
     columns = PoseColumns.of(batch.names or (), by)
     ids = None if columns.by is None else batch.column(batch.index_of(columns.by))
+
+    def locate(row: int, name: str) -> str:
+        return batch.locate(row, batch.index_of(name))
+
     return columns.poses(
         lambda name: batch.select([name]).numbers()[:, 0],
+        lambda name: as_times(batch.column(batch.index_of(name)), partial(locate, name=name), elapsed=True),
         ids,
-        lambda row, name: batch.locate(row, batch.index_of(name)),
+        locate,
     )

@@ -77,7 +77,9 @@ def _read_table(path: PathLike, by: str | None, options: "ReadOptions | None") -
     with read_table(path, options) as table:
         columns = PoseColumns.of(table.names, by)
         ids = None if columns.by is None else table.column(columns.by, WORDS)
-        return columns.poses(lambda name: table.column(name, NUMBERS), ids, table.locate)
+        return columns.poses(
+            lambda name: table.column(name, NUMBERS), lambda name: table.times(name, elapsed=True), ids, table.locate
+        )
 
 
 def _json_frames(path: PathLike) -> Iterator[tuple[str, list[_Detection]]]:

@@ -1,34 +1,54 @@
 """Frames from a pipe: rows of CSV, or one line of Ultralytics' JSON each."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing
 from typing import Any
 
 import numpy as np
 
-from hidmark.apps.reps.columns import PoseColumns, plain_id, whole_frames
+from hidmark.apps.reps.columns import PoseColumns, are_one_body, plain_id, whole_frames
 from hidmark.apps.reps.counting import Count
 from hidmark.apps.reps.formats import parse_json_line
 from hidmark.apps.reps.live import LiveCounter
 from hidmark.apps.reps.poses import Poses
 from hidmark.data.names import index_of
+from hidmark.data.times import sort_key
+from hidmark.errors import DataError
 from hidmark.io.tables import ReadOptions
-from hidmark.io.tables.live import LiveTable
-from hidmark.runtime.files import PathLike, open_text
+from hidmark.io.tables.dialect import SAMPLE_LINES, open_table_text
+from hidmark.io.tables.live import LiveTable, is_pipe
+from hidmark.runtime.files import PathLike
 
 
 def changes(counter: LiveCounter, path: PathLike, by: str | None, options: ReadOptions | None) -> Iterator[Count]:
-    """Each count as it changes. When the input ends, also those that have not been told as they stand."""
-    told = {}
-    with open_text(path) as stream:
-        first = stream.readline()
-        lines: Any = itertools.chain([first], stream)
-        is_json = first.lstrip().startswith(("[", "{"))
-        for frame in _json_lines(lines, path) if is_json else _rows(LiveTable(lines, options or ReadOptions()), by):
+    """Each count as it changes. When the input ends or is interrupted, also those not yet told as they stand."""
+    told, stopped = {}, None
+    with closing(_frames(path, by, options or ReadOptions())) as frames:
+        while True:
+            # Only between frames: a counter that is stopped within one cannot go on.
+            try:
+                frame = next(frames, None)
+            except KeyboardInterrupt as interruption:
+                frame, stopped = None, interruption
+            if frame is None:
+                break
             for changed in counter.push(frame):
                 told[changed.track] = changed.count
                 yield changed
     yield from (final for final in counter.flush() if told.get(final.track) != final.count)
+    if stopped:
+        raise stopped
+
+
+def _frames(path: PathLike, by: str | None, options: ReadOptions) -> Generator[Poses, None, None]:
+    with open_table_text(path, options) as stream:
+        first, live = stream.readline(), is_pipe(path)
+        lines = itertools.chain([first], stream)
+        if first.lstrip().startswith(("[", "{")):
+            yield from _json_lines(lines, path)
+        else:
+            yield from _rows(LiveTable(lines, options, live, None if live else SAMPLE_LINES + (options.skip or 0)), by)
 
 
 def _json_lines(lines: Iterable[str], path: PathLike) -> Iterator[Poses]:
@@ -37,18 +57,31 @@ def _json_lines(lines: Iterable[str], path: PathLike) -> Iterator[Poses]:
         yield parse_json_line(line, frame, f"{path}, line {number}")
 
 
+def _checked_time(table: LiveTable, cell: str, before: Any) -> Any:
+    """A pipe's rows come as they happen, whatever their clock does. A file's could be in any order."""
+    time = sort_key(cell, table.options.date_format)
+    if not table.live and time is not None and type(time) is type(before) and time < before:
+        raise DataError(f"{table.place} is earlier than the row before it. Sort the rows, or leave out --live.")
+    return time
+
+
 def _rows(table: LiveTable, by: str | None) -> Iterator[Poses]:
-    """A frame is whole when the next begins. Without a frame or time column, that is when an id comes again."""
+    """A frame is whole when the next begins. Without a frame column, that is when a person comes again."""
     columns = PoseColumns.of(table.names, by)
     clock, id_place = (name and index_of(name, table.names) for name in (columns.frame or columns.time, columns.by))
     if by is None and clock is not None and columns.by_may_number_rows:
         id_place = None
     points: list[Any] = []
     ids: list[Any] = []
-    frame, now = -1, None
+    frame, now, latest = -1, None, dict[Any, Any]()
     for cells in table:
         who = None if id_place is None else plain_id(cells[int(id_place)] or None)
+        pose = columns.points(lambda name, cells=cells: [table.value(cells, name)])  # type: ignore[misc]
         is_new = not ids or (who in ids if clock is None else cells[int(clock)] != now)
+        if clock is not None and not columns.frame:
+            latest[who] = _checked_time(table, table.tidy(cells)[int(clock)], latest.get(who))
+            # A clock may tick more slowly than the frames come, or between the people in one.
+            is_new = (is_new or are_one_body(points[0], pose)[0]) if who is None else (not ids or who in ids)
         if is_new and ids:
             yield Poses(np.concatenate(points), np.full(len(ids), frame), ids, columns.names)
             points, ids = [], []
@@ -57,7 +90,7 @@ def _rows(table: LiveTable, by: str | None) -> Iterator[Poses]:
         elif is_new:
             frame += 1
         now = None if clock is None else cells[int(clock)]
-        points.append(columns.points(lambda name, cells=cells: [table.value(cells, name)]))  # type: ignore[misc]
+        points.append(pose)
         ids.append(who)
     if ids:
         yield Poses(np.concatenate(points), np.full(len(ids), frame), ids, columns.names)

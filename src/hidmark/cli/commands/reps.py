@@ -1,5 +1,6 @@
 """hidmark reps"""
 
+import itertools
 import re
 from json import dumps
 from pathlib import Path
@@ -106,10 +107,13 @@ def _describe(found: Any) -> str:
 
 def _count_live(counter: Any, file: str, by: str | None, options: Any, output: str | None, json: bool) -> None:
     from hidmark.apps.reps.piped import changes
+    from hidmark.io.tables.live import is_pipe
     from hidmark.runtime.files import write_text
 
-    with write_text(output) as stream:
-        for found in changes(counter, file, by, options):
+    counts = changes(counter, file, by, options)
+    first = list(itertools.islice(counts, 1))  # input that is refused leaves an earlier output as it was
+    with write_text(output, live=is_pipe(file)) as stream:
+        for found in itertools.chain(first, counts):
             summary = found.to_dict()
             line = dumps({**summary, "reps": summary["reps"][-1:]}) if json else printable(found.headline())
             print(line, file=stream, flush=True)
