@@ -189,3 +189,16 @@ def test_a_corrupt_shard_is_named(client, folder, remote):
     path.write_text("x\n1.5\ninf\n")
     with pytest.raises(hm.DataError, match=r"part15\.parquet: Row 3, column 'x' is inf"):
         hm.fit(folder, init=TRUTH, client=client if remote else None)
+
+
+def test_a_cluster_joins_files_as_this_process_does(client, batch, tmp_path, run):
+    frame = pd.DataFrame({"id": np.repeat(range(6), 1500), "t": np.tile(range(1500), 6), "x": batch.column(0)})
+    frame.to_csv("all.csv", index=False)
+    os.mkdir("days")
+    for number, rows in frame.groupby(frame.t // 500):
+        rows.to_csv(f"days/{9 - number}.csv", index=False)
+    fit = hm.fit("days", 2, client=client)
+    assert_same(fit, hm.fit("all.csv", 2))
+    assert hm.score(fit.model, "days", client) == pytest.approx(hm.score(fit.model, "all.csv"))
+    hm.decode(fit.model, "days", "out.csv", client=client)
+    assert pd.read_csv("out.csv").sort_values(["id", "t"]).state.tolist() == fit.model.viterbi(frame).labels

@@ -8,14 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from hidmark.arrays import FloatArray
+from hidmark.arrays import AnyArray, FloatArray
 from hidmark.data.batch import Batch
-from hidmark.errors import DataError, FormatError, ModelError
+from hidmark.errors import DataError, ModelError
 from hidmark.io.tables import write_table
 from hidmark.io.tables.folders import Files, Reader, result_name
-from hidmark.learning.workers import workers_for
+from hidmark.io.tables.parts import Part, Parts, parts_of
+from hidmark.io.tables.pieces import unreported
+from hidmark.io.tables.regrouping import Regrouped
+from hidmark.io.tables.writing import check_joinable, table_text, write_joined, write_pieces
+from hidmark.learning.workers import Workers, workers_for
 from hidmark.models.base import Model
-from hidmark.runtime.files import PathLike, write_text
+from hidmark.runtime.files import PathLike
 
 METHODS = ("viterbi", "smooth", "filter")
 _PARTS = 32
@@ -29,15 +33,25 @@ def score(model: Model, data: Any, client: Any = None) -> FloatArray:
 
 
 def score_files(model: Model, files: Files, client: Any = None) -> Iterator[dict[str, Any]]:
-    """For each file: its sequences' `ids` (or None), `rows` and `log_likelihood`, and the name `by` of the ids."""
+    """For each part: its sequences' `ids` (or None), `rows` and `log_likelihood`, and the name `by` of the ids.
+
+    `file` is the part's file, if there are several and they stay apart.
+    """
     workers = workers_for(client)
+    _, parts = _opened(model, files, workers)
+    are_apart = len(files.paths) > 1 and not (parts.regrouped and parts.regrouped.joins)
+    return workers.each("Scoring", partial(_score_part, model, are_apart), parts.each)
+
+
+def _opened(model: Model, files: Files, workers: Workers) -> tuple[Reader, Parts]:
     read = next(workers.map(partial(Files.reader_for_model, model=model), [files]))
-    return workers.each("Scoring", partial(_score_file, model, read), files.paths)
+    return read, parts_of(files.paths, read, model.file_rules, workers)
 
 
-def _score_file(model: Model, read: Reader, path: str) -> dict[str, Any]:
-    with read(path) as batch:
-        return {"by": batch.by, "ids": batch.ids, "rows": batch.lengths, "log_likelihood": model.log_likelihood(batch)}
+def _score_part(model: Model, are_apart: bool, part: Part) -> dict[str, Any]:
+    with part.open() as batch:
+        scores = {"rows": batch.lengths, "log_likelihood": model.log_likelihood(batch)}
+        return {"file": part.name if are_apart else None, "by": batch.by, "ids": batch.ids, **scores}
 
 
 def decode(model: Model, data: Any, output: PathLike | None = None, method: str = "viterbi", client: Any = None) -> Any:
@@ -52,14 +66,19 @@ def decode(model: Model, data: Any, output: PathLike | None = None, method: str 
     if files is None:
         parts = workers.each("Decoding", getattr(model, method), _parts(model, data, client))
         return [result for part in parts for result in part]
-    work = partial(
-        _decode_file, model, method, next(workers.map(partial(Files.reader_for_model, model=model), [files]))
-    )
     targets = _targets(files, output)
-    if targets is not None:
+    read, (each, _, regrouped) = _opened(model, files, workers)
+    work = partial(_decode_file, model, method, read)
+    if regrouped is not None:
+        for index, results in enumerate(workers.each("Decoding", partial(_decode_part, model, method), each)):
+            regrouped.keep(index, results)
+        with unreported():
+            _write_regrouped(regrouped, list(map(read.found, files.paths)), targets, output)
+    elif targets is not None:
         list(workers.each("Decoding", work, list(zip(files.paths, targets))))
     else:
-        _write_as_one(workers.each("Decoding", work, [(path, Ellipsis) for path in files.paths]), files, output)
+        texts = workers.each("Decoding", work, [(path, Ellipsis) for path in files.paths])
+        write_joined(zip(files.paths, texts), output)
     return None
 
 
@@ -80,7 +99,10 @@ def _targets(files: Files, output: PathLike | None) -> list[Any] | None:
     taken = {os.path.realpath(path) for path in files.paths}
     if clash := next((path for path in targets if path is not None and os.path.realpath(path) in taken), None):
         raise DataError(f"{clash} is an input. Choose another place for the output.")
-    return targets if len(targets) == len(files.paths) else None
+    if len(targets) == len(files.paths):
+        return targets
+    check_joinable(output)
+    return None
 
 
 def _decode_file(model: Model, method: str, read: Reader, job: tuple[str, Any]) -> str:
@@ -88,21 +110,28 @@ def _decode_file(model: Model, method: str, read: Reader, job: tuple[str, Any]) 
     path, target = job
     with read.table(path) as table:
         columns = getattr(model, method)(read.batch(table)).to_dict(keys=False)
-        if isinstance(target, Path):
-            target.parent.mkdir(parents=True, exist_ok=True)
-        part = table.folder / "part.csv"
-        write_table(columns, part if target is Ellipsis else target, beside=table)
-        return part.read_text(encoding="utf-8") if target is Ellipsis else ""
+        if target is Ellipsis:
+            return table_text(columns, table)
+        write_table(columns, _with_folder(target), beside=table)
+        return ""
 
 
-def _write_as_one(parts: Iterator[str], files: Files, output: PathLike | None) -> None:
-    if str(output).lower().removesuffix(".gz").endswith((".parquet", ".tsv")):
-        raise DataError("Several files are joined as CSV only. To keep their format, give a folder as the output.")
-    first = None
-    with write_text(output) as stream:
-        for path, text in zip(files.paths, parts):
-            header, _, rows = text.partition("\n")
-            if first not in (None, header):
-                raise FormatError(f"{path} has other columns than {files.paths[0]}. Give a folder as the output.")
-            stream.write(rows if first else text)
-            first = header
+def _with_folder(target: PathLike | None) -> PathLike | None:
+    if isinstance(target, Path):
+        target.parent.mkdir(parents=True, exist_ok=True)
+    return target
+
+
+def _decode_part(model: Model, method: str, part: Part) -> dict[str, AnyArray]:
+    with part.open() as batch:
+        return getattr(model, method)(batch).to_dict(keys=False)
+
+
+def _write_regrouped(
+    regrouped: Regrouped, paths: list[str], targets: list[PathLike | None] | None, output: PathLike | None
+) -> None:
+    if targets is None:
+        pieces = ((path, *piece) for path in regrouped.paths for piece in regrouped.results(path))
+        return write_joined(((path, table_text(columns, table)) for path, table, columns in pieces), output)
+    for path, target in zip(paths, targets):
+        write_pieces(path, regrouped.results(path), _with_folder(target))

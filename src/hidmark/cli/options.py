@@ -27,6 +27,9 @@ Json = Annotated[bool, Option("--json", help="Give the summary as JSON.")]
 Seed = Annotated[int, Option(min=0, help="The same seed gives the same result.")]
 Columns = Annotated[str | None, Option(metavar="A,B", help="The columns that hold the observations.")]
 By = Annotated[str | None, Option(metavar="COLUMN", help='The column that tells sequences apart; "" for none.')]
+Join = Annotated[
+    bool | None, Option("--join/--no-join", help="Whether sequences go on across files. By default their times say.")
+]
 Time = Annotated[str | None, Option(metavar="COLUMN", help='The column that orders the rows; "" for file order.')]
 
 _TABLE_OPTIONS = {

@@ -59,7 +59,7 @@ class Batch:
     #: Whether the sequences were flat, with no axis for columns. Fitted parameters then have none either.
     flat = False
     #: For a frame that was read from a file: the number by which messages call each of its rows.
-    row_numbers: Callable[[int], int] | None = None
+    row_numbers: Callable[[int], int | str] | None = None
     #: For such a frame: a row's time as the file spells it.
     time_cells: Callable[[int], str] | None = None
 

@@ -199,7 +199,7 @@ def _spread(values: AnyArray, places: IntArray, n_rows: int, blank: Any) -> Floa
     return longer
 
 
-def _number_of_next_row(batch: Batch, kept: IntArray, row: int) -> int:
+def _number_of_next_row(batch: Batch, kept: IntArray, row: int) -> int | str:
     own = int(np.searchsorted(kept, row))
     own = own if batch.rows is None else int(batch.rows[own])
     return own if batch.row_numbers is None else batch.row_numbers(own)

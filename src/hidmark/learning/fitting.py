@@ -6,9 +6,11 @@ from functools import partial
 from typing import Any
 
 from hidmark.data.batch import Batch
+from hidmark.data.grid import Grid
 from hidmark.emissions.choice import covariates_of
 from hidmark.errors import DataError, ModelError, argument
 from hidmark.io.tables.folders import Files
+from hidmark.io.tables.joining import Rules
 from hidmark.learning import variational
 from hidmark.learning.checkpoint import Checkpoint
 from hidmark.learning.em import Run
@@ -96,7 +98,7 @@ def fit(
     options = FitOptions(n_states, emission, seed, init, labels, inputs, *shape, prior, *parts, *steps)
     saved, workers = Checkpoint(checkpoint, options.digest() if checkpoint else ""), workers_for(client)
     data = _with_roles(data, options, None if columns is None else _names(columns), by, time)
-    training = Training(options, Source(data, labels, workers, partial(_reader, options)))
+    training = Training(options, Source(data, labels, workers, partial(_reader, options), _file_rules(options)))
     with progress.task("Fitting") as advance:
         run = saved.resume(training.begin) or (
             training.begin_from(training.template) if init else training.search(workers, advance)
@@ -145,6 +147,12 @@ def _reader(options: FitOptions, files: Files) -> Any:
     if options.init is None:
         return files.reader_for_fitting(options.emission, options.labels, options.covariates)
     return files.reader_for_model(options.with_covariates(options.init), options.labels)
+
+
+def _file_rules(options: FitOptions) -> Rules:
+    own = Rules() if options.init is None else options.init.file_rules
+    grid = own.grid if options.step in ("auto", "row", "continuous") else Grid.parse(options.step)
+    return Rules(has_course=own.has_course or options.end or options.topology is not None, grid=grid)
 
 
 def _finish(run: Run, options: FitOptions, saved: Checkpoint, advance: Callable[[int], None]) -> Model:

@@ -71,7 +71,8 @@ def _ask(method: str, arguments: tuple[Any, ...], shard: Any) -> Any:
 class Sharded:
     """What `InMemory` offers, over parts that are each loaded once. Their results are added in a fixed order."""
 
-    def __init__(self, loaders: Sequence[Loader], workers: Workers) -> None:
+    def __init__(self, loaders: Sequence[Loader], workers: Workers, n_rows_read: int) -> None:
+        """`n_rows_read` leaves out any missing steps that were filled in."""
         self._workers, self._shards = workers, []
         if workers.remote:
             self._shards = [workers.submit(partial(_hold, loader)) for loader in loaders]
@@ -83,7 +84,7 @@ class Sharded:
                     self._shards.append(_Spooled(*loader(), file))
                     advance(1)
         self.n_rows, self.n_sequences = sum(self._each("n_rows")), sum(self._each("n_sequences"))
-        self.n_rows_read = self.n_rows
+        self.n_rows_read = n_rows_read
 
     def _each(self, method: str, *arguments: Any) -> Iterator[Any]:
         return self._workers.map(partial(_ask, method, arguments), self._shards)
@@ -110,7 +111,7 @@ class Sharded:
 
     def name_wild_cells(self, fences: FloatArray, sources: dict[int, int]) -> list[str]:
         found = zip(self._each("name_wild_cells", fences, sources), self._workers.map(attrgetter("name"), self._shards))
-        return [f"{name}: {cell}" for cells, name in found for cell in cells]
+        return [f"{name}: {cell}" if name else cell for cells, name in found for cell in cells]
 
     def sample(self, share: float, seed: Any, whole: bool, fences: FloatArray) -> Observations:
         return joined(self._each("sample", share, seed, whole, fences))

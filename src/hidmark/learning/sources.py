@@ -10,9 +10,11 @@ from hidmark.arrays import IntArray
 from hidmark.data.batch import Batch
 from hidmark.data.cells import is_missing
 from hidmark.emissions.families.categorical import label_codes
-from hidmark.errors import DataError, naming
+from hidmark.errors import DataError
 from hidmark.inference import Observations
-from hidmark.io.tables.folders import Files
+from hidmark.io.tables.folders import Files, Reader
+from hidmark.io.tables.joining import Rules
+from hidmark.io.tables.parts import Part, parts_of
 from hidmark.learning.expectation import InMemory, spread_windows
 from hidmark.learning.labels import split_off_labels
 from hidmark.learning.shards import Sharded
@@ -29,10 +31,15 @@ _PARTS = 32
 
 
 class Source:
-    """The data and its labels, in one or more parts. Each part is a name, and a function that gives its Batch."""
+    """The data and its labels, in one or more parts."""
 
-    def __init__(self, data: Any, labels: Any, workers: Workers, plan: Callable[[Files], Any]) -> None:
-        """`plan` gives the function that reads each of the files, if the data is files."""
+    #: Whether files were joined, and why.
+    said: tuple[str, ...] = ()
+
+    def __init__(
+        self, data: Any, labels: Any, workers: Workers, plan: Callable[[Files], Reader], rules: Rules | None = None
+    ) -> None:
+        """If the data is files, `plan` gives their reader, and `rules` say which may be joined."""
         self.labels, self.workers = labels, workers
         self.files = Files.of(data)
         if self.files is None:
@@ -40,14 +47,16 @@ class Source:
             return
         if not (labels is None or isinstance(labels, str)):
             raise DataError("With files, labels is the name of a column.")
-        self._read = next(workers.map(plan, [self.files]))
+        read = next(workers.map(plan, [self.files]))
+        self._parts, self.said, _ = parts_of(self.files.paths, read, rules or Rules(), workers)
 
     def preview(self) -> tuple[Batch, Batch | None]:
         """Enough of the data, and of its labels, to choose families. No symbol or label is left out."""
         if self.files is not None:
-            rows = max(PREVIEW_ROWS // len(self.files.paths), 100)
-            parts = self.workers.each("Surveying", partial(_preview_file, self._read, rows), self.files.paths)
-            return split_off_labels(Batch.concatenate(list(parts)), self.labels)
+            rows = max(PREVIEW_ROWS // len(self._parts), 100)
+            previews, sizes = zip(*self.workers.each("Surveying", partial(_preview_part, rows), self._parts))
+            self._n_rows = sum(sizes)
+            return split_off_labels(Batch.concatenate(previews), self.labels)
         if self.batch.n_rows <= 5 * PREVIEW_ROWS:
             return self.batch, self.known
         return _preview(self.batch, PREVIEW_ROWS), self.known and _preview(self.known, PREVIEW_ROWS)
@@ -57,8 +66,8 @@ class Source:
         if self.files is not None and inputs is not None:
             raise DataError("With files, the inputs are the model's input_columns.")
         if self.files is not None:
-            loaders = [partial(_load_file, self._read, model, self.labels, path) for path in self.files.paths]
-            return Sharded(loaders, self.workers)
+            loaders = [partial(_load_part, model, self.labels, part) for part in self._parts]
+            return Sharded(loaders, self.workers, self._n_rows)
         observed = _observe(model, self.batch, self.known, inputs)
         if not self.workers.remote:
             return InMemory(observed)
@@ -67,7 +76,7 @@ class Source:
         dealt = (
             (f"The part from sequence {p[0]}", observed.windows(batch.offsets[p], batch.lengths[p])) for p in parts
         )
-        return Sharded([partial(tuple, part) for part in dealt], self.workers)  # type: ignore[misc]
+        return Sharded([partial(tuple, part) for part in dealt], self.workers, observed.shown_batch.n_rows)  # type: ignore[misc]
 
 
 def _observe(model: Model, batch: Batch, known: Batch | None, inputs: Any = None) -> Observations:
@@ -83,17 +92,17 @@ def _beside(batch: Batch, known: Batch) -> Batch:
     return batch.with_values(columns, (*(batch.names or ()), *(known.names or ())))
 
 
-def _load_file(read: Any, model: Model, labels: str | None, path: str) -> tuple[str, Observations]:
-    with read(path) as batch:
+def _load_part(model: Model, labels: str | None, part: Part) -> tuple[str, Observations]:
+    with part.open() as batch:
         observed = _observe(model, *split_off_labels(batch, labels))
         model.emission.check_support(observed.values, observed.batch)
     bare = Batch.from_lengths(observed.values, observed.batch.lengths)
-    return path, Observations(bare, *observed.parts)
+    return part.name, Observations(bare, *observed.parts)
 
 
-def _preview_file(read: Any, rows: int, path: str) -> Batch:
-    with read(path) as batch, naming(path):
-        return _preview(batch, rows)
+def _preview_part(rows: int, part: Part) -> tuple[Batch, int]:
+    with part.open() as batch:
+        return _preview(batch, rows), batch.n_rows
 
 
 def _preview(batch: Batch, rows: int) -> Batch:
@@ -111,7 +120,7 @@ def _unseen(column: Any, sample: Any) -> IntArray:
         known = set(sample.tolist())
         return np.array([row for cell, row in firsts.items() if cell not in known][:_MOST_SYMBOLS], np.int64)
     seen = np.unique(sample[~is_missing(sample)])
-    if column.dtype.kind == "f" and 4 * len(seen) > len(sample) and (seen % 1).any():
+    if column.dtype.kind == "f" and 4 * len(seen) > len(sample) and (seen != seen.round()).any():
         return np.array(rows, np.int64)
     for first in range(0, len(column), _ROWS_AT_ONCE):
         part = column[first : first + _ROWS_AT_ONCE]

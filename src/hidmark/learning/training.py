@@ -82,7 +82,7 @@ class Training:
             self._timing = timing.choose_step(asked, preview, may_be_continuous)
         elif "step" not in template.fields():
             self._timing = timing.fixed_step(template, options.step, preview)
-        self.choices = list(self._timing.said)
+        self.choices = [*source.said, *self._timing.said]
         if options.init is None and (options.is_continuous or self._timing.has_rival):
             gaps = preview.gaps()
             self._mean_gap, self._allowed = (

@@ -19,6 +19,8 @@ from hidmark.errors import DataError, ModelError
 from hidmark.inference import Observations
 from hidmark.io import model_file
 from hidmark.io.tables.folders import Files
+from hidmark.io.tables.joining import Rules
+from hidmark.io.tables.parts import parts_of
 from hidmark.models.constraints import Constraints
 from hidmark.results import per_sequence
 from hidmark.runtime.files import PathLike
@@ -154,7 +156,7 @@ class Model(Value, ABC):
         if isinstance(data, Observations):
             return data
         if (files := Files.of(data, self)) is not None:
-            data = Batch.concatenate(list(self._each_file(files)))
+            data = Batch.concatenate(list(self._each_part(files, whole=True)))
         observed = self._observe(self.arranged(data), inputs)
         observed.in_frame_order = not isinstance(data, Batch)
         return observed
@@ -188,16 +190,24 @@ class Model(Value, ABC):
             raise DataError("The model has no control for inputs.")
         return None
 
-    def _each_file(self, files: Files) -> Iterator[Batch]:
-        read = files.reader_for_model(self)
-        for path in files.paths:
-            with read(path) as batch:
+    @property
+    def has_course(self) -> bool:
+        """Whether it has an end or a topology, so that a file with no id is one run through it."""
+        return False
+
+    @property
+    def file_rules(self) -> Rules:
+        return Rules(has_course=self.has_course, grid=self.grid)
+
+    def _each_part(self, files: Files, whole: bool = False) -> Iterator[Batch]:
+        for part in parts_of(files.paths, files.reader_for_model(self), self.file_rules, whole=whole).each:
+            with part.open() as batch:
                 yield batch
 
     def log_likelihood(self, data: Any, inputs: Any = None) -> Any:
         """log P(observations): a float, or an array with one for each sequence of a Batch. -inf if impossible."""
         if inputs is None and (files := Files.of(data, self)) is not None:
-            return np.concatenate([self.log_likelihood(batch) for batch in self._each_file(files)])
+            return np.concatenate([self.log_likelihood(batch) for batch in self._each_part(files)])
         observed = self.observations(data, inputs)
         scores = self.log_likelihoods(observed)
         return per_sequence(scores, observed.batch) if isinstance(data, Batch | Observations) else float(scores.sum())

@@ -117,6 +117,12 @@ class HMM(DiscreteModel):
         return self.operator.dense
 
     @property
+    def has_course(self) -> bool:
+        sources, targets, _ = self.operator.arc_list
+        n_moves = int(np.count_nonzero(sources != targets))
+        return self.end is not None or n_moves < self.n_states * (self.n_states - 1)
+
+    @property
     def is_plain(self) -> bool:
         """Whether the chain is just a dense matrix, with no ends, covariates or durations."""
         return isinstance(self.transitions, np.ndarray) and self.end is None

@@ -11,6 +11,7 @@ from hidmark.cli.options import (
     By,
     Columns,
     DataFiles,
+    Join,
     Model,
     Output,
     Scheduler,
@@ -46,6 +47,7 @@ def decode(
     columns: Columns = None,
     by: By = None,
     time: Time = None,
+    join: Join = None,
     output: Output = None,
     scheduler: Scheduler = None,
     read_options: Any = None,
@@ -54,7 +56,7 @@ def decode(
     import hidmark as hm
     from hidmark.cli.describe import load_model
 
-    files = hm.Files(data, split_names(columns), by, time, read_options)
+    files = hm.Files(data, split_names(columns), by, time, read_options, join)
     if not (output and (os.path.isdir(output) or output.endswith("/"))):
         check_output(output, model, *files.paths)
     loaded = load_model(model)

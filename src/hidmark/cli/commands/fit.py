@@ -14,6 +14,7 @@ from hidmark.cli.options import (
     By,
     Columns,
     DataFiles,
+    Join,
     Json,
     Scheduler,
     Seed,
@@ -60,6 +61,7 @@ def fit(
     method: Annotated[Literal["em", "variational"], Option(help="Maximum likelihood, or Bayes.")] = "em",
     by: By = None,
     time: Time = None,
+    join: Join = None,
     step: Annotated[
         str, Option(metavar="auto|row|continuous|TIME", help="What one step is; a time is as 0.25 or 5min.")
     ] = "auto",
@@ -87,7 +89,7 @@ def fit(
     if columns == "" and labels is None:
         raise ModelError('With --columns "", the states must be seen: name their column with --labels.')
     explained = [labels] if labels and columns == "" else split_names(response or columns)
-    files = hm.Files(data, explained and [*explained, *(split_names(regressors) or ())], by, time, read_options)
+    files = hm.Files(data, explained and [*explained, *(split_names(regressors) or ())], by, time, read_options, join)
     for target in (output, report):
         check_output(target, init, *files.paths)
     if output and report and os.path.realpath(output) == os.path.realpath(report):
@@ -130,18 +132,17 @@ def fit(
 def _opened(files: Any, choice: Any, options: dict[str, Any]) -> Iterator[tuple[Any, Any]]:
     """What to fit, and the plan for reading it. One table is read once and kept; more are left to `fit`."""
     from hidmark.io.tables import read_table
-    from hidmark.io.tables.models import plan_for_fitting, plan_for_model
 
+    if options["init"] is None:
+        read = files.reader_for_fitting(choice, options["labels"], options["covariates"])
+    else:
+        read = files.reader_for_model(options["init"], options["labels"])
+    if not files.is_one_table:
+        yield files, read.plan
+        return
     with read_table(files.paths[0], files.options) as table:
-        if options["init"] is None:
-            keys = (files.by, files.time, options["labels"], options["covariates"])
-            plan = plan_for_fitting(table, files.columns, choice, *keys)
-        else:
-            plan = plan_for_model(table, options["init"], files.columns, files.by, files.time, options["labels"])
-        if len(files.paths) == 1:
-            yield plan.batch(table), plan
-            return
-    yield files, plan
+        plan = read.plan_for(table)
+        yield plan.batch(table), plan
 
 
 def _parse_states(states: str | None) -> Sequence[Any]:

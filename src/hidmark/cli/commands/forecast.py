@@ -9,6 +9,7 @@ from hidmark.cli.options import (
     By,
     Columns,
     DataFiles,
+    Join,
     Model,
     Output,
     Seed,
@@ -33,6 +34,7 @@ def forecast(
     columns: Columns = None,
     by: By = None,
     time: Time = None,
+    join: Join = None,
     seed: Seed = 0,
     output: Output = None,
     read_options: Any = None,
@@ -43,7 +45,7 @@ def forecast(
     from hidmark.io.tables import write_table
     from hidmark.io.tables.models import covariates_for_model
 
-    files = hm.Files(data, split_names(columns), by, time, read_options)
+    files = hm.Files(data, split_names(columns), by, time, read_options, join)
     check_output(output, model, given, *files.paths)
     loaded = load_model(model)
     future = None if given is None else covariates_for_model(given, loaded, read_options)

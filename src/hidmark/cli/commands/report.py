@@ -5,7 +5,18 @@ from typing import Annotated, Any
 
 import typer
 
-from hidmark.cli.options import By, Columns, DataFiles, Model, Output, Time, check_output, reads_tables, split_names
+from hidmark.cli.options import (
+    By,
+    Columns,
+    DataFiles,
+    Join,
+    Model,
+    Output,
+    Time,
+    check_output,
+    reads_tables,
+    split_names,
+)
 
 
 def register(app: typer.Typer) -> None:
@@ -20,6 +31,7 @@ def report(
     columns: Columns = None,
     by: By = None,
     time: Time = None,
+    join: Join = None,
     output: Output = None,
     read_options: Any = None,
 ) -> None:
@@ -27,7 +39,7 @@ def report(
     import hidmark as hm
     from hidmark.cli.describe import load_model
 
-    files = hm.Files(data, split_names(columns), by, time, read_options)
+    files = hm.Files(data, split_names(columns), by, time, read_options, join)
     check_output(output, model, *files.paths)
     name = "the data" if data == ["-"] else os.path.basename(os.path.normpath(data[0]))
     hm.report(load_model(model), files, output, title or f"Regimes in {name}")

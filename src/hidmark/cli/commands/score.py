@@ -9,6 +9,7 @@ from hidmark.cli.options import (
     By,
     Columns,
     DataFiles,
+    Join,
     Json,
     Model,
     Output,
@@ -32,6 +33,7 @@ def score(
     columns: Columns = None,
     by: By = None,
     time: Time = None,
+    join: Join = None,
     output: Output = None,
     json: Json = False,
     scheduler: Scheduler = None,
@@ -45,13 +47,13 @@ def score(
     from hidmark.cli.describe import load_model
     from hidmark.io.tables import write_table
 
-    files = hm.Files(data, split_names(columns), by, time, read_options)
+    files = hm.Files(data, split_names(columns), by, time, read_options, join)
     check_output(output, model, *files.paths)
     with connected(scheduler) as client:
         parts = list(score_files(load_model(model), files, client))
     table: dict[str, Any] = {}
-    if len(parts) > 1:
-        table["file"] = [path for path, part in zip(files.paths, parts) for _ in part["rows"]]
+    if parts[0]["file"]:
+        table["file"] = [part["file"] for part in parts for _ in part["rows"]]
     if parts[0]["by"]:
         table["id" if json else parts[0]["by"]] = [name for part in parts for name in part["ids"]]
     table |= {name: np.concatenate([part[name] for part in parts]) for name in ("rows", "log_likelihood")}

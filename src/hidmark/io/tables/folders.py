@@ -14,21 +14,26 @@ from hidmark.data.batch import Batch
 from hidmark.errors import DataError, naming
 from hidmark.io.tables.dialect import ReadOptions, report
 from hidmark.io.tables.models import Plan, plan_for_fitting, plan_for_model
+from hidmark.io.tables.pieces import STACKED_ROWS, is_large, read_piece, stacked, unreported
 from hidmark.io.tables.reading import Table, partitions_of, read_table
+from hidmark.io.tables.roles import is_time, present
 
 _TABLE = re.compile(r"\.(csv|tsv|txt|parquet|pq|xls[xmb]?|ods)(\.gz)?$", re.IGNORECASE)
 _WORKBOOK = re.compile(r"\.(xls[xmb]?|ods)(\.gz)?$", re.IGNORECASE)
 _HIDDEN = re.compile(r"[._]|~\$")
+#: As the id, where no column has this name, it keeps the files apart.
+_FILE = "file"
 
 
 class Files:
-    """Tables in files, which are read one at a time. Each holds whole sequences, and must fit in memory.
+    """Tables in files. A sequence may go on from one file to another, and a file may be larger than memory.
 
     Parameters
     ----------
     source : a file, a folder or a glob, or a list of them. A folder's tables are found at any depth.
-    columns, by, time : as on the command line. By default they are a model's own, or chosen from the first file.
+    columns, by, time : as on the command line. By default they are a model's own, or chosen from the first rows.
     options : a `hidmark.io.tables.ReadOptions`
+    join : whether sequences go on across files. By default they do where their times say so. `by="file"` means False.
     **settings : any of its fields, such as `encoding`, `sheet` or `missing`
     """
 
@@ -39,13 +44,14 @@ class Files:
         by: str | None = None,
         time: str | None = None,
         options: ReadOptions | None = None,
+        join: bool | None = None,
         **settings: Any,
     ) -> None:
         sources = [source] if isinstance(source, str | os.PathLike) else list(source)
         self.paths = list(dict.fromkeys(path for one in sources for path in _find(os.fspath(one))))
         if not self.paths:
             raise DataError(f"There are no CSV, TSV, Parquet or workbook files at {', '.join(map(str, sources))}.")
-        self.columns, self.by, self.time = columns and list(columns), by, time
+        self.columns, self.by, self.time, self.join = columns and list(columns), by, time, join
         self.options = replace(options or ReadOptions(), **{"partitions": _partitions(sources, self.paths), **settings})
         #: Where relative paths begin. A worker on a cluster has a working folder of its own.
         self.home = None if all(map(os.path.isabs, self.paths)) else os.getcwd()
@@ -66,50 +72,100 @@ class Files:
     def __repr__(self) -> str:
         return f"Files({len(self.paths)} files, from {self.paths[0]})"
 
+    @property
+    def is_one_table(self) -> bool:
+        return len(self.paths) == 1 and not is_large(_found(self.paths[0], self.home))
+
     def reader_for_model(self, model: Any, labels: str | None = None) -> "Reader":
-        keys: Any = {"columns": self.columns, "by": self.by, "time": self.time, "labels": labels}
-        return self._reader(partial(plan_for_model, model=model, **keys))
+        planner = partial(plan_for_model, model=model, columns=self.columns, time=self.time, labels=labels)
+        keys = (own if given is None else given for given, own in ((self.by, model.by), (self.time, model.time)))
+        return self._reader(planner, model.by, is_settled=None not in keys and self.by != _FILE)
 
     def reader_for_fitting(self, emission: Any, labels: str | None, covariates: Sequence[str]) -> "Reader":
-        keys: Any = {
-            "columns": self.columns,
-            "by": self.by,
-            "time": self.time,
-            "labels": labels,
-            "covariates": covariates,
-        }
+        keys: Any = {"columns": self.columns, "time": self.time, "labels": labels, "covariates": covariates}
         return self._reader(partial(plan_for_fitting, emission=emission, **keys))
 
-    def _reader(self, planner: Callable[[Table], Plan]) -> "Reader":
-        """The first of several files settles how all are read. A lone one, perhaps a pipe, is opened only once."""
-        reader = Reader(planner, self.options, self.home)
-        if len(self.paths) == 1:
+    def _reader(self, planner: Callable[..., Plan], own: str | None = None, is_settled: bool = False) -> "Reader":
+        """The first rows settle how all are read. A lone table, perhaps a pipe, is opened only once."""
+        plan = partial(_plan, planner, self.by, own)
+        reader = Reader(plan, self.options, self.home, self.join)
+        if self.is_one_table:
             return reader
-        with reader.table(self.paths[0]) as table:
-            return replace(reader, plan=_reported(planner(table)))
+        paths = list(map(reader.found, self.paths))
+        with unreported(), read_piece(paths[0], self.options) as table:
+            is_apart = _is_by_file(table, self.by, own) and not self.join
+            with naming(paths[0]):
+                alone = plan(table) if is_settled or len(paths) == 1 else None
+            settled = alone or _plan_for_all(plan, table, paths, self.time)
+        return replace(reader, plan=settled, join=False if is_apart else self.join, by_file=is_apart)
+
+
+def _is_by_file(table: Table, by: str | None, own: str | None) -> bool:
+    return (own if by is None else by) == _FILE and not present(table, _FILE)
+
+
+def _plan(planner: Callable[..., Plan], by: str | None, own: str | None, table: Table) -> Plan:
+    """`by` is the caller's, and `own` the model's."""
+    if _is_by_file(table, by, own):
+        by = "" if own == _FILE else None
+    return planner(table, by=by)
+
+
+def _plan_for_all(planner: Callable[[Table], Plan], first: Table, paths: list[str], time: str | None) -> Plan:
+    """One day of a panel shows neither its id nor its time, so files that may have times are looked at together."""
+    with naming(paths[0]):
+        names = [time] if time else [name for name in first.names if not first.is_nested(name) and is_time(first, name)]
+        clocks = [] if time == "" else list(map(first.field, names))
+    time_passes = bool(clocks) and first.ask(f"count(DISTINCT ({', '.join(clocks)}))")[0] > 1
+    if clocks and not (time_passes and first.n_rows >= STACKED_ROWS):
+        with stacked(first, paths) as table:
+            try:
+                if (plan := planner(table)).time:
+                    return plan
+            except DataError:  # recordings that each start afresh make no one table
+                if not time_passes:
+                    raise
+    with naming(paths[0]):
+        return planner(first)
 
 
 @dataclass(frozen=True)
 class Reader:
     plan: Plan | Callable[[Table], Plan]
-    options: ReadOptions | None
+    options: ReadOptions
     home: str | None = None
+    join: bool | None = None
+    by_file: bool = False
+
+    def found(self, path: str) -> str:
+        return _found(path, self.home)
 
     @contextmanager
     def table(self, path: str) -> Iterator[Table]:
         """Within the `with` block, errors name the file."""
-        if path != "-" and self.home not in (None, os.getcwd()):
-            path = os.path.join(self.home or "", path)
-        with read_table(path, self.options) as table, naming(path):
+        with read_table(path := self.found(path), self.options) as table, naming(path):
             yield table
 
+    def plan_for(self, table: Table) -> Plan:
+        return self.plan if isinstance(self.plan, Plan) else self.plan(table)
+
     def batch(self, table: Table) -> Batch:
-        return (self.plan if isinstance(self.plan, Plan) else _reported(self.plan(table))).batch(table)
+        return (self.plan if isinstance(self.plan, Plan) else reported(self.plan(table))).batch(table)
+
+    def named(self, batch: Batch, path: str) -> Batch:
+        """With the file as the id, if that was asked for and there is no other. A model then remembers it."""
+        if self.by_file and not batch.by:
+            batch.by, batch.ids = _FILE, [path]
+        return batch
 
     @contextmanager
     def __call__(self, path: str) -> Iterator[Batch]:
         with self.table(path) as table:
-            yield self.batch(table)
+            yield self.named(self.batch(table), path)
+
+
+def _found(path: str, home: str | None) -> str:
+    return path if path == "-" or home in (None, os.getcwd()) else os.path.join(home or "", path)
 
 
 def result_name(table: Path) -> Path:
@@ -117,7 +173,7 @@ def result_name(table: Path) -> Path:
     return table.with_name(f"{table.name}.csv") if _WORKBOOK.search(table.name) else table
 
 
-def _reported(plan: Plan) -> Plan:
+def reported(plan: Plan) -> Plan:
     if plan.left_out:
         reasons = ", ".join(f"{name} ({reason})" for name, reason in plan.left_out.items())
         report(f"Left out: the column{'s' * (len(plan.left_out) > 1)} {reasons}.")

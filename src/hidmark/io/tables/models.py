@@ -30,7 +30,10 @@ class Plan:
     left_out: dict[str, str] = field(default_factory=dict)
 
     def batch(self, table: Table) -> Batch:
-        batch = table.batch(self.readings, self.by or None, self.time or None)
+        return self.renamed(table.batch(self.readings, self.by or None, self.time or None))
+
+    def renamed(self, batch: Batch) -> Batch:
+        """A batch of these columns, under the model's names."""
         # An empty name reaches the model, so that later verbs do not guess at a column that the fit declined.
         batch.by, batch.time = (
             own if name != "" else "" for own, name in ((batch.by, self.by), (batch.time, self.time))

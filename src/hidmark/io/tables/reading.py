@@ -1,7 +1,7 @@
 """Reading a table, and its columns as numbers or words."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -55,6 +55,8 @@ class Table:
         #: For writing them out again: the columns that were read as ids, and as numbers in other than the plain form.
         self.ids: set[str] = set()
         self.typeset: set[str] = set()
+        #: What messages call each row, if it is not a whole file's.
+        self.row_numbers: Callable[[int], int | str] | None = None
         self._columns: dict[str, AnyArray] = {}
         self._read: dict[tuple[str, str], AnyArray] = {}
 
@@ -92,8 +94,10 @@ class Table:
         kind = self.types[self.field(name)]
         return kind.startswith(_NESTED_TYPES) or kind.endswith("]")
 
-    def row_number(self, row: int) -> int:
+    def row_number(self, row: int) -> int | str:
         """The line of the file on which `row` of the table ends; for Parquet, its place counted from 1."""
+        if self.row_numbers:
+            return self.row_numbers(row)
         return self.text.line_number(row) if self.text else row + 1
 
     def locate(self, row: int, name: str) -> str:
@@ -196,11 +200,14 @@ class Table:
             self.raw(name), partial(self.locate, name=name), self.options.date_format, elapsed, from_file=True
         )
 
+    def check_roles(self, observed: Iterable[str], by: str | None, time: str | None) -> None:
+        for name in filter(None, (by, time)):
+            if self.name(name) in map(self.name, observed):
+                raise DataError(f"The column {name!r} cannot be both an observation and the id or the time.")
+
     def batch(self, readings: Mapping[str, str], by: str | None = None, time: str | None = None) -> Batch:
         """The named columns, each read as `readings` says, split by the column `by` and sorted by `time`."""
-        for name in filter(None, (by, time)):
-            if self.name(name) in map(self.name, readings):
-                raise DataError(f"The column {name!r} cannot be both an observation and the id or the time.")
+        self.check_roles(readings, by, time)
         columns = {name: self.column(name, reading) for name, reading in readings.items()}
         if by is not None:
             columns[by] = self.column(by, WORDS)
@@ -216,11 +223,11 @@ class Table:
         whole.categorical = frozenset(k for k, name in enumerate(columns) if self.name(name) in self.categorical)
         whole.row_numbers, whole.time_cells = self.row_number, lambda row: self.cell(row, time or "")
         batch = Batch.from_frame(whole, by, time)
-        _report_similar_ids(batch.ids or [])
+        report_similar_ids(batch.ids or [])
         return batch
 
 
-def _report_similar_ids(ids: list[Any]) -> None:
+def report_similar_ids(ids: list[Any]) -> None:
     spellings: dict[str, str] = {}
     for name in ids if ids and isinstance(ids[0], str) else ():
         if (first := spellings.setdefault(fold(name), name)) != name:
@@ -245,54 +252,73 @@ def _among(field: str, words: Iterable[str]) -> str:
     return f"(lower(trim({field})) IN ({', '.join(sql_text(word.strip().lower()) for word in sorted(words))}))"
 
 
-@contextmanager
-def read_table(path: PathLike, options: ReadOptions | None = None) -> Iterator[Table]:
+def read_table(path: PathLike, options: ReadOptions | None = None) -> AbstractContextManager[Table]:
     """Open a CSV, TSV or Parquet file or a workbook, which may be gzipped; `-` is standard input.
 
     Lines that are left out are reported by a `ReadWarning`.
     """
+    return filled_table(path, options or ReadOptions(), _load, partial(copy_into, path))
+
+
+@contextmanager
+def filled_table(
+    path: PathLike, options: ReadOptions, load: Callable[[Table, Path], None], fetch: Callable[[Path], Path]
+) -> Iterator[Table]:
+    """A table of the file `path`, or of some of it. `fetch` gets a scratch folder, and gives the file to `load`."""
     import duckdb
 
     with scratch_folder() as folder, connect(folder) as database:
-        table = Table(folder, database, options or ReadOptions())
-        # A private copy spares DuckDB pipes, and names that it would take for patterns or addresses.
-        copy = folder / "copy"
-        with using_scratch_space(database), open_bytes(path) as source, open(copy, "wb") as target:
-            target.write(magic := source.read(4))
-            # A read at a time, so that a signal is heard between them.
-            target.writelines(iter(lambda: source.read1(1 << 20), b""))  # type: ignore[attr-defined]
+        table = Table(folder, database, options)
+        with using_scratch_space(database):
+            copy = fetch(folder)
         try:
             with using_scratch_space(database):
-                _load(table, copy, magic)
+                load(table, copy)
                 _add_partitions(table, path)
         except (duckdb.Error, HMMError) as error:
             raise FormatError(f"{path}: {str(error).splitlines()[0].replace(str(copy), 'The file')}") from None
         yield table
 
 
-def _load(table: Table, copy: Path, magic: bytes) -> None:
+def copy_into(path: PathLike, folder: Path) -> Path:
+    """A private copy spares DuckDB pipes, and names that it would take for patterns or addresses."""
+    with open_bytes(path) as source, open(folder / "copy", "wb") as target:
+        # A read at a time, so that a signal is heard between them.
+        target.writelines(iter(lambda: source.read1(1 << 20), b""))  # type: ignore[attr-defined]
+    return folder / "copy"
+
+
+def _load(table: Table, copy: Path) -> None:
     options = table.options
+    with open(copy, "rb") as stream:
+        magic = stream.read(4)
     if magic == PARQUET_MAGIC:
-        _refuse_options(options, "a Parquet file", "sheet", "encoding", "separator", "quotes", "skip", "header")
-        names = column_names(table.database, copy)
-        fields = ", ".join(f"c{index}" for index in range(len(names)))
-        source = f"read_parquet({sql_text(str(copy))}, hive_partitioning=false)"
-        count_of(table.database, f"CREATE TABLE cells AS FROM {source} AS source({fields})")
-        table.categorical = declared_categories(table.database, copy)
+        load_parquet(table, copy)
     else:
         if magic in WORKBOOK_MAGIC:
             _refuse_options(options, "a workbook", "encoding", "separator", "quotes")
             sheet_to_csv(copy, options.sheet, copy, options.decimal or ".")
-            options = replace(options, separator=",", quotes=True, decimal=options.decimal or ".")
-        else:
-            _refuse_options(options, "a text file", "sheet")
-        table.text = TextTable(table.database, copy, options)
-        names = table.text.dialect.names
-    _name_columns(table, names)
-    if table.text:
+            options = replace(options, separator=",", quotes=True, decimal=options.decimal or ".", sheet=None)
+        load_text(table, copy, options)
         drop_totals(table)
     if not table.n_rows:
         raise FormatError("The table has no rows of data.")
+
+
+def load_parquet(table: Table, copy: Path, limits: str = "") -> None:
+    _refuse_options(table.options, "a Parquet file", "sheet", "encoding", "separator", "quotes", "skip", "header")
+    names = column_names(table.database, copy)
+    fields = ", ".join(f"c{index}" for index in range(len(names)))
+    source = f"read_parquet({sql_text(str(copy))}, hive_partitioning=false)"
+    count_of(table.database, f"CREATE TABLE cells AS FROM {source} AS source({fields}) {limits}")
+    table.categorical = declared_categories(table.database, copy)
+    _name_columns(table, names)
+
+
+def load_text(table: Table, copy: Path, options: ReadOptions, dialect: Dialect | None = None) -> None:
+    _refuse_options(options, "a text file", "sheet")
+    table.text = TextTable(table.database, copy, options, dialect)
+    _name_columns(table, table.text.dialect.names)
 
 
 def _refuse_options(options: ReadOptions, kind: str, *names: str) -> None:

@@ -51,7 +51,7 @@ def assign_roles(
     others = [name for name in table.names if name not in {*observed, by, time, *map(table.name, reserved)}]
     flat = [name for name in others if not table.is_nested(name)]
     # A folder's name gives all of a file's rows one value, which cannot order them.
-    clocks = [name for name in flat if name not in table.partitions and _is_time(table, name)]
+    clocks = [name for name in flat if name not in table.partitions and is_time(table, name)]
     clocks += finer_parts(table, flat, clocks)
     if by is None:
         by = _find_id(table, [name for name in flat if name not in clocks], [time] if time else clocks)
@@ -78,7 +78,7 @@ def present(table: Table, name: str | None) -> str | None:
     return name if name and find_name(name, table.names) is not None else None
 
 
-def _is_time(table: Table, name: str) -> bool:
+def is_time(table: Table, name: str) -> bool:
     if table.holds_dates(name):
         return True
     if not _TIME_NAME.fullmatch(fold(name)):

@@ -49,12 +49,15 @@ class _Census:
 class TextTable:
     """Fills the table `cells`, in which a row's `rowid` is its place among the records that are not empty lines."""
 
-    def __init__(self, database: "DuckDBPyConnection", source: Path, options: ReadOptions) -> None:
+    def __init__(
+        self, database: "DuckDBPyConnection", source: Path, options: ReadOptions, dialect: Dialect | None = None
+    ) -> None:
+        """A `dialect` is that of a file whose later lines these are."""
         self._database, self._quotes, self._body = database, options.quotes, source.with_name("body")
         with open_table_text(source, options) as stream:
             lines = list(itertools.islice(stream, SAMPLE_LINES + (options.skip or 0)))
-            self.dialect: Dialect = find_dialect(lines, options)
-            self._census = self._copy_body("".join(lines[self.dialect.first_line :]), stream)
+            self.dialect: Dialect = dialect or find_dialect(lines, options)
+            self._census = self._copy_body("".join(lines[0 if dialect else self.dialect.first_line :]), stream)
         self._width = len(self.dialect.names)
         used = self._load_plain_lines() or self._load_records()
         self.dialect.report_titles()

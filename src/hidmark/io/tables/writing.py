@@ -15,8 +15,10 @@ import numpy as np
 from hidmark.arrays import AnyArray
 from hidmark.data.batch import factorize
 from hidmark.data.cells import NUMBER
+from hidmark.errors import DataError, FormatError
 from hidmark.io.tables.formulas import as_text, as_text_in_sql
 from hidmark.io.tables.parquet import rename_columns
+from hidmark.io.tables.pieces import is_large
 from hidmark.io.tables.reading import Table, partitions_of
 from hidmark.results import unused_name
 from hidmark.runtime.database import builtin_errors, connect, count_of, scratch_folder, sql_text, using_scratch_space
@@ -32,22 +34,76 @@ def write_table(columns: Mapping[str, Any], path: PathLike | None = None, beside
     with ExitStack() as stack:
         folder = beside.folder if beside else stack.enter_context(scratch_folder())
         database = beside.database if beside else stack.enter_context(connect(folder))
-        selected, source = _select(database, columns, beside, guard=not is_parquet_name(path))
         if path is None or str(path) == "-":
             with using_scratch_space(database):
-                _write_csv(database, selected, source, folder / "output", "")
+                _write_file(database, columns, beside, folder / "output", "")
             with open(folder / "output", "rb") as written:
                 sys.stdout.flush()
                 shutil.copyfileobj(written, sys.stdout.buffer)
                 sys.stdout.buffer.flush()
             return
         with replacing(path) as draft, builtin_errors(database):
-            if is_parquet_name(path):
-                # Other readers of a partitioned folder refuse a column that the folder's name holds too.
-                held = beside.partitions.items() & partitions_of(path).items() if beside else ()
-                _write_parquet(database, {k: v for k, v in selected.items() if k not in dict(held)}, source, draft)
-            else:
-                _write_csv(database, selected, source, draft, str(path))
+            _write_file(database, columns, beside, draft, path)
+
+
+def _write_file(
+    database: "DuckDBPyConnection", columns: Mapping[str, Any], beside: Table | None, file: Path, name: PathLike
+) -> None:
+    """Write `file` in the format that suits `name`."""
+    selected, source = _select(database, columns, beside, guard=not is_parquet_name(name))
+    if is_parquet_name(name):
+        # Other readers of a partitioned folder refuse a column that the folder's name holds too.
+        held = beside.partitions.items() & partitions_of(name).items() if beside else ()
+        _write_parquet(database, {k: v for k, v in selected.items() if k not in dict(held)}, source, file)
+    else:
+        _write_csv(database, selected, source, file, str(name))
+
+
+def table_text(columns: Mapping[str, AnyArray], beside: Table, separator: str = ",") -> str:
+    file = beside.folder / ("part.csv" if separator == "," else "part.tsv")
+    with using_scratch_space(beside.database):
+        _write_file(beside.database, columns, beside, file, file.name)
+    return file.read_bytes().decode()
+
+
+def check_joinable(path: PathLike | None) -> None:
+    if is_parquet_name(path) or _separator(path) != ",":
+        raise DataError("Several files are joined as CSV only. To keep their format, give a folder as the output.")
+    check_ending(path)
+
+
+def write_joined(texts: Iterable[tuple[str, str]], path: PathLike | None) -> None:
+    """Write tables under one header. Each is the name of its source, and its `table_text`."""
+    first: tuple[str, str] | None = None
+    with write_text(path) as stream:
+        for source, text in texts:
+            header, _, rows = text.partition("\n")
+            if first and header != first[1]:
+                raise FormatError(f"{source} has other columns than {first[0]}. Give a folder as the output.")
+            stream.write(rows if first else text)
+            first = first or (source, header)
+
+
+def write_pieces(source: str, pieces: Iterable[tuple[Table, Mapping[str, AnyArray]]], path: PathLike | None) -> None:
+    """`write_table`, for each piece of the file `source` with the columns to add to it."""
+    check_ending(path, parquet=True)
+    if not is_large(source):
+        for table, columns in pieces:
+            write_table(columns, path, table)
+    elif path is None or not is_parquet_name(path):
+        write_joined(((source, table_text(columns, table, _separator(path))) for table, columns in pieces), path)
+    else:
+        with scratch_folder() as folder, connect(folder) as database:
+            files: list[Path] = []
+            for table, columns in pieces:
+                files.append(folder / f"{len(files)}.parquet")
+                _write_file(table.database, columns, table, files[-1], path)
+            # Joined by name, a column takes the type that holds all its pieces.
+            names = ", ".join(sql_text(str(file)) for file in files)
+            whole = f"read_parquet([{names}], union_by_name=true, hive_partitioning=false)"
+            with replacing(path) as draft, builtin_errors(database):
+                database.execute("SET threads = 1")  # more would hold rows back, to keep their order
+                _copy(database, ["*"], whole, draft, "FORMAT parquet")
 
 
 @contextmanager
