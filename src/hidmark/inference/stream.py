@@ -23,8 +23,11 @@ _CELLS_AT_ONCE = 1 << 21
 class Reader(Protocol):
     """A model, as far as reading its data goes."""
 
-    by: str | None
-    time: str | None
+    @property
+    def by(self) -> str | None: ...
+
+    @property
+    def time(self) -> str | None: ...
 
     @property
     def uses_times(self) -> bool: ...

@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 
 from hidmark import inference
-from hidmark.arrays import safe_log, whole_number
+from hidmark.arrays import FloatArray, safe_log, whole_number
 from hidmark.data.batch import Batch
 from hidmark.emissions import Family
 from hidmark.emissions.fitting import settings_for
 from hidmark.emissions.statistics import LEAST_COUNT, add, scale
-from hidmark.errors import ModelError
+from hidmark.errors import DataError, ModelError
 from hidmark.inference import Chain, Counts, Observations
+from hidmark.inference.stream import continued
 from hidmark.learning.expectation import InMemory, joined
 from hidmark.models.constraints import Constraints, Prior, frozen_names
 from hidmark.models.hmm import HMM
@@ -47,11 +48,8 @@ class OnlineEM:
             raise ModelError("Online EM takes an HMM with no end probabilities and no covariates in its transitions.")
         self.half_life, self.block, self.steps = half_life, whole_number("block", block, 2), 0
         self._family, self._constraints = emission, Constraints(frozen_names([*frozen, "start"], model.parts()), prior)
-        self._current, self._waiting, self._history = (
-            model.conformed(self._constraints),
-            list[Observations](),
-            list[Batch](),
-        )
+        self._current, self._waiting = model.conformed(self._constraints), list[Observations]()
+        self._history: Batch | None = None
         self._recent: Any = None
         self._average: Any = None
         self._last_row: Any = None
@@ -63,27 +61,31 @@ class OnlineEM:
 
     def update(self, rows: Any) -> HMM:
         """Take the next rows, any number of them, and return the estimate."""
-        batch = Batch.of(rows)
-        both = Batch([*self._history, batch]).joined() if self._history else batch
-        observed = self._current.observations(both)
-        self._current.emission.check_support(observed.values, both)
-        if memory := min(self._current.emission.roles.lags, both.n_rows):
-            self._history = [both.windows(np.array([both.n_rows - memory]), np.array([memory]))]
-        self._waiting.append(_bare(observed.values[-batch.n_rows :].astype(np.float64)))
+        model = self._current
+        both, n_new = continued(self._history, _in_time_order(rows, model), model)
+        observed = model.observations(both)
+        model.emission.check_support(observed.values, observed.batch)
+        # Lags, and the gap before the next row, reach back to these rows.
+        if memory := min(max(model.emission.roles.lags, int(model.uses_times)), both.n_rows):
+            self._history = both.windows(np.array([both.n_rows - memory]), np.array([memory]))
+        first = both.n_rows - n_new
+        if first and observed.kept is not None:
+            first = int(observed.kept[first - 1]) + 1
+        self._waiting.append(_rows(observed, first, None))
         if sum(part.batch.n_rows for part in self._waiting) >= self.block:
-            values = joined(self._waiting).values
-            whole = len(values) // self.block * self.block
+            waiting = joined(self._waiting)
+            whole = waiting.batch.n_rows // self.block * self.block
             for first in range(0, whole, self.block):
-                self._learn(values[first : first + self.block])
-            self._waiting = [_bare(values[whole:].copy())] if whole < len(values) else []
+                self._learn(_rows(waiting, first, first + self.block))
+            self._waiting = [_rows(waiting, whole, None)] if whole < waiting.batch.n_rows else []
         return self.model
 
-    def _learn(self, values: Any) -> None:
+    def _learn(self, block: Observations) -> None:
         model, count = self._current, self.steps // self.block + 1
         if count == 1:
-            settings = settings_for(model.emission, values, self._family, LEAST_COUNT)
+            settings = settings_for(model.emission, block.values, self._family, LEAST_COUNT)
             self._constraints = Constraints(self._constraints.frozen, self._constraints.prior, settings)
-        counts = self._expect(values)
+        counts = self._expect(block)
         kept = 1 - count**-_STEP_DECAY if self.half_life is None else 0.5 ** (self.block / self.half_life)
         self._recent = add(scale(self._recent, kept), counts)
         if self.half_life is None:
@@ -91,19 +93,34 @@ class OnlineEM:
             self._average = add(scale(self._average, (1 - 1 / count) ** 2), counts)
         self._current, self.steps = model.maximize(self._recent, self._constraints), self.steps + self.block
 
-    def _expect(self, values: Any) -> Counts:
+    def _expect(self, block: Observations) -> Counts:
         model = self._current
         if self._last_row is None:
-            counts = InMemory(_bare(values)).expect(model)[1]
+            counts = InMemory(block).expect(model)[1]
         else:
             # A missing row stands for the last one, so that the move out of it is counted.
             shared = model.chain.emission_of if model.chain.shares_emissions else None
             chain = Chain(safe_log(self._last_row), model.chain.transitions, None, shared)
             blank = np.where(model.emission.bounds[0] == -np.inf, 0.0, np.nan)
-            counts = inference.expected_counts(chain, model.emission, _bare(np.vstack([blank, values])))[1]
+            longer = _rows(joined([_blank_row(blank, block), block]), 0, None)
+            counts = inference.expected_counts(chain, model.emission, longer)[1]
         self._last_row = counts.end
         return counts
 
 
-def _bare(values: Any) -> Observations:
-    return Observations(Batch.of(values), values)
+def _in_time_order(rows: Any, model: HMM) -> Batch:
+    batch = model.arranged(rows)
+    if batch.by and len(batch) > 1:
+        raise DataError(f"Online EM follows one sequence, but these rows have {len(batch)} values of {batch.by!r}.")
+    return batch.joined()
+
+
+def _rows(observed: Observations, first: int, stop: int | None) -> Observations:
+    """A copy of these rows as one sequence, which keeps nothing else alive."""
+    values, *beside = (None if part is None else part[first:stop].astype(np.float64) for part in observed.parts)
+    return Observations(Batch.of(values), values, *beside)  # type: ignore[arg-type]
+
+
+def _blank_row(blank: FloatArray, like: Observations) -> Observations:
+    labels = None if like.labels is None else np.full((1, 1), np.nan)
+    return Observations(Batch.of(blank[None]), blank[None], labels=labels)
