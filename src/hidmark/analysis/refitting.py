@@ -1,5 +1,6 @@
 """Decoding as it could have been done at the time: no row's answer draws on a later row, not even through the fit."""
 
+import copy
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +11,7 @@ from hidmark.data.batch import Batch
 from hidmark.emissions import Emission
 from hidmark.errors import DataError
 from hidmark.learning import fit
+from hidmark.learning.fitting import take_roles
 from hidmark.models.hmm import HMM
 from hidmark.results import Result, label_array
 from hidmark.runtime import progress
@@ -19,7 +21,10 @@ _SEARCH_ONLY = ("topology", "end", "restarts")
 
 @dataclass(frozen=True, eq=False, repr=False)
 class WalkForward(Result):
-    """(T, N) filtered `probs`, which are NaN until the first fit; and `models`, by the first row that each decoded."""
+    """(T, N) filtered `probs`, which are NaN until the first fit; and `models`, by the first row that each decoded.
+
+    A frame's `probs` are in its own order. The keys of `models` count its rows once they are sorted.
+    """
 
     probs: FloatArray
     models: dict[int, HMM]
@@ -31,7 +36,8 @@ class WalkForward(Result):
         return label_array((*self.state_names, None))[codes].tolist()
 
     def _sequence(self, index: int, rows: slice) -> dict[str, Any]:
-        own = {row - rows.start: model for row, model in self.models.items() if rows.start <= row < rows.stop}
+        first, stop = self.batch.offsets[index : index + 2].tolist()
+        own = {row - first: model for row, model in self.models.items() if first <= row < stop}
         return {"probs": self.probs[rows], "models": own}
 
     def _columns(self) -> dict[str, Any]:
@@ -57,7 +63,8 @@ def walk_forward(
     With `window`, a fit sees only that many of the latest rows. Each refit starts from the one before, so a state
     keeps its meaning. Each sequence of a Batch is taken on its own. Other options go to `fit`.
     """
-    batch, schedule = Batch.of(data), (whole_number("initial", initial), whole_number("every", every))
+    batch = copy.copy(Batch.of(take_roles(data, emission, options)))
+    schedule = (whole_number("initial", initial), whole_number("every", every))
     span = batch.n_rows if window is None else whole_number("window", window)
     if batch.lengths.max() <= initial:
         raise DataError(f"No sequence is longer than the {initial} rows of the first fit. Lower initial.")
@@ -77,4 +84,6 @@ def walk_forward(
                     model = fit(past, init=reopened, warn=False, **later).model
                 probs[now:end], models[now] = model.filter(onward).probs[now - begin :], model
                 advance(end - now)
-    return WalkForward(batch, next(iter(models.values())).states, probs, models)
+    if not isinstance(data, Batch):
+        batch.in_frame_order, batch.single = True, len(batch) == 1
+    return WalkForward(batch, next(iter(models.values())).states, batch.as_given(probs), models)

@@ -13,6 +13,7 @@ from hidmark.emissions import Family
 from hidmark.errors import DataError, ModelError
 from hidmark.io.tables.folders import Files
 from hidmark.learning import Fit, fit
+from hidmark.learning.fitting import take_roles
 from hidmark.learning.options import MOST_STATES
 from hidmark.learning.outcome import warn_about
 from hidmark.learning.workers import Workers, workers_for
@@ -71,6 +72,8 @@ def select(
     files = Files.of(data)
     if criterion == "held-out" and (files is not None or options.get("labels") is not None):
         raise DataError("Held-out likelihood needs unlabelled data in memory. Use BIC or AIC.")
+    if criterion == "held-out":
+        data = take_roles(data, emission, options)
     workers = workers_for(client) if files is None else Workers()
     options = {**options, "emission": emission, "warn": False, "client": None if files is None else client}
     attempt = partial(_attempt, files or Batch.of(data), criterion, options)
@@ -87,6 +90,7 @@ def _attempt(data: Any, criterion: str, options: dict[str, Any], n_states: int) 
     whole = fit(data, n_states, **options)
     if criterion != "held-out":
         return whole, getattr(whole, criterion)
+    options = options | {"step": whole.model.step or "auto"}
     if not _has_options(options["emission"]):
         # The folds must agree on the families and the symbols. No estimate carries over.
         options = {**options, "emission": whole.model.emission}

@@ -1,6 +1,7 @@
 """Starting values for Hamilton's autoregression about a switching mean."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
@@ -10,14 +11,15 @@ from hidmark.arrays import whole_number
 from hidmark.data.batch import Batch
 from hidmark.emissions import Gaussian
 from hidmark.emissions.ties import leaders_of, pool, ties_among
-from hidmark.errors import DataError
+from hidmark.errors import DataError, ModelError, argument
 from hidmark.inference import Observations
 from hidmark.learning.expectation import InMemory
-from hidmark.learning.fitting import fit
+from hidmark.learning.fitting import fit, take_roles
 from hidmark.learning.outcome import Fit
 from hidmark.learning.search import Race
 from hidmark.learning.sources import Source
 from hidmark.learning.starts import Starts
+from hidmark.learning.timing import choose_step
 from hidmark.learning.workers import Workers
 from hidmark.models.autoregression import SwitchingAutoregression, check_size
 from hidmark.models.constraints import Constraints
@@ -43,12 +45,17 @@ def fit_autoregression(
     Other options go to `fit`.
     """
     check_size(n := whole_number("n_states", n_states), whole_number("lags", lags))
+    data = take_roles(data, None, options)
     batch = Source(data, None, Workers(), lambda files: files.reader_for_fitting("gaussian", None, ())).preview()[0]
     if batch.n_columns != 1:
         raise DataError(f"The data has {batch.n_columns} columns, but this autoregression takes one.")
+    timing = choose_step(options.get("step", "auto"), batch, may_be_continuous=False)
+    if timing.step == "continuous":
+        raise ModelError(f"{argument('step', 'continuous')} does not apply to an autoregression, which needs steps.")
     noise = Gaussian.blank(batch, n, "diag")
     parts = (np.ones((n, n)) / n, noise.means[:, 0], np.zeros((n, lags)), noise.variances[:, 0])
     blank = SwitchingAutoregression(*parts, shared or (), batch.names, batch.by, batch.time)  # type: ignore[arg-type]
+    blank = blank.replace(step=timing.step)
     observed = blank.observations(batch)
     if not observed.count_observed():
         raise DataError(f"No row has all of its {lags} lags, so there is nothing to fit.")
@@ -56,7 +63,8 @@ def fit_autoregression(
     race = Race(InMemory(observed), Constraints(settings=floors), lambda steps: None, Workers())
     starts = _starting_models(blank, noise, batch, np.random.default_rng(seed))
     best = race(islice(starts, whole_number("restarts", restarts)), _STAGES).model
-    return fit(data, init=_ordered(best), tol=tol, **options)
+    result = fit(data, init=_ordered(best), tol=tol, **options)
+    return replace(result, choices=(*timing.said, *result.choices))
 
 
 def _starting_models(

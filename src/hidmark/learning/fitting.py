@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Collection
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from hidmark.data.batch import Batch
 from hidmark.data.grid import Grid
@@ -97,7 +97,7 @@ def fit(
     steps = (method, restarts, max_iter, tol, checkpoint, step, exact)
     options = FitOptions(n_states, emission, seed, init, labels, inputs, *shape, prior, *parts, *steps)
     saved, workers = Checkpoint(checkpoint, options.digest() if checkpoint else ""), workers_for(client)
-    data = _with_roles(data, options, None if columns is None else _names(columns), by, time)
+    data = _with_roles(data, options, columns, by, time)
     training = Training(options, Source(data, labels, workers, partial(_reader, options), _file_rules(options)))
     with progress.task("Fitting") as advance:
         run = saved.resume(training.begin) or (
@@ -117,10 +117,27 @@ def _names(names: Collection[str]) -> tuple[str, ...]:
     return (names,) if isinstance(names, str) else tuple(names)
 
 
+def take_roles(data: Any, emission: Any, options: dict[str, Any]) -> Any:
+    """`data` as `fit` would arrange it, for those who cut it up first. `columns`, `by` and `time` leave `options`."""
+    roles = [options.pop(name, None) for name in ("columns", "by", "time")]
+    beside = _Beside(options.get("init"), options.get("labels"), emission, _names(options.get("covariates", ())))
+    return _with_roles(data, beside, *roles)
+
+
+class _Beside(NamedTuple):
+    """The options that name columns besides the observations."""
+
+    init: Model | None
+    labels_column: object
+    emission: object
+    covariates: tuple[str, ...]
+
+
 def _with_roles(
-    data: Any, options: FitOptions, columns: tuple[str, ...] | None, by: str | None, time: str | None
+    data: Any, options: FitOptions | _Beside, columns: Collection[str] | None, by: str | None, time: str | None
 ) -> Any:
     """Files or a Batch, with these columns, split by this id and sorted by this time."""
+    columns = None if columns is None else _names(columns)
     labels = [options.labels_column] if isinstance(options.labels_column, str) else []
     if columns == () and not labels:
         raise ModelError(f"With no columns, the states must be seen: name their column with {argument('labels')}.")
