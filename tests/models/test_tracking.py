@@ -459,3 +459,11 @@ BENT = hm.NonlinearGaussian([0, 0], 1, np.eye(2), 1, np.eye(2), [1, 1])
 def test_faults_are_named(build, message):
     with pytest.raises(hm.HMMError, match=message):
         build().smooth([[0, 0], [0, 0], [9, 9], [9, 9], [9, 9]])
+
+
+def test_forecasts_carry_their_times():
+    model, table = tracker(), pd.DataFrame({"t": [0.0, 2, 4, 7], "x": [0.0, 1, 2, 3], "y": [0.0, 1, 0, 1]})
+    assert_allclose(model.forecast(table, 2).to_frame().t, [9, 11])
+    assert_allclose(model.forecast(table, times=[20, 8]).times, [8, 20])
+    dated = table.assign(t=pd.Timestamp("2024-01-01") + pd.to_timedelta(table.t, "s"))
+    assert model.forecast(dated, 2).to_frame().t.tolist()[-1] == pd.Timestamp("2024-01-01 00:00:11")

@@ -214,9 +214,11 @@ class StateSpaceModel(Model):
             raise DataError("There are too few observations to pin down the diffuse start, so nothing can be forecast.")
         coming = Predictions(found.predictions, self.angles)
         observed = (*coming.moments(), found.means, found.covariances, batch.names or self.observed_columns, level)
-        elapsed = gaps.reshape(len(ahead), -1).cumsum(axis=1).ravel()
+        elapsed = gaps.reshape(len(ahead), -1).cumsum(axis=1)
+        if self.is_continuous:
+            ahead.time, ahead.times = batch.time, clock.times_ahead(batch, future, elapsed)
         return StateForecast(
-            ahead, self.states, *observed, *coming.interval(level), elapsed, found.probs, self.mode_names
+            ahead, self.states, *observed, *coming.interval(level), elapsed.ravel(), found.probs, self.mode_names
         )
 
     def predictive_cdf(self, observed: Observations) -> FloatArray:

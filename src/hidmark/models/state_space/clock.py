@@ -30,5 +30,14 @@ def gaps_ahead(batch: Batch, past: FloatArray, future: Batch | None, ahead: Batc
     return own
 
 
+def times_ahead(batch: Batch, future: Batch | None, elapsed: FloatArray) -> AnyArray:
+    """Those that the `future` has; or else each sequence's last time, with its row of `elapsed` added."""
+    if future is not None and future.times is not None:
+        return future.times
+    last = time_column(batch)[batch.offsets[1:] - 1, None]
+    passed = np.rint(elapsed * 86400e6).astype("timedelta64[us]") if last.dtype.kind == "M" else elapsed
+    return (last + passed).ravel()
+
+
 def time_column(batch: Batch) -> AnyArray:
     return np.asarray(batch.times)

@@ -8,7 +8,7 @@ import numpy as np
 from hidmark.arrays import AnyArray, FloatArray, IntArray
 from hidmark.data.batch import Batch
 from hidmark.models.state_space import clock
-from hidmark.results import Result, label_array, probability_columns, unused_name
+from hidmark.results import Result, label_array, probability_columns, time_column, unused_name
 
 Columns = dict[str, AnyArray]
 
@@ -85,11 +85,17 @@ class StateForecast(Result):
         return self.means
 
     @property
+    def times(self) -> AnyArray | None:
+        """In continuous time, the time of each step ahead."""
+        return self.batch.times
+
+    @property
     def variances(self) -> FloatArray:
         return self.covariances.diagonal(axis1=1, axis2=2)
 
     def _columns(self) -> Columns:
         columns = {"ahead": self.batch.column(0)} | ({"elapsed": self.elapsed} if len(self.elapsed) else {})
+        columns |= {unused_name(name, columns): times for name, times in time_column(self.batch).items()}
         means_and_sds(self.columns, self.means, self.covariances, columns)
         for part in ("mean", "lower", "upper"):
             columns |= {f"{name}_{part}": cells for name, cells in zip(self.columns, getattr(self, part).T)}
