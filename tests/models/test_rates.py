@@ -189,3 +189,17 @@ def test_samples_at_given_times_keep_the_frames_order():
     sample = model.sample(given=when, seed=0)
     assert sample.states.tolist() == [2, 0, 2, 0] and sample.to_frame().t.tolist() == when.t.tolist()
     assert model.log_likelihood(sample.data).sum() == model.log_likelihood(when.assign(x=sample.observations))
+
+
+def test_with_no_topology_an_exact_state_that_no_row_follows_is_never_left():
+    deaths = np.random.default_rng(0).exponential(2, 50)
+    times = np.column_stack([0 * deaths, deaths]).ravel()
+    table = {"id": np.arange(50).repeat(2), "t": times, "state": ["alive", "dead"] * 50}
+    fit = hm.fit(table, labels="state", columns=[], by="id", time="t", exact="dead")
+    assert_allclose(fit.model.dwell_times(), [deaths.mean(), np.inf], rtol=1e-3)
+
+
+def test_bare_times_are_refused_where_rates_have_covariates():
+    rates = hm.Rates(GENERATORS["plain"], coefficients=np.zeros((3, 3, 1)), covariates=["age"])
+    with pytest.raises(hm.ModelError, match="the times go in given="):
+        model_of("plain").replace(transitions=rates).forecast(TABLE.assign(age=1.0), times=[200])

@@ -12,6 +12,7 @@ from hidmark.data.batch import Batch
 from hidmark.data.grid import Grid
 from hidmark.emissions import Categorical, Emission, Family, Gaussian, GaussianMixture, Mixed, Poisson, Regression
 from hidmark.emissions.choice import covariates_of, family_for
+from hidmark.emissions.families.categorical import label_codes
 from hidmark.emissions.parametric import Parametric
 from hidmark.errors import DataError, ModelError, argument
 from hidmark.learning import structure
@@ -211,6 +212,11 @@ class FitOptions:
         }
         names |= {"labels": self.labels} if is_seen or self.exact is not None else {}
         allowed = structure.allowed_moves(self.topology, states or tuple(range(n_states)), self.is_continuous)
+        if self.topology is None and self.exact is not None and known is not None and states is not None:
+            # A way out of a state that no row follows is not estimable, and lets the likelihood grow without bound.
+            followed = np.delete(label_codes(known, states), known.offsets[1:] - 1)
+            final = [k for k in map(states.index, checked_exact(self.exact, states) or ()) if k not in followed]
+            allowed[final] = np.eye(n_states, dtype=bool)[final]
         return structure.blank_model(emission, allowed, self.end, batch, **names), family
 
     def _has_no_emission(self, batch: Batch, known: Batch) -> bool:

@@ -133,7 +133,7 @@ class Model(Value, ABC):
     def given_rows(self, given: Any, times: Any = None) -> Batch | None:
         """The rows to forecast or to draw, with covariates or times: a Batch, a frame, or the bare times."""
         if times is not None:
-            if given is not None or not self.uses_times:
+            if given is not None or self.covariates or not self.uses_times:
                 raise ModelError("times= is for a model with a step or rates. With covariates, the times go in given=.")
             given = np.atleast_1d(times)
         if given is None:
