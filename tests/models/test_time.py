@@ -139,6 +139,7 @@ def test_the_commands_keep_the_step_and_date_their_forecasts(run):
     for how in (["smooth"], ["filter", "--lag", 400]):
         decoded = pd.read_csv(io.StringIO(run("decode", "model.json", "data.csv", "--method", *how).out))
         assert_allclose(decoded.p_1, expected, atol=1e-9)
+    assert "step 1d" in run("show", "model.json").out
     assert "2025-02-04" in run("forecast", "model.json", "data.csv").out
     assert "--step" in run("fit", "data.csv", "--states", 2, "--step", "fortnightly").err
 
@@ -166,3 +167,67 @@ def test_a_step_is_refused_or_reads_back(text):
 @pytest.mark.parametrize(("name", "step"), [("ambient", "1h"), ("machine", "5min")])
 def test_sensor_files_fit_with_no_flags(data, name, step):
     assert hm.fit(data / f"series/{name}_temperature.csv.gz", 2).model.step == step
+
+
+@pytest.mark.parametrize(
+    ("times", "step"),
+    [
+        (pd.bdate_range("2020-01-01", periods=900, tz="Europe/London"), "1d except Sat,Sun from 23h"),
+        (
+            pd.to_datetime(60_000 * np.arange(900) + np.random.default_rng(0).integers(2000, size=900), unit="ms"),
+            "1min",
+        ),
+        (np.round(np.arange(900) / 30, 3), pytest.approx(1 / 30, rel=2e-3)),
+        (17 * 10**17 + np.arange(900) * 10**6, 1e6),
+    ],
+)
+def test_a_grid_is_found_through_jitter_rounding_and_daylight_saving(times, step):
+    padded = dated(times)
+    padded.loc[400:499, "x"] = np.nan
+    model = hm.fit(padded.dropna(), 2, time="t").model
+    assert model.step == step
+    assert (model.grid.steps_between(model.batch(padded.dropna()))[399:402] == [1, 101, 1]).all()
+    assert model.log_likelihood(padded.dropna()) == pytest.approx(model.log_likelihood(padded[["x"]]))
+
+
+@pytest.mark.parametrize("transitions", [[[0.7, 0.3], [0.3, 0.7]], hm.Rates([[0, 0.4], [0.4, 0]])])
+def test_online_em_counts_the_gaps_however_the_rows_come(transitions):
+    table, found = thinned(TRUTH, 60_000, 0.6)[0], []
+    first = TRUTH.replace(transitions=transitions, step="continuous" if isinstance(transitions, hm.Rates) else 1)
+    for size in (170, len(table)):
+        online = hm.OnlineEM(first, block=200)
+        for row in range(0, len(table), size):
+            model = online.update(table[row : row + size].sample(frac=1, random_state=0))
+        found.append(model.transitions.at(1.0) if model.is_continuous else model.transitions)
+    assert_allclose(found[0], found[1])
+    assert_allclose(found[0], TRUTH.transitions, atol=0.025)
+
+
+def test_online_em_fills_in_the_gaps_of_a_long_chain():
+    model = hm.SemiMarkov([1, 0], [[0, 1], [1, 0]], TRUTH.emission, np.full((2, 15), 1 / 15), columns=["x"], time="t")
+    found = []
+    for own in thinned(model, 600, 0.4):
+        online = hm.OnlineEM(model.replace(step=1), block=100)
+        found.append([online.update(own[row : row + 70]) for row in range(0, len(own), 70)][-1])
+    assert_allclose(found[0].mean_durations, found[1].mean_durations)
+
+
+def test_analyses_that_cut_a_frame_up_take_its_roles():
+    table = thinned(TRUTH, 400, 0.3)[0]
+    table = table.assign(id=table.t // 200, note="a")
+    mixed, roles = table.sample(frac=1, random_state=0), {"columns": ["x"], "by": "id", "time": "t"}
+    batch = hm.Batch.from_frame(mixed, "id", "t").select(["x"])
+    walks = [hm.walk_forward(data, 2, initial=80, every=100, **own) for data, own in ((mixed, roles), (batch, {}))]
+    pd.testing.assert_frame_equal(walks[0].to_frame(), walks[1].to_frame())
+    assert_array_equal(np.isnan(walks[0].probs[:, 0]), mixed.groupby("id").t.rank() <= 80)
+    assert_allclose(walks[0][1].probs, walks[1][1].probs)
+    assert list(walks[0][1].models) == [80]
+    scores = [hm.select(data, [1, 2], None, "held-out", **own).scores for data, own in ((mixed, roles), (batch, {}))]
+    assert scores[0] == scores[1]
+
+
+def test_an_autoregression_is_searched_for_and_fitted_across_gaps():
+    table, padded = thinned(hm.SwitchingAutoregression([[0.9, 0.1], [0.1, 0.9]], [-2, 2], [0.5], 0.6), 500, 0.2)
+    fit = hm.fit_autoregression(table.sample(frac=1, random_state=0).assign(note="a"), 2, 1, columns=["x"], time="t")
+    assert fit.model.step == 1 and "Absent rows are missing steps" in str(fit)
+    assert fit.log_likelihood == pytest.approx(hm.fit_autoregression(padded.x, 2, 1).log_likelihood)

@@ -19,10 +19,12 @@ _CALENDAR = ("y", "q", "mo")
 _ALIASES = {"year": "y", "quarter": "q", "month": "mo", "week": "w", "day": "d", "hour": "h", "minute": "min"}
 _ALIASES |= {"second": "s", "sec": "s"}
 _WEEKDAYS = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
-_SPELLING = re.compile(r"\s*(\d+\.?\d*(?:e[-+]?\d+)?)?\s*([a-z]*)(?: except (.+))?\s*")
+_SPELLING = re.compile(r"\s*(\d+\.?\d*(?:e[-+]?\d+)?)?\s*([a-z]*)(?: except (.+?))?(?: from (1?\d|2[0-3])h)?\s*")
 _A_MONDAY, _DAY = np.datetime64("1970-01-05", "us"), np.timedelta64(1, "D")
-#: The shares of the gaps that must equal the step, and that must lie near its multiples; and how near, in steps.
+#: The shares of the gaps that must lie near the step, and near its multiples; and how near, in steps.
 _EQUAL, _REGULAR, _NEAR = 0.25, 0.95, 0.1
+#: The commonest gap is the step itself if this share of the gaps near it equal it.
+_STEADY = 0.9
 #: A weekday or hour is closed if this many cycles never show it, and chance would do that less often than this.
 _CYCLES, _CHANCE = 3, 1e-3
 
@@ -35,6 +37,8 @@ class Grid:
     unit: str = ""
     closed_weekdays: tuple[int, ...] = ()
     closed_hours: tuple[int, ...] = ()
+    #: The hour at which a weekday begins, from -11 to 12. Times with zones are in UTC, whose midnight may split a day.
+    day_start: int = 0
 
     @classmethod
     @lru_cache(maxsize=64)
@@ -52,12 +56,14 @@ class Grid:
             raise ModelError(
                 f'{argument("step")} is {step!r}, but must be "row", "continuous", or such as 0.25 or "5min".'
             )
-        return cls(float(count), unit, weekdays, hours)
+        day_start = (int(found[4]) + 11) % 24 - 11 if found and found[4] and weekdays else 0
+        return cls(float(count), unit, weekdays, hours, day_start)
 
     @property
     def spelled(self) -> str | float:
         closed = [_WEEKDAYS[day].title() for day in self.closed_weekdays] + [f"{h}h" for h in self.closed_hours]
-        return f"{self.count:.12g}{self.unit}{' except ' * bool(closed)}{','.join(closed)}" if self.unit else self.count
+        closures = f" except {','.join(closed)}" * bool(closed) + f" from {self.day_start % 24}h" * bool(self.day_start)
+        return f"{self.count:.12g}{self.unit}{closures}" if self.unit else self.count
 
     @property
     def length(self) -> float:
@@ -66,7 +72,9 @@ class Grid:
     @property
     def _open_hours(self) -> BoolArray:
         """For each hour of the week."""
-        return np.outer(~np.isin(range(7), self.closed_weekdays), ~np.isin(range(24), self.closed_hours)).ravel()
+        hours = np.arange(7 * 24)
+        weekdays = (hours - self.day_start) // 24 % 7
+        return ~np.isin(weekdays, self.closed_weekdays) & ~np.isin(hours % 24, self.closed_hours)
 
     def _open_time(self, times: AnyArray) -> tuple[FloatArray, BoolArray]:
         """How many open days lie before each time, and whether it is open itself."""
@@ -128,13 +136,27 @@ def find_grid(batch: Batch) -> Grid | None:
     ordered = np.sort(gaps)
     counts = np.searchsorted(ordered, ordered + noise + 1e-6 * ordered, "right") - np.arange(len(ordered))
     step, share = float(ordered[(first := counts.argmax()) : first + counts.max()].mean()), counts.max() / len(gaps)
+    if share < _EQUAL:  # a clock that jitters gives no gap twice
+        counts = np.searchsorted(ordered, ordered * (1 + 2 * _NEAR), "right") - np.arange(len(ordered))
+        step = float(np.median(ordered[(first := counts.argmax()) : first + counts.max()]))
+    if not (is_dated and _in_units(step, share).unit in _CALENDAR):
+        step = _true_step(gaps, step, 86400.0 if is_dated else 1.0)
     grid = _in_units(step, share) if is_dated else Grid(float(f"{step:.9g}"))
-    if grid.unit in _CALENDAR:
-        share = np.mean(np.abs(gaps / grid.length - 1) <= _NEAR)
     multiples = gaps / grid.length
-    if share < _EQUAL or np.mean(np.abs(multiples - np.rint(multiples)) <= _NEAR) < _REGULAR:
+    single, whole = (np.mean(np.abs(multiples - steps) <= _NEAR) for steps in (1, np.rint(multiples)))
+    if single < _EQUAL or whole < _REGULAR:
         return None
     return _with_closures(grid, times) if is_dated else grid
+
+
+def _true_step(gaps: FloatArray, typical: float, scale: float) -> float:
+    """Where times are rounded or jitter: the mean of the single steps, to the digits of `scale` times it that count."""
+    near = gaps[np.abs(gaps / typical - 1) <= 2 * _NEAR]
+    if np.mean(np.abs(near / typical - 1) <= 1e-6) >= _STEADY:
+        return typical
+    mean, error = near.mean() * scale, 3 * near.std() / np.sqrt(len(near)) * scale
+    rounded = (float(f"{mean:.{digits}g}") for digits in range(1, 18))
+    return next(step for step in rounded if abs(step - mean) <= error) / scale
 
 
 def _in_units(days: float, share: float) -> Grid:
@@ -151,10 +173,12 @@ def _with_closures(grid: Grid, times: AnyArray) -> Grid:
     if grid.length > 1:
         return grid
     hours = np.unique((times - _A_MONDAY) // np.timedelta64(1, "h"))
-    weekdays = _never_shown(np.unique(hours // 24), 7)
+    weekends = {start: _never_shown(np.unique((hours - start) // 24), 7) for start in sorted(range(-11, 13), key=abs)}
+    day_start = max(weekends, key=lambda start: len(weekends[start]))
     # Hours are counted over the days that have any row, so that an absent day is no sign of a closed hour.
     by_day = np.unique(hours // 24, return_inverse=True)[1] * 24 + hours % 24
-    return Grid(grid.count, grid.unit, weekdays, _never_shown(by_day, 24) if grid.length <= 1 / 24 else ())
+    closed_hours = _never_shown(by_day, 24) if grid.length <= 1 / 24 else ()
+    return Grid(grid.count, grid.unit, weekends[day_start], closed_hours, day_start)
 
 
 def _never_shown(slots: AnyArray, cycle: int) -> tuple[int, ...]:

@@ -24,6 +24,7 @@ def show(model: Model, output: Output = None, json: Json = False) -> None:
         print_json({**size, **to_plain(loaded)}, output)
     elif isinstance(loaded, AnyModel):
         keys = [f"{role} column {name}" for role, name in (("id", loaded.by), ("time", loaded.time)) if name]
+        keys += [f"step {loaded.step}"] if loaded.grid else []
         heading = ", ".join([f"{loaded.n_states} states", f"{loaded.n_parameters()} free parameters", *keys])
         print_text(f"{heading}.\n\n{describe_model(loaded)}", output)
     else:
