@@ -113,6 +113,21 @@ def test_closed_hours_are_not_steps_but_a_holiday_is():
     assert model.log_likelihood(padded.dropna()) == pytest.approx(model.log_likelihood(padded[["x"]]))
 
 
+@pytest.mark.parametrize(
+    ("step", "opens", "closes", "spans"),
+    [("30min", "9:30", "15:30", "9:00-9:30"), ("5min", "9:35", "16:00", "9:00-9:35,16:05-17:00")],
+)
+def test_a_market_may_open_and_close_within_an_hour(step, opens, closes, spans):
+    times = pd.date_range("2024-01-01", "2024-02-23 23:59", freq=step)
+    times = times[times.indexer_between_time(opens, closes)]
+    padded = dated(times[times.day_of_week < 5])
+    padded.loc[30:90, "x"] = np.nan
+    model = hm.fit(padded.dropna(), 2, time="t").model
+    assert model.step.endswith(f"23h,{spans}")
+    assert model.log_likelihood(padded.dropna()) == pytest.approx(model.log_likelihood(padded[["x"]]))
+    assert model.forecast(padded).times[0] == pd.Timestamp(f"2024-02-26 {opens}")
+
+
 def test_a_repeated_time_is_a_further_reading_of_one_step():
     model, x = TRUTH.replace(step=1), np.linspace(-1, 4, 30)
     density = model.emission.log_density(x)

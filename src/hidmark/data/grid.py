@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Self
 
 import numpy as np
@@ -20,6 +20,7 @@ _ALIASES = {"year": "y", "quarter": "q", "month": "mo", "week": "w", "day": "d",
 _ALIASES |= {"second": "s", "sec": "s"}
 _WEEKDAYS = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
 _SPELLING = re.compile(r"\s*(\d+\.?\d*(?:e[-+]?\d+)?)?\s*([a-z]*)(?: except (.+?))?(?: from (1?\d|2[0-3])h)?\s*")
+_SPAN = re.compile(r"(\d\d?):([0-5]\d)-(\d\d?):([0-5]\d)")
 _A_MONDAY, _DAY = np.datetime64("1970-01-05", "us"), np.timedelta64(1, "D")
 #: The shares of the gaps that must lie near the step, and near its multiples; and how near, in steps.
 _EQUAL, _REGULAR, _NEAR = 0.25, 0.95, 0.1
@@ -39,11 +40,13 @@ class Grid:
     closed_hours: tuple[int, ...] = ()
     #: The hour at which a weekday begins, from -11 to 12. Times with zones are in UTC, whose midnight may split a day.
     day_start: int = 0
+    #: Closed parts of the other hours, each from one minute of the day up to another.
+    closed_spans: tuple[tuple[int, int], ...] = ()
 
     @classmethod
     @lru_cache(maxsize=64)
     def parse(cls, step: str | float) -> Self:
-        """From a number, or from text such as "5min", "1mo" or "1h except Sat,Sun,0h,1h"."""
+        """From a number, or from text such as "5min", "1mo" or "5min except Sat,Sun,0h,1h,2:00-2:30"."""
         found = _SPELLING.fullmatch(str(step).lower())
         count, unit, closed = (
             (found[1] or "1", found[2], (found[3] or "").replace(",", " ").split()) if found else "0  "
@@ -51,17 +54,21 @@ class Grid:
         unit = _ALIASES.get(unit.removesuffix("s"), unit)
         weekdays = tuple(day for day, name in enumerate(_WEEKDAYS) if name in closed)
         hours = tuple(hour for hour in range(24) if f"{hour}h" in closed)
-        is_valid = unit in (*_UNITS, "") and len(weekdays) + len(hours) == len(closed) and bool(str(step).strip())
-        if not (is_valid and 0 < float(count) < np.inf and len(weekdays) < 7 and len(hours) < 24):
+        clocks = (map(int, span.groups()) for span in map(_SPAN.fullmatch, closed) if span)
+        spans = tuple((60 * h + m, 60 * to_h + to_m) for h, m, to_h, to_m in clocks if (h, m) < (to_h, to_m) <= (24, 0))
+        day_start = (int(found[4]) + 11) % 24 - 11 if found and found[4] and weekdays else 0
+        grid = cls(float(count), unit, weekdays, hours, day_start, spans)
+        is_valid = unit in (*_UNITS, "") and len(weekdays + hours + spans) == len(closed) and bool(str(step).strip())
+        if not (is_valid and 0 < grid.count < np.inf and grid._open_minutes.any()):
             raise ModelError(
                 f'{argument("step")} is {step!r}, but must be "row", "continuous", or such as 0.25 or "5min".'
             )
-        day_start = (int(found[4]) + 11) % 24 - 11 if found and found[4] and weekdays else 0
-        return cls(float(count), unit, weekdays, hours, day_start)
+        return grid
 
     @property
     def spelled(self) -> str | float:
         closed = [_WEEKDAYS[day].title() for day in self.closed_weekdays] + [f"{h}h" for h in self.closed_hours]
+        closed += ["{}:{:02}-{}:{:02}".format(*divmod(a, 60), *divmod(b, 60)) for a, b in self.closed_spans]
         closures = f" except {','.join(closed)}" * bool(closed) + f" from {self.day_start % 24}h" * bool(self.day_start)
         return f"{self.count:.12g}{self.unit}{closures}" if self.unit else self.count
 
@@ -70,19 +77,26 @@ class Grid:
         return self.count * _UNITS.get(self.unit, 1.0)
 
     @property
-    def _open_hours(self) -> BoolArray:
-        """For each hour of the week."""
+    def _has_closures(self) -> bool:
+        return bool(self.closed_weekdays or self.closed_hours or self.closed_spans)
+
+    @cached_property
+    def _open_minutes(self) -> BoolArray:
+        """For each minute of the week."""
         hours = np.arange(7 * 24)
         weekdays = (hours - self.day_start) // 24 % 7
-        return ~np.isin(weekdays, self.closed_weekdays) & ~np.isin(hours % 24, self.closed_hours)
+        is_open = (~np.isin(weekdays, self.closed_weekdays) & ~np.isin(hours % 24, self.closed_hours)).repeat(60)
+        for first, stop in self.closed_spans:
+            is_open.reshape(7, -1)[:, first:stop] = False
+        return is_open
 
     def _open_time(self, times: AnyArray) -> tuple[FloatArray, BoolArray]:
         """How many open days lie before each time, and whether it is open itself."""
-        is_open = self._open_hours
+        is_open = self._open_minutes
         weeks, rest = np.divmod(times - _A_MONDAY, 7 * _DAY)
-        hours, rest = np.divmod(rest, np.timedelta64(1, "h"))
-        whole = weeks * is_open.sum() + (is_open.cumsum() - is_open)[hours]
-        return (whole - whole.min()) / 24 + rest / _DAY * is_open[hours], is_open[hours]
+        minutes, rest = np.divmod(rest, np.timedelta64(1, "m"))
+        whole = weeks * is_open.sum() + (is_open.cumsum() - is_open)[minutes]
+        return (whole - whole.min()) / 1440 + rest / _DAY * is_open[minutes], is_open[minutes]
 
     def steps_between(self, batch: Batch) -> FloatArray:
         """How many steps lead into each row: 0 for a further reading of one step, and 1 at a sequence's first row."""
@@ -90,7 +104,7 @@ class Grid:
         if self.unit and times.dtype.kind != "M":
             raise DataError(f"The step is {self.spelled!r}, but the times are numbers. Give it in their own unit.")
         exact, at_least = elapsed / self.length, np.zeros(len(times), bool)
-        if self.closed_weekdays or self.closed_hours:
+        if self._has_closures:
             passed, is_open = self._open_time(times)
             exact, at_least = (
                 np.diff(passed, prepend=0.0) / self.length,
@@ -117,10 +131,10 @@ class Grid:
             ends, is_end = (later + 1).astype("datetime64[D]") - 1, (days + 1).astype("datetime64[M]") > month
             return np.where(is_end, ends, np.minimum(later + (days - month), ends)) + (last - days)
         step = np.timedelta64(round(self.length * 86400e6), "us")
-        if not (self.closed_weekdays or self.closed_hours):
+        if not self._has_closures:
             return last + ahead * step
         # Enough whole weeks to hold that many open steps.
-        count = int(np.ceil((steps * self.length * 24 / self._open_hours.sum() + 1) * 7 / self.length))
+        count = int(np.ceil((steps * self.length * 1440 / self._open_minutes.sum() + 1) * 7 / self.length))
         candidates = (own + np.arange(1, count + 1) * step for own in last[:, 0])
         return np.stack([own[self._open_time(own)[1]][:steps] for own in candidates])
 
@@ -178,7 +192,22 @@ def _with_closures(grid: Grid, times: AnyArray) -> Grid:
     # Hours are counted over the days that have any row, so that an absent day is no sign of a closed hour.
     by_day = np.unique(hours // 24, return_inverse=True)[1] * 24 + hours % 24
     closed_hours = _never_shown(by_day, 24) if grid.length <= 1 / 24 else ()
-    return Grid(grid.count, grid.unit, weekends[day_start], closed_hours, day_start)
+    spans = _closed_spans(times, closed_hours, max(round(grid.length * 1440), 1)) if closed_hours else ()
+    return Grid(grid.count, grid.unit, weekends[day_start], closed_hours, day_start, spans)
+
+
+def _closed_spans(times: AnyArray, closed_hours: tuple[int, ...], width: int) -> tuple[tuple[int, int], ...]:
+    """The slots of `width` minutes that never show and that adjoin a closed hour, as before an opening at 9:30."""
+    if 60 % width:
+        return ()
+    n_slots = 1440 // width
+    days, slots = np.divmod(np.unique((times - _A_MONDAY) // np.timedelta64(width, "m")), n_slots)
+    unseen = np.isin(range(n_slots), _never_shown(np.unique(days, return_inverse=True)[1] * n_slots + slots, n_slots))
+    closed = whole_hours = np.isin(np.arange(n_slots) * width // 60, closed_hours)
+    for _ in range(60 // width):
+        closed = closed | (unseen & (np.roll(closed, 1) | np.roll(closed, -1)))
+    edges = width * np.flatnonzero(np.diff(closed & ~whole_hours, prepend=False, append=False))
+    return tuple(zip(edges[::2].tolist(), edges[1::2].tolist()))
 
 
 def _never_shown(slots: AnyArray, cycle: int) -> tuple[int, ...]:
