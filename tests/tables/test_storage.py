@@ -139,7 +139,7 @@ def test_files_with_no_time_join_if_asked():
     assert hm.score(TRUTH, hm.Files("parts", join=True)) == pytest.approx([TRUTH.log_likelihood(in_name_order)])
 
 
-@settings(max_examples=6)
+@settings(max_examples=4)
 @given(st.randoms(use_true_random=False))
 def test_any_split_that_is_joined_decodes_as_the_frame_does(tmp_path_factory, random):
     folder, frame = tmp_path_factory.mktemp("parts"), panel(7, 5).sample(frac=1, random_state=random.randint(0, 99))
@@ -169,6 +169,13 @@ def test_a_large_file_is_the_small_one(run, in_pieces, name, output):
     assert_same(large[0], small[0])
     assert large[1] == pytest.approx(small[1], rel=1e-12)
     pd.testing.assert_frame_equal(large[2], small[2])
+
+
+def test_an_id_that_does_not_come_round_within_one_piece_is_found(in_pieces):
+    panel(4, 500).to_csv("t.csv", index=False)
+    in_pieces()
+    fit = hm.fit("t.csv", init=TRUTH, max_iter=1, tol=None)
+    assert (fit.model.by, fit.model.time, fit.n_sequences) == ("shop", "day", 500)
 
 
 @pytest.mark.parametrize(

@@ -27,6 +27,7 @@ class Extract(NamedTuple):
 
     columns: dict[str, AnyArray | Coded]
     categorical: frozenset[str]
+    typeset: set[str]
 
 
 def extracts(plan: Plan, options: ReadOptions, path: str) -> Iterator[Extract]:
@@ -53,7 +54,8 @@ def _extract(plan: Plan, table: Table) -> Extract:
         times = table.column(plan.time, WORDS) if is_written else table.times(plan.time, elapsed=True)
         times = _complete(table, plan.time, times)
         columns[plan.time] = _coded(times) if is_written else times
-    return Extract(columns, frozenset(name for name in plan.readings if table.name(name) in table.categorical))
+    categorical = frozenset(name for name in plan.readings if table.name(name) in table.categorical)
+    return Extract(columns, categorical, table.typeset)
 
 
 def _coded(values: AnyArray) -> Coded:

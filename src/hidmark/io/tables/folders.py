@@ -14,7 +14,7 @@ from hidmark.data.batch import Batch
 from hidmark.errors import DataError, naming
 from hidmark.io.tables.dialect import ReadOptions, report
 from hidmark.io.tables.models import Plan, plan_for_fitting, plan_for_model
-from hidmark.io.tables.pieces import STACKED_ROWS, is_large, read_piece, stacked, unreported
+from hidmark.io.tables.pieces import is_large, read_piece, show_roles, stacked, times_in, unreported
 from hidmark.io.tables.reading import Table, partitions_of, read_table
 from hidmark.io.tables.roles import is_time, present
 
@@ -95,7 +95,7 @@ class Files:
         with unreported(), read_piece(paths[0], self.options) as table:
             is_apart = _is_by_file(table, self.by, own) and not self.join
             with naming(paths[0]):
-                alone = plan(table) if is_settled or len(paths) == 1 else None
+                alone = plan(table) if is_settled else None
             settled = alone or _plan_for_all(plan, table, paths, self.time)
         return replace(reader, plan=settled, join=False if is_apart else self.join, by_file=is_apart)
 
@@ -114,16 +114,16 @@ def _plan(planner: Callable[..., Plan], by: str | None, own: str | None, table: 
 def _plan_for_all(planner: Callable[[Table], Plan], first: Table, paths: list[str], time: str | None) -> Plan:
     """One day of a panel shows neither its id nor its time, so files that may have times are looked at together."""
     with naming(paths[0]):
-        names = [time] if time else [name for name in first.names if not first.is_nested(name) and is_time(first, name)]
-        clocks = [] if time == "" else list(map(first.field, names))
-    time_passes = bool(clocks) and first.ask(f"count(DISTINCT ({', '.join(clocks)}))")[0] > 1
-    if clocks and not (time_passes and first.n_rows >= STACKED_ROWS):
-        with stacked(first, paths) as table:
+        names = (name for name in first.names if not first.is_nested(name) and is_time(first, name))
+        clocks = list(names) if time is None else [first.name(time)] if time else []
+    n_times = len(times_in(first, clocks))
+    if clocks and not show_roles(first.n_rows, n_times):
+        with stacked(first, paths, clocks) as table:
             try:
                 if (plan := planner(table)).time:
                     return plan
             except DataError:  # recordings that each start afresh make no one table
-                if not time_passes:
+                if n_times == 1:
                     raise
     with naming(paths[0]):
         return planner(first)

@@ -28,8 +28,8 @@ LARGE_BYTES, PIECE_CHARACTERS, PIECE_CELLS = 64 << 20, 24 << 20, 4 << 20
 _GZIP_RATIO = 4
 #: A quote that is still open after so many lines is a plain character, or a fault that the reader will name.
 _LONGEST_CELL = 1000
-#: Files are stacked until there are this many of them, and this many rows.
-_STACKED_FILES, STACKED_ROWS = 3, 200_000
+#: Rows are stacked until there are this many, at so many different times; or else until there are far more.
+_ENOUGH_ROWS, _ENOUGH_TIMES, _MOST_ROWS = 200_000, 3, 5_000_000
 
 
 def is_large(path: str) -> bool:
@@ -160,27 +160,48 @@ class Origins:
             return table.cell(place, name)
 
 
+def times_in(table: Table, clocks: list[str]) -> set[tuple[str, ...]]:
+    """A few of the distinct times in these columns."""
+    cells = ", ".join(f"{table.field(name)}::VARCHAR" for name in clocks if present(table, name)) or "NULL"
+    return set(table.database.sql(f"SELECT DISTINCT {cells} FROM cells LIMIT {_ENOUGH_TIMES}").fetchall())
+
+
+def show_roles(n_rows: int, n_times: int) -> bool:
+    """Whether so many rows tell what each column is for. An id shows only once it has come round again."""
+    return n_rows >= (_ENOUGH_ROWS if n_times >= _ENOUGH_TIMES else _MOST_ROWS)
+
+
 @contextmanager
-def stacked(first: Table, paths: Sequence[str]) -> Iterator[Table]:
-    """The opening files as one table, with the columns of `first`, which is that of the first path."""
+def stacked(first: Table, paths: Sequence[str], clocks: list[str]) -> Iterator[Table]:
+    """The opening rows of the files as one table, with the columns of `first`, the first piece."""
     options = replace(first.options, decimal=first.decimal or None)
+    saved: list[Path] = []
+    pieces, counts, times = [], [], set[tuple[str, ...]]()
     with scratch_folder() as folder, connect(folder) as database:
-        saved = [folder / "0.parquet"]
-        counts = [_save(first, first.names, saved[0])]
-        for path in paths[1:]:
-            if len(counts) >= _STACKED_FILES and sum(counts) >= STACKED_ROWS:
-                break
-            saved.append(folder / f"{len(saved)}.parquet")
-            with read_piece(path, first.options) as other:
-                counts.append(_save(other, first.names, saved[-1]))
+        with closing(_from_first(first, paths)) as tables:
+            for path, index, table in tables:
+                saved.append(folder / f"{len(saved)}.parquet")
+                pieces.append((path, index))
+                counts.append(_save(table, first.names, saved[-1]))
+                times |= times_in(table, clocks)
+                if show_roles(sum(counts), len(times)):
+                    break
         files = ", ".join(sql_text(str(file)) for file in saved)
         source = f"read_parquet([{files}], union_by_name=true, hive_partitioning=false)"
         count_of(database, f"CREATE TABLE cells AS FROM {source}")
         table = Table(folder, database, options)
         table.names, table.fields = first.names, [f"c{index}" for index in range(len(first.names))]
         table.categorical, table.aside = first.categorical, first.aside
-        table.row_numbers = Origins(first.options, [(path, 0) for path in paths], np.cumsum(counts)).row_number
+        table.row_numbers = Origins(first.options, pieces, np.cumsum(counts)).row_number
         yield table
+
+
+def _from_first(first: Table, paths: Sequence[str]) -> Generator[tuple[str, int, Table], None, None]:
+    yield paths[0], 0, first
+    # A pipe can be read only once.
+    for path in filter(os.path.isfile, paths if is_large(paths[0]) else paths[1:]):
+        with closing(read_pieces(path, first.options)) as tables:
+            yield from ((path, index, table) for index, table in enumerate(tables) if index or path != paths[0])
 
 
 def _save(table: Table, names: list[str], file: Path) -> int:

@@ -53,6 +53,7 @@ class _Piece:
     index: int
     offset: int
     has_written_times: bool
+    typeset: set[str]
     #: Where its rows' results wait.
     results: list[int] = field(default_factory=list)
 
@@ -96,7 +97,7 @@ class Survey:
                     self._are_dates.append(plain_times(values).dtype.kind == "M")
         self.categorical |= extract.categorical
         is_written = isinstance(extract.columns.get(self.plan.time or ""), Coded)
-        self._all.append(_Piece(file, index, self.spool.put(columns), is_written))
+        self._all.append(_Piece(file, index, self.spool.put(columns), is_written, extract.typeset))
         return self._all[-1]
 
     def _read_written_times(self) -> AnyArray:
@@ -192,13 +193,16 @@ class Regrouped:
         pieces = [(self._paths[run.piece.file], run.piece.index) for run in runs]
         origins = Origins(self.options, pieces, np.cumsum([run.n_rows for run in runs]), columns.pop(_ROW))
         columns |= {name: self._meanings[name][columns[name]] for name in plan.readings if name in self._meanings}
+        sequences = columns[_SEQUENCE][:1].tolist()
+        if is_one := (columns[_SEQUENCE] == sequences[0]).all():  # it may be very long, and needs no splitting
+            del columns[_SEQUENCE]
         whole = Batch.of(columns)
         whole.categorical = frozenset(k for k, name in enumerate(columns) if name in self._categorical)
         whole.time_fault, whole.row_numbers = self._time_fault, origins.row_number
         whole.time_cells = partial(origins.cell, plan.time or "")
         with naming(self.name(part)):
-            batch = Batch.from_frame(whole, _SEQUENCE, plan.time or None)
-        batch.ids = self._meanings[plan.by][self._id_codes[batch.ids]].tolist() if plan.by else None
+            batch = Batch.from_frame(whole, None if is_one else _SEQUENCE, plan.time or None)
+        batch.ids = self._meanings[plan.by][self._id_codes[batch.ids or sequences]].tolist() if plan.by else None
         batch.by = plan.by
         return plan.renamed(batch)
 
@@ -217,8 +221,7 @@ class Regrouped:
                 raise DataError(f"{path} changed while it was being read.")
             # As a reading of these columns would, so that they are written in the same way.
             table.ids.update(map(table.name, filter(None, [self.plan.by])))
-            for name in self.plan.readings if table.decimal != "," and table.text else ():
-                table.column(name, self.plan.readings[name])
+            table.typeset = piece.typeset
             order = np.argsort(rows, kind="stable")
             yield table, {name: values[order] for name, values in columns.items()}
 
