@@ -134,7 +134,7 @@ def _opened(files: Any, choice: Any, options: dict[str, Any]) -> Iterator[tuple[
     from hidmark.io.tables import read_table
 
     if options["init"] is None:
-        read = files.reader_for_fitting(choice, options["labels"], options["covariates"])
+        read = files.fitting_reader = files.reader_for_fitting(choice, options["labels"], options["covariates"])
     else:
         read = files.reader_for_model(options["init"], options["labels"])
     if not files.is_one_table:

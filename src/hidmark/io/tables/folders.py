@@ -55,6 +55,8 @@ class Files:
         self.options = replace(options or ReadOptions(), **{"partitions": _partitions(sources, self.paths), **settings})
         #: Where relative paths begin. A worker on a cluster has a working folder of its own.
         self.home = None if all(map(os.path.isabs, self.paths)) else os.getcwd()
+        #: The reader for fitting, if it has been worked out already: that opens many files.
+        self.fitting_reader: Reader | None = None
 
     @staticmethod
     def of(data: Any, model: Any = None) -> "Files | None":
@@ -83,7 +85,7 @@ class Files:
 
     def reader_for_fitting(self, emission: Any, labels: str | None, covariates: Sequence[str]) -> "Reader":
         keys: Any = {"columns": self.columns, "time": self.time, "labels": labels, "covariates": covariates}
-        return self._reader(partial(plan_for_fitting, emission=emission, **keys))
+        return self.fitting_reader or self._reader(partial(plan_for_fitting, emission=emission, **keys))
 
     def _reader(self, planner: Callable[..., Plan], own: str | None = None, is_settled: bool = False) -> "Reader":
         """The first rows settle how all are read. A lone table, perhaps a pipe, is opened only once."""
