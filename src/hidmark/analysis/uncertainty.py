@@ -113,7 +113,7 @@ def _measure(objective: Objective, axis: FloatArray) -> tuple[float, FloatArray 
         curvature, slope = change @ axis, (behind + ahead) @ axis / 2
         if not change.any() and slope == 0:  # no row depends on it
             return 0.0, None
-        length = min(np.sqrt(BEND / curvature), LONG) if curvature > 0 else 0.01
+        length = min(float(np.sqrt(BEND / curvature)), LONG) if curvature > 0 else 0.01
         if not (curvature > 3 * BEND and slope**2 < curvature * _FAR_FROM_MAXIMUM**2 / 4):
             break
         if length / 200 < reach < length / 2:

@@ -74,7 +74,7 @@ def _slope_rows(model: HMM, names: list[str]) -> list[list[Any]]:
 
 def _rate_sections(model: HMM, names: list[str]) -> list[tuple[str, list[list[Any]]]]:
     rule = model.transitions
-    rows = [["", *names, "mean stay"], ["(start)", *_rounded(model.start), ""]]
+    rows: list[list[Any]] = [["", *names, "mean stay"], ["(start)", *_rounded(model.start), ""]]
     rows += [[name, *rates.tolist(), float(stay)] for name, rates, stay in zip(names, rule.rates, model.dwell_times())]
     sections = [("Rates, from row to column, in a unit of time (a day, for dates)", rows)]
     if rule.covariates:

@@ -124,6 +124,15 @@ def reshaped(link: Link, shape: tuple[int, ...]) -> Link:
     )
 
 
+def _largest_in_row(values: FloatArray, rows: IntArray, groups: IntArray) -> IntArray:
+    """For each entry, the place of its row's largest. Ties go to the lowest group."""
+    tops, keys = np.zeros(rows.max() + 1), np.full(rows.max() + 1, np.iinfo(np.int64).max)
+    np.maximum.at(tops, rows, values)
+    places = np.flatnonzero(values == tops[rows])
+    np.minimum.at(keys, rows[places], groups[places] * len(values) + places)
+    return (keys % len(values))[rows]
+
+
 def multinomial_logit(probs: FloatArray, rows: IntArray | None = None, groups: IntArray | None = None) -> Link:
     """Log-odds against the largest of `probs` in each row, so that one near zero lies on an axis of its own.
 
@@ -131,10 +140,12 @@ def multinomial_logit(probs: FloatArray, rows: IntArray | None = None, groups: I
     """
     flat, places = probs.ravel(), np.arange(probs.size)
     rows, groups = places // probs.shape[-1] if rows is None else rows, places if groups is None else groups
-    order = np.lexsort((groups, -flat, rows))
-    largest = order[np.searchsorted(rows[order], rows)]
-    free = np.setdiff1d(groups[flat > 0], groups[largest])
-    members = np.unique(groups, return_index=True)[1][free]
+    largest = _largest_in_row(flat, rows, groups)
+    is_free, first = np.zeros(probs.size, bool), np.full(probs.size, probs.size)
+    is_free[groups[flat > 0]], is_free[groups[largest]] = True, False
+    np.minimum.at(first, groups, places)
+    free = np.flatnonzero(is_free)
+    members = first[free]
 
     def log_odds(values: FloatArray) -> FloatArray:
         return np.log(values.ravel()[members] / values.ravel()[largest[members]])

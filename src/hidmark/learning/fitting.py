@@ -87,15 +87,15 @@ def fit(
     method : "em"; or "variational", for Bayesian estimates that leave states which are not needed unused
     restarts : how many starting points to try, in searches of ten; by default one search. More never fit worse.
     max_iter, tol : the final run stops after `max_iter` steps, or when less than `tol` of log-likelihood is left
-        to gain. With `tol=None` it takes exactly `max_iter` plain Baum-Welch steps.
+        to gain. With `tol=None` it takes exactly `max_iter` plain Baum-Welch steps, and does not judge the result.
     client : a Dask client, whose workers then hold the data and do the work
     checkpoint : a file in which to save progress, and from which to resume. It is removed at the end.
     warn : whether to give a FitWarning for each of the result's `diagnostics`
     """
     shape = (start, topology, bool(end), _names(covariates), durations, max_duration, tied)
     parts = (None if frozen is None else _names(frozen), None if free is None else _names(free))
-    steps = (method, restarts, max_iter, tol, checkpoint, step, exact)
-    options = FitOptions(n_states, emission, seed, init, labels, inputs, *shape, prior, *parts, *steps)
+    steps = (method, restarts, max_iter, tol, checkpoint)
+    options = FitOptions(n_states, emission, seed, init, labels, inputs, *shape, prior, *parts, *steps, step, exact)
     saved, workers = Checkpoint(checkpoint, options.digest() if checkpoint else ""), workers_for(client)
     data = _with_roles(data, options, columns, by, time)
     training = Training(options, Source(data, labels, workers, partial(_reader, options), _file_rules(options)))

@@ -239,7 +239,7 @@ class FitOptions:
         if exact and len(exact) == last.sum() and len(state_names(known, None)) == len(exact):
             # No other state is named, so those that are entered at known times are the ones that are never left.
             others, ends = (iter(names) for names in ([name for name in states if name not in exact], exact))
-            return tuple(next(ends if is_last else others) for is_last in last)
+            return tuple(next(ends if is_last else others) for is_last in np.ravel(last))
         return states
 
     def starting_model(self, preview: Batch) -> Any:

@@ -220,5 +220,7 @@ class Training:
             evidence=evidence if is_em else None,
             constraints=constraints,
         )
+        if options.tol is None and not model.covariates:  # plain steps were asked for, as they are
+            return result
         wild = evidence.name_wild_cells(self._fences, self._sources)
         return diagnosed(result, run, self._x, wild if len(wild) <= MOST_WILD else [])

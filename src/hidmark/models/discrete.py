@@ -122,7 +122,7 @@ class DiscreteModel(Model):
         if gaps is None:
             return observed
         if not self.pads_gaps:
-            return Observations(observed.batch, *observed.parts[:-1], gaps[:, None])
+            return Observations(observed.batch, observed.values, observed.covariates, observed.labels, gaps[:, None])
         if gaps.sum() > max(_MOST_PADDING * len(gaps), _MOST_PADDED_ROWS):
             place = observed.batch.locate(int(gaps.argmax()))
             raise DataError(

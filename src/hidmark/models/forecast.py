@@ -227,8 +227,8 @@ def _summarize(emission: Emission, probs: FloatArray, level: float, rng: np.rand
     circular = emission.circular
     if not circular:
         try:
-            mean = probs @ offering(emission, HasMean).expected()
-            return np.stack([mean, *(_quantiles(emission, probs, share) for share in shares)])
+            means = offering(emission, HasMean).expected()
+            return np.stack([probs @ means, *(_quantiles(emission, probs, share) for share in shares)])
         except ModelError:
             pass  # a family of the user's own need have no mean or CDF
     each = _DRAWS // min(emission.n_states, 10)
@@ -252,7 +252,8 @@ def _quantiles(emission: Emission, probs: FloatArray, share: float) -> FloatArra
 
     def reached(x: FloatArray) -> Any:
         inside = np.clip(np.where(emission.discrete, np.floor(x), x), bottom, top)
-        return (np.einsum("tn,tnd->td", probs, offering(emission, HasCDF).cdf(inside)) >= share) & (x >= bottom)
+        by_state = offering(emission, HasCDF).cdf(inside)
+        return (np.einsum("tn,tnd->td", probs, by_state) >= share) & (x >= bottom)
 
     draws = emission.sample(np.arange(emission.n_states).repeat(8), np.random.default_rng(0)).reshape(-1, len(top))
     low, high = (np.tile(edge, (len(probs), 1)).astype(np.float64) for edge in (draws.min(axis=0), draws.max(axis=0)))

@@ -142,7 +142,7 @@ class CovariateTransitions(Value):
         )
 
 
-class Varying(Dense, ByRow):
+class Varying(Dense, ByRow):  # type: ignore[override]
     """CovariateTransitions as the recursions take them. Its own weights are those for the covariates' means."""
 
     def __init__(self, rule: CovariateTransitions) -> None:

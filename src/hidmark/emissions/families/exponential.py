@@ -53,8 +53,8 @@ class Exponential(ExponentialFamily):
         smallest = np.where(x > 0, x, np.inf).min(axis=0)
         return {"min_variance": np.minimum(variance_floor(x), smallest**2 / 12)}
 
-    def at_floor(self, min_variance: FloatArray, **_: Any) -> BoolArray:
-        return self.values["means"] ** 2 <= NEAR_FLOOR * min_variance
+    def at_floor(self, **floors: Any) -> BoolArray:
+        return self.values["means"] ** 2 <= NEAR_FLOOR * floors["min_variance"]
 
     def features(self, x: FloatArray) -> FloatArray:
         """Fourth roots of exponential values are nearly normal."""

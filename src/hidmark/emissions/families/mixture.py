@@ -90,7 +90,7 @@ class GaussianMixture(StandardEmission):
         self.set_fields(weights=weights, means=means, components=components, shared=ties)
         self.set_fields(covariance=covariance or components.covariance)
 
-    def _by_state(self, flat: FloatArray) -> FloatArray:
+    def _by_state(self, flat: AnyArray) -> AnyArray:
         return flat.reshape(self.weights.shape + flat.shape[1:])
 
     @property
@@ -194,7 +194,8 @@ class GaussianMixture(StandardEmission):
         return self.components.default_settings(x) | {"fewest_rows": 2 * self.n_columns + 4}
 
     def at_floor(self, min_variance: FloatArray, **_: Any) -> BoolArray:
-        return (self._by_state(self.components.at_floor(min_variance)) & (self.weights[:, :, None] > 1e-3)).any(axis=1)
+        shrunk = self._by_state(self.components.at_floor(min_variance)) & (self.weights[:, :, None] > 1e-3)
+        return np.asarray(shrunk.any(axis=1))
 
     def restart(self, block: FloatArray, weights: FloatArray, rng: np.random.Generator, **settings: Any) -> Self:
         """Components that start alike would stay alike, so each state's rows are clustered among them."""

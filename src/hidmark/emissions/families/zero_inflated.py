@@ -173,15 +173,15 @@ class ZeroInflated(StandardEmission):
         return values
 
     def cdf(self, x: FloatArray) -> FloatArray:
-        return self.zero_probs[:, None] * (cells_of(x) >= 0) + (1 - self.zero_probs[:, None]) * offering(
-            self.base, HasCDF
-        ).cdf(x)
+        own = offering(self.base, HasCDF).cdf(x)
+        return self.zero_probs[:, None] * (cells_of(x) >= 0) + (1 - self.zero_probs[:, None]) * own
 
     def cdf_below(self, x: FloatArray) -> FloatArray:
         return self.zero_probs[:, None] * (cells_of(x) > 0) + (1 - self.zero_probs[:, None]) * self.base.cdf_below(x)
 
     def expected(self) -> FloatArray:
-        return (1 - self.zero_probs[:, None]) * offering(self.base, HasMean).expected()
+        own = offering(self.base, HasMean).expected()
+        return (1 - self.zero_probs[:, None]) * own
 
     def link(self, name: str) -> Link:
         return super().link(name) if name == "zero_probs" else self.base.link(name)
