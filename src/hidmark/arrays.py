@@ -18,7 +18,7 @@ SUM_TOLERANCE = 1e-5
 
 
 def read_only(array: AnyArray) -> AnyArray:
-    array.setflags(False)
+    array.setflags(False)  # type: ignore[call-arg]
     return array
 
 

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Collection
+from dataclasses import fields
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -92,10 +93,9 @@ def fit(
     checkpoint : a file in which to save progress, and from which to resume. It is removed at the end.
     warn : whether to give a FitWarning for each of the result's `diagnostics`
     """
-    shape = (start, topology, bool(end), _names(covariates), durations, max_duration, tied)
-    parts = (None if frozen is None else _names(frozen), None if free is None else _names(free))
-    steps = (method, restarts, max_iter, tol, checkpoint)
-    options = FitOptions(n_states, emission, seed, init, labels, inputs, *shape, prior, *parts, *steps, step, exact)
+    given: dict[str, Any] = locals() | {"end": bool(end)}
+    given |= {name: _names(given[name]) for name in ("covariates", "frozen", "free") if given[name] is not None}
+    options = FitOptions(**{field.name: given[field.name] for field in fields(FitOptions)})
     saved, workers = Checkpoint(checkpoint, options.digest() if checkpoint else ""), workers_for(client)
     data = _with_roles(data, options, columns, by, time)
     training = Training(options, Source(data, labels, workers, partial(_reader, options), _file_rules(options)))
