@@ -106,9 +106,12 @@ def _measure(objective: Objective, axis: FloatArray) -> tuple[float, FloatArray 
     for _ in range(2):
         try:
             models = [objective.model_at(side * reach * axis) for side in (-1, 1)]
-            behind, ahead = (objective.gradient(own, objective.evidence.expect(own)[1]) for own in models)
+            scores, counts = zip(*map(objective.evidence.expect, models))
+            behind, ahead = map(objective.gradient, models, counts)
         except HMMError:
             break
+        if not objective.at_origin - min(scores) - models[0].log_prior(objective.constraints) < 1:
+            break  # so far off, the gradient says nothing of the maximum
         change = (behind - ahead) / (2 * reach)
         curvature, slope = change @ axis, (behind + ahead) @ axis / 2
         if not change.any() and slope == 0:  # no row depends on it
