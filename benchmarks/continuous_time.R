@@ -6,6 +6,7 @@ problem <- arguments[1]
 visits <- read.csv(arguments[2])
 scaled <- list(fnscale = nrow(visits), maxit = 5000)
 controls <- list(list(), scaled, c(scaled, reltol = 1e-12))
+if (nrow(visits) > 50000) controls <- controls[1:2]  # the last would take many minutes
 both_ways <- rbind(c(0, 0.25, 0, 0.25), c(0.166, 0, 0.166, 0.166), c(0, 0.25, 0, 0.25), c(0, 0, 0, 0))
 forward <- rbind(c(0, 0.15, 0, 0.02), c(0, 0, 0.2, 0.08), c(0, 0, 0, 0.13), c(0, 0, 0, 0))
 misread <- rbind(c(0, 0.1, 0, 0), c(0.1, 0, 0.1, 0), c(0, 0.1, 0, 0), c(0, 0, 0, 0))

@@ -62,7 +62,7 @@ def beside_msm(title, problem, visits, fit):
         command = ["Rscript", Path(__file__).with_suffix(".R"), problem, file.name]
         runs = np.array(subprocess.run(command, capture_output=True, check=True).stdout.split(), float).reshape(-1, 2)
     ours, own = -2 * fit().log_likelihood, best_time(lambda: hm.standard_errors(fit()), 1.0)
-    assert abs(ours - runs[:, 0].min()) < 0.01, (ours, runs)
+    assert -0.01 < runs[:, 0].min() - ours < 0.5, (ours, runs)
     seconds = runs[runs[:, 0] < ours + 0.5, 1].min()  # its quickest setting that comes near the maximum
     print_row(title, f"{ours:.3f}", milliseconds(own), milliseconds(seconds), f"{seconds / own:.0f}x")
 

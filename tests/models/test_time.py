@@ -113,6 +113,16 @@ def test_closed_hours_are_not_steps_but_a_holiday_is():
     assert model.log_likelihood(padded.dropna()) == pytest.approx(model.log_likelihood(padded[["x"]]))
 
 
+@pytest.mark.parametrize("every", ["h", "30min"])
+def test_hours_that_move_with_daylight_saving_leave_no_gaps(every):
+    times = pd.date_range("2024-02-05", "2024-04-13", freq=every, tz="America/New_York")
+    padded = dated(times := times[(times.hour >= 10) & (times.hour < 16) & (times.weekday < 5)])
+    padded.loc[times.day == 19, "x"] = np.nan
+    model = hm.fit(padded.dropna(), 2, time="t").model
+    assert model.step.endswith("with summer time")
+    assert model.log_likelihood(padded.dropna()) == pytest.approx(model.log_likelihood(padded[["x"]]))
+
+
 @pytest.mark.parametrize(
     ("step", "opens", "closes", "spans"),
     [("30min", "9:30", "15:30", "9:00-9:30"), ("5min", "9:35", "16:00", "9:00-9:35,16:05-17:00")],

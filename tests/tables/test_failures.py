@@ -135,3 +135,13 @@ def test_an_array_file_is_unmapped_first_where_renaming_needs_it(tmp_path, monke
     mapping = array.base
     del array
     assert (mapping.closed, np.load(tmp_path / "p.npy").sum()) == (True, 3)
+
+
+def test_a_pipe_outlives_a_bad_cell(run):
+    mixed = hm.Mixed({"n": hm.Poisson([1, 9]), "w": hm.Categorical([[0.9, 0.1], [0.2, 0.8]], ["a", "b"])})
+    (model := hm.HMM([0.5, 0.5], [[0.9, 0.1], [0.1, 0.9]], mixed)).save("mixed.json")
+    command = [sys.executable, "-m", "hidmark", "decode", "mixed.json", "-", "--method", "filter"]
+    done = subprocess.run(command, input="n,w\n1,a\ninf,b\n8,ERR\n-1,b\n", capture_output=True, text=True)
+    expected = model.filter({"n": [1, None, 8, None], "w": ["a", "b", None, "b"]}).probs[:, 1]
+    assert [float(line.split(",")[-1]) for line in done.stdout.splitlines()[1:]] == pytest.approx(expected)
+    assert done.returncode == 0 and done.stderr.count("taken as missing") == 3

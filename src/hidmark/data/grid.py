@@ -1,7 +1,7 @@
 """Times on a grid: how many steps lie between two rows, and finding the grid that a table is on."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Self
 
@@ -20,6 +20,7 @@ _ALIASES = {"year": "y", "quarter": "q", "month": "mo", "week": "w", "day": "d",
 _ALIASES |= {"second": "s", "sec": "s"}
 _WEEKDAYS = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
 _SPELLING = re.compile(r"\s*(\d+\.?\d*(?:e[-+]?\d+)?)?\s*([a-z]*)(?: except (.+?))?(?: from (1?\d|2[0-3])h)?\s*")
+_SHIFTS = " with summer time"
 _SPAN = re.compile(r"(\d\d?):([0-5]\d)-(\d\d?):([0-5]\d)")
 _A_MONDAY, _DAY = np.datetime64("1970-01-05", "us"), np.timedelta64(1, "D")
 #: The shares of the gaps that must lie near the step, and near its multiples; and how near, in steps.
@@ -42,12 +43,14 @@ class Grid:
     day_start: int = 0
     #: Closed parts of the other hours, each from one minute of the day up to another.
     closed_spans: tuple[tuple[int, int], ...] = ()
+    #: Whether the open hours are those of summer and winter together, so that each closure is an hour longer.
+    shifts: bool = False
 
     @classmethod
     @lru_cache(maxsize=64)
     def parse(cls, step: str | float) -> Self:
         """From a number, or from text such as "5min", "1mo" or "5min except Sat,Sun,0h,1h,2:00-2:30"."""
-        found = _SPELLING.fullmatch(str(step).lower())
+        found = _SPELLING.fullmatch(str(step).lower().removesuffix(_SHIFTS))
         count, unit, closed = (
             (found[1] or "1", found[2], (found[3] or "").replace(",", " ").split()) if found else "0  "
         )
@@ -57,7 +60,7 @@ class Grid:
         clocks = (map(int, span.groups()) for span in map(_SPAN.fullmatch, closed) if span)
         spans = tuple((60 * h + m, 60 * to_h + to_m) for h, m, to_h, to_m in clocks if (h, m) < (to_h, to_m) <= (24, 0))
         day_start = (int(found[4]) + 11) % 24 - 11 if found and found[4] and weekdays else 0
-        grid = cls(float(count), unit, weekdays, hours, day_start, spans)
+        grid = cls(float(count), unit, weekdays, hours, day_start, spans, str(step).lower().endswith(_SHIFTS))
         is_valid = unit in (*_UNITS, "") and len(weekdays + hours + spans) == len(closed) and bool(str(step).strip())
         if not (is_valid and 0 < grid.count < np.inf and grid._open_minutes.any()):
             raise ModelError(
@@ -70,7 +73,7 @@ class Grid:
         closed = [_WEEKDAYS[day].title() for day in self.closed_weekdays] + [f"{h}h" for h in self.closed_hours]
         closed += ["{}:{:02}-{}:{:02}".format(*divmod(a, 60), *divmod(b, 60)) for a, b in self.closed_spans]
         closures = f" except {','.join(closed)}" * bool(closed) + f" from {self.day_start % 24}h" * bool(self.day_start)
-        return f"{self.count:.12g}{self.unit}{closures}" if self.unit else self.count
+        return f"{self.count:.12g}{self.unit}{closures}{_SHIFTS * self.shifts}" if self.unit else self.count
 
     @property
     def length(self) -> float:
@@ -98,6 +101,19 @@ class Grid:
         whole = weeks * is_open.sum() + (is_open.cumsum() - is_open)[minutes]
         return (whole - whole.min()) / 1440 + rest / _DAY * is_open[minutes], is_open[minutes]
 
+    def _openings(self, times: AnyArray) -> AnyArray:
+        """How many closures have ended since the row before."""
+        opens = self._open_minutes & ~np.roll(self._open_minutes, 1)
+        weeks, minutes = np.divmod((times - _A_MONDAY) // np.timedelta64(1, "m"), len(opens))
+        total = weeks * opens.sum() + opens.cumsum()[minutes]
+        return np.diff(total, prepend=total[0])
+
+    def with_shifts(self, batch: Batch) -> Self:
+        """Times in UTC move by an hour with daylight saving, so that most nights seem to lack that hour."""
+        is_night = (self._openings(np.asarray(batch.times)) == 1) & (batch.gaps() > 0)
+        absent = (self.steps_between(batch)[is_night] - 1) * self.length * 24
+        return replace(self, shifts=bool(2 * np.isclose(absent, 1).sum() > len(absent)))
+
     def steps_between(self, batch: Batch) -> FloatArray:
         """How many steps lead into each row: 0 for a further reading of one step, and 1 at a sequence's first row."""
         elapsed, times = batch.gaps(), np.asarray(batch.times)
@@ -110,6 +126,9 @@ class Grid:
                 np.diff(passed, prepend=0.0) / self.length,
                 ~(is_open & np.roll(is_open, 1)) & (elapsed > 0),
             )
+            if self.shifts:
+                nights = self._openings(times)
+                exact = np.where(nights > 0, np.maximum(exact - nights / 24 / self.length, 1.0), exact)
             exact[batch.offsets[:-1]] = 0.0
         steps = np.rint(exact)
         if np.count_nonzero(np.abs(steps - exact) > 0.25) > (1 - _REGULAR) * len(steps):
@@ -160,7 +179,8 @@ def find_grid(batch: Batch) -> Grid | None:
     single, whole = (np.mean(np.abs(multiples - steps) <= _NEAR) for steps in (1, np.rint(multiples)))
     if single < _EQUAL or whole < _REGULAR:
         return None
-    return _with_closures(grid, times) if is_dated else grid
+    grid = _with_closures(grid, times) if is_dated else grid
+    return grid.with_shifts(batch) if grid.closed_hours else grid
 
 
 def _true_step(gaps: FloatArray, typical: float, scale: float) -> float:
