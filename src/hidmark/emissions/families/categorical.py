@@ -26,9 +26,32 @@ _MOST_UNUSED_CODES = 64
 _MOST_FEATURES = 64
 
 
+class Proportions(StandardEmission):
+    """A family whose statistics are each state's expected counts of some outcomes."""
+
+    probs: FloatArray
+
+    def update(
+        self,
+        stats: FloatArray,
+        frozen: Collection[str],
+        pseudocount: Any = 0.0,
+        least_count: float = LEAST_COUNT,
+        **_: Any,
+    ) -> Self:
+        best = proportions(self.pooled("probs", stats + pseudocount), self.probs, least_count)
+        return self if "probs" in frozen else self.replace(probs=best)
+
+    def slopes(self, stats: FloatArray) -> dict[str, FloatArray]:
+        return {"probs": stats}
+
+    def log_prior(self, pseudocount: Any = 0.0, **settings: Any) -> float:
+        return dirichlet_log_prior(self.probs, pseudocount)
+
+
 @storable("categorical")
 @dataclass(frozen=True, eq=False, init=False, repr=False)
-class Categorical(StandardEmission):
+class Categorical(Proportions):
     """One symbol per step.
 
     Parameters
@@ -142,23 +165,6 @@ class Categorical(StandardEmission):
         counts = np.zeros((self.n_symbols + 1 + bool(self.floor), self.n_states))
         tally(block, weights, counts)
         return counts[: self.n_symbols].T
-
-    def update(
-        self,
-        stats: FloatArray,
-        frozen: Collection[str],
-        pseudocount: Any = 0.0,
-        least_count: float = LEAST_COUNT,
-        **_: Any,
-    ) -> Self:
-        best = proportions(self.pooled("probs", stats + pseudocount), self.probs, least_count)
-        return self if "probs" in frozen else self.replace(probs=best)
-
-    def slopes(self, stats: FloatArray) -> dict[str, FloatArray]:
-        return {"probs": stats}
-
-    def log_prior(self, pseudocount: Any = 0.0, **settings: Any) -> float:
-        return dirichlet_log_prior(self.probs, pseudocount)
 
     def sample(self, states: AnyArray, rng: np.random.Generator) -> AnyArray:
         codes = draw_from_rows(self.probs, states, rng)

@@ -1,6 +1,5 @@
 """Counts that share a total among categories."""
 
-from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, Self
@@ -10,11 +9,10 @@ import numpy as np
 from hidmark.arrays import AnyArray, BoolArray, FloatArray, distributions, safe_log, whole_number
 from hidmark.data.batch import Batch
 from hidmark.emissions.base import Support, cells_of
-from hidmark.emissions.families.categorical import dirichlet_log_prior
+from hidmark.emissions.families.categorical import Proportions
 from hidmark.emissions.families.poisson import COUNT, count_features_of
 from hidmark.emissions.parametric import combine_logs
-from hidmark.emissions.standard import StandardEmission
-from hidmark.emissions.statistics import LEAST_COUNT, proportions, ratio
+from hidmark.emissions.statistics import ratio
 from hidmark.emissions.ties import Ties, checked_ties
 from hidmark.errors import DataError
 from hidmark.kernels.products import weighted_sums
@@ -24,7 +22,7 @@ from hidmark.values import storable
 
 @storable("multinomial")
 @dataclass(frozen=True, eq=False, repr=False)
-class Multinomial(StandardEmission):
+class Multinomial(Proportions):
     """A column of counts for each category. Each row's total is taken as given, and may differ from row to row.
 
     With missing cells, the total that is given is that of the others.
@@ -82,23 +80,6 @@ class Multinomial(StandardEmission):
         rows, mass = self._gaps(1.0 - missing)
         exposure = weights[:, rows] * counts[:, rows].sum(axis=0) / mass
         return weighted_sums(weights, counts) + self.probs * np.einsum("nr,dr->nd", exposure, missing[:, rows])
-
-    def update(
-        self,
-        stats: FloatArray,
-        frozen: Collection[str],
-        pseudocount: Any = 0.0,
-        least_count: float = LEAST_COUNT,
-        **_: Any,
-    ) -> Self:
-        best = proportions(self.pooled("probs", stats + pseudocount), self.probs, least_count)
-        return self if "probs" in frozen else self.replace(probs=best)
-
-    def slopes(self, stats: FloatArray) -> dict[str, FloatArray]:
-        return {"probs": stats}
-
-    def log_prior(self, pseudocount: Any = 0.0, **settings: Any) -> float:
-        return dirichlet_log_prior(self.probs, pseudocount)
 
     @classmethod
     def blank(cls, data: Batch, n_states: int, trials: int | None = None, shared: Any = None) -> Self:
