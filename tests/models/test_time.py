@@ -106,7 +106,7 @@ def test_regular_times_have_no_gaps_and_forecasts_go_on_from_them(times, step, f
 
 def test_closed_hours_are_not_steps_but_a_holiday_is():
     hours = pd.date_range("2024-01-01", periods=24 * 28, freq="h")
-    hours = hours[(hours.hour >= 9) & (hours.hour < 17) & (hours.weekday < 5)]
+    hours = hours[(hours.hour >= 9) & (hours.hour < 17) & (hours.day_of_week < 5)]
     padded = dated(hours)
     padded.loc[hours.day == 15, "x"] = np.nan
     model = hm.fit(padded.dropna(), 2, time="t").model
@@ -116,7 +116,7 @@ def test_closed_hours_are_not_steps_but_a_holiday_is():
 @pytest.mark.parametrize("every", ["h", "30min"])
 def test_hours_that_move_with_daylight_saving_leave_no_gaps(every):
     times = pd.date_range("2024-02-05", "2024-04-13", freq=every, tz="America/New_York")
-    padded = dated(times := times[(times.hour >= 10) & (times.hour < 16) & (times.weekday < 5)])
+    padded = dated(times := times[(times.hour >= 10) & (times.hour < 16) & (times.day_of_week < 5)])
     padded.loc[times.day == 19, "x"] = np.nan
     model = hm.fit(padded.dropna(), 2, time="t").model
     assert model.step.endswith("with summer time")
