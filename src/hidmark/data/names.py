@@ -19,6 +19,10 @@ def find_name(name: str, names: Sequence[str]) -> int | None:
     return alike[0] if len(alike) == 1 else None
 
 
+def if_present(name: str | None, names: Sequence[str]) -> str | None:
+    return name if name and find_name(name, names) is not None else None
+
+
 def index_of(name: str, names: Sequence[str] | None) -> int:
     index = find_name(name, names or ())
     if index is None:

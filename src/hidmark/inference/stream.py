@@ -7,7 +7,7 @@ import numpy as np
 
 from hidmark.arrays import AnyArray, FloatArray, IntArray, whole_number
 from hidmark.data.batch import Batch
-from hidmark.data.names import find_name
+from hidmark.data.names import if_present
 from hidmark.emissions import Emission, LogDensity
 from hidmark.errors import DataError, ImpossibleSequence
 from hidmark.inference.alternatives import log_densities
@@ -160,16 +160,11 @@ def continued(history: Batch | None, rows: Any, reader: Reader) -> tuple[Batch, 
     batch = copy.copy(Batch.of(rows))
     if len(batch) > 1:
         raise DataError("A stream follows one sequence. Open one for each.")
-    if (
-        reader.uses_times
-        and reader.time
-        and batch.times is None
-        and find_name(reader.time, batch.names or ()) is not None
-    ):
+    if reader.uses_times and reader.time and batch.times is None and if_present(reader.time, batch.names or ()):
         batch.times, fault = batch.read_times(batch.index_of(reader.time))
         if fault:
             raise DataError(fault)
-    keys = [name for name in (reader.by, reader.time) if name and find_name(name, batch.names or ()) is not None]
+    keys = [name for name in (reader.by, reader.time) if name and if_present(name, batch.names or ())]
     batch = batch.without(keys) if keys else batch
     if history is not None and history.names != batch.names:
         # Rows may come with their columns named or not, and with others beside them.

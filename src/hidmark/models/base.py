@@ -10,7 +10,7 @@ import hidmark
 from hidmark.arrays import FloatArray, distinct_names, read_only
 from hidmark.data.batch import Batch
 from hidmark.data.grid import Grid
-from hidmark.data.names import find_name
+from hidmark.data.names import if_present
 from hidmark.emissions import Emission
 from hidmark.emissions.choice import family_name
 from hidmark.emissions.links import Link
@@ -122,9 +122,7 @@ class Model(Value, ABC):
         batch = Batch.of(data)
         if not (batch.single and batch.names and (self.by or self.time)) or batch.by or batch.time:
             return batch
-        by, time = (
-            name if name and find_name(name, batch.names) is not None else None for name in (self.by, self.time)
-        )
+        by, time = if_present(self.by, batch.names), if_present(self.time, batch.names)
         if by or time:
             batch = Batch.from_frame(batch, by, time)
             batch.single = len(batch) == 1
@@ -141,8 +139,7 @@ class Model(Value, ABC):
         batch, time = Batch.of(given), self.time or "time"
         are_times = self.uses_times and batch.n_columns == 1 and not self.covariates
         names = batch.names or ((time,) if are_times else ())
-        by, own = (name if name and find_name(name, names) is not None else None for name in (self.by, time))
-        own = own if self.time or self.uses_times else None
+        by, own = if_present(self.by, names), if_present(time, names) if self.time or self.uses_times else None
         if batch.times is not None or batch.by or not batch.single or not (by or own):
             return batch
         # A batch needs some column besides its keys.

@@ -8,8 +8,8 @@ import numpy as np
 
 from hidmark.arrays import AnyArray, FloatArray, IntArray
 from hidmark.emissions.links import Link, multinomial_logit
-from hidmark.kernels.recursions.arcs import Arcs, forgets, split_weights
-from hidmark.transitions.by_row import ByRow, Drivers, Powers
+from hidmark.kernels.recursions.arcs import Arcs, forgets
+from hidmark.transitions.by_row import ByRow, Drivers, Powers, split_log_weights
 from hidmark.transitions.ties import TiedTransitions
 
 
@@ -126,10 +126,3 @@ class Transitions(ABC):
     def maximize(self, counts: Any, totals: FloatArray, least: float, ties: TiedTransitions | None) -> Self:
         """The M-step."""
         return self.with_weights(self.normalized(ties.pooled(counts) if ties else counts, totals, least))
-
-
-def split_log_weights(log_weights: FloatArray) -> tuple[FloatArray, FloatArray]:
-    """The (mantissas, exponents) that the exact recursion takes."""
-    mantissas, exponents = np.empty_like(log_weights), np.empty_like(log_weights)
-    split_weights(log_weights.ravel(), mantissas.ravel(), exponents.ravel())
-    return mantissas, exponents

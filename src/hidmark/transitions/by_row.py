@@ -43,12 +43,7 @@ class ByRow(ABC):
 
     def split(self, weights: FloatArray, space: Workspace) -> tuple[FloatArray, FloatArray]:
         """The block's weights as the exact recursion takes them."""
-        mantissas, exponents = (space.array(name, *weights.shape) for name in ("mantissas", "exponents"))
-        if self.is_dense:
-            split_probabilities(weights, mantissas, exponents)
-        else:
-            split_weights(weights.ravel(), mantissas.ravel(), exponents.ravel())
-        return mantissas, exponents
+        return split_log_weights(weights)
 
     def total(self, statistics: Any) -> Any:
         """The E-step's transition counts, from the sum of `statistics` over the blocks."""
@@ -67,6 +62,18 @@ class DenseByRow(ByRow):
     def block_log_weights(self, gather: Gather, n_rows: int, space: Workspace) -> FloatArray:
         self.fill(gather, weights := space.array("arc weights", self.n_states**2, n_rows), space)
         return safe_log(weights)
+
+    def split(self, weights: FloatArray, space: Workspace) -> tuple[FloatArray, FloatArray]:
+        mantissas, exponents = (space.array(name, *weights.shape) for name in ("mantissas", "exponents"))
+        split_probabilities(weights, mantissas, exponents)
+        return mantissas, exponents
+
+
+def split_log_weights(log_weights: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """The (mantissas, exponents) that the exact recursion takes."""
+    mantissas, exponents = np.empty_like(log_weights), np.empty_like(log_weights)
+    split_weights(log_weights.ravel(), mantissas.ravel(), exponents.ravel())
+    return mantissas, exponents
 
 
 @cache

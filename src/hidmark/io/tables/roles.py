@@ -9,7 +9,7 @@ import numpy as np
 from hidmark.arrays import AnyArray
 from hidmark.data.batch import MOST_REPEATS, factorize
 from hidmark.data.cells import fold, is_missing
-from hidmark.data.names import find_name
+from hidmark.data.names import if_present
 from hidmark.errors import DataError, argument, file_argument
 from hidmark.io.tables.calendars import check_order, finer_parts
 from hidmark.io.tables.reading import EITHER, NUMBERS, SYMBOLS, WORDS, Table
@@ -75,7 +75,7 @@ def assign_roles(
 
 
 def present(table: Table, name: str | None) -> str | None:
-    return name if name and find_name(name, table.names) is not None else None
+    return if_present(name, table.names)
 
 
 def is_time(table: Table, name: str) -> bool:
