@@ -1,13 +1,19 @@
 """Working through a memory-mapped array without filling memory."""
 
 import mmap
+import os
+import tempfile
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from hidmark.arrays import AnyArray
+from hidmark.runtime.files import blaming_space_on
 
 BYTES_KEPT_MAPPED = 64 << 20
+_ROWS_AT_ONCE = 1 << 20
 
 
 class Pages:
@@ -49,3 +55,35 @@ class Pages:
         if self._mapping is not None:
             self._touched = 0
             self._mapping.madvise(mmap.MADV_DONTNEED)
+
+
+def scratch_array(shape: tuple[int, ...], dtype: DTypeLike = np.float64) -> AnyArray:
+    """An array to fill, mapped from a temporary file that has no name and goes when the array does."""
+    with blaming_space_on(tempfile.gettempdir()), tempfile.TemporaryFile(prefix="hidmark-") as file:
+        array = np.memmap(file, dtype, "w+", shape=shape)
+        if hasattr(os, "posix_fallocate"):  # on a write to mapped memory, a full disk would kill the process
+            os.posix_fallocate(file.fileno(), 0, array.nbytes)
+    return array
+
+
+def is_on_disk(array: AnyArray) -> bool:
+    """Whether the array is mapped, and too large to be copied freely."""
+    return array.nbytes > BYTES_KEPT_MAPPED // 4 and Pages(array).are_mapped
+
+
+def in_stretches(array: AnyArray) -> Iterator[tuple[int, AnyArray]]:
+    """The array a part at a time, each with its first row."""
+    pages = Pages(array)
+    for first in range(0, len(array), _ROWS_AT_ONCE):
+        yield first, array[first : first + _ROWS_AT_ONCE]
+        pages.touched(_ROWS_AT_ONCE)
+
+
+def applied(function: Callable[[AnyArray], AnyArray], array: AnyArray) -> AnyArray:
+    """An elementwise function of the array, in the same type. The result is on disk if the array is."""
+    if not is_on_disk(array):
+        return function(array).astype(array.dtype, copy=False)
+    result = scratch_array(array.shape, array.dtype)
+    for (_, part), (_, target) in zip(in_stretches(array), in_stretches(result)):
+        target[:] = function(part)
+    return result
