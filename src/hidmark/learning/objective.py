@@ -1,5 +1,6 @@
 """The objective near a model, as a function of its free parameters."""
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -35,6 +36,7 @@ class Objective(Coordinates):
     def __init__(self, model: Model, evidence: Evidence, constraints: Constraints) -> None:
         super().__init__(model, constraints)
         self.evidence, self.at_origin = evidence, evidence.score(model) + model.log_prior(constraints)
+        self.origin = np.concatenate([np.empty(0), *self._origins.values()])
 
     def value(self, point: FloatArray) -> float:
         """-inf where there is no valid model."""
@@ -45,11 +47,24 @@ class Objective(Coordinates):
         except (HMMError, np.linalg.LinAlgError):
             return -np.inf
 
+    def bend(self, step: FloatArray) -> float:
+        """Minus the second difference at the origin."""
+        return 2 * self.at_origin - self.value(step) - self.value(-step)
+
+    def with_slope(self, model: Model) -> tuple[float, FloatArray]:
+        """The value and the gradient from one E-step, with NaN for the entries that the model cannot give."""
+        score, counts = self.evidence.expect(model)
+        return score + model.log_prior(self.constraints), self.gradient(model, counts)
+
+    @cached_property
+    def slope_at_origin(self) -> FloatArray:
+        return self.with_slope(self.model)[1]
+
     def slope(self, point: FloatArray, steps: FloatArray, by_differences: bool = False) -> FloatArray:
-        """The gradient, from one E-step. Entries that the model cannot give are differences over `steps`."""
+        """The gradient. Entries that the model cannot give are differences over `steps`."""
         slope = np.full(self.size, np.nan)
-        if not by_differences:
-            slope = self.gradient(model := self.model_at(point), self.evidence.expect(model)[1])
+        if not (by_differences or np.isnan(self.slope_at_origin).all()):
+            slope = self.with_slope(self.model_at(point))[1] if point.any() else self.slope_at_origin.copy()
         for k in np.flatnonzero(np.isnan(slope)):
             step = steps * (np.arange(self.size) == k)
             slope[k] = (self.value(point + step) - self.value(point - step)) / (2 * steps[k])
