@@ -38,6 +38,15 @@ class HasMean(Protocol):
 
 
 @runtime_checkable
+class HasPlainDensity(Protocol):
+    def block_density(self, block: FloatArray, out: FloatArray) -> None:
+        """The exponential of `block_log_density`, for a family that gets it as cheaply. No value is above 1."""
+
+    def least_density(self) -> float:
+        """The least value, other than 0, that `block_density` gives."""
+
+
+@runtime_checkable
 class Simulates(Protocol):
     def simulate(
         self, states: IntArray, rng: np.random.Generator, history: Batch | None, covariates: Batch | None

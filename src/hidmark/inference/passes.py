@@ -1,12 +1,13 @@
 """Scoring, filtering, smoothing, expected counts and Viterbi, over a chain and any emission."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from hidmark.arrays import FloatArray, IntArray
+from hidmark.arrays import AnyArray, FloatArray, IntArray
 from hidmark.emissions import Emission
+from hidmark.emissions.protocols import HasPlainDensity, offers
 from hidmark.emissions.statistics import Statistics
 from hidmark.errors import DataError, ImpossibleSequence
 from hidmark.inference.chain import Chain
@@ -15,10 +16,9 @@ from hidmark.inference.observations import Observations
 from hidmark.inference.seams import Pass
 from hidmark.kernels.blocks import pool_states, scatter
 from hidmark.kernels.products import padded_size
-from hidmark.kernels.recursions import extended, scaled
+from hidmark.kernels.recursions import extended, scaled, viterbi
 from hidmark.kernels.recursions.arcs import Arcs
 from hidmark.kernels.recursions.pieces import COUNT, FILTER, LENGTH, LOG_FILTER, SCORE, SMOOTH
-from hidmark.kernels.recursions.viterbi import viterbi
 from hidmark.results import View
 from hidmark.runtime.pages import Pages
 from hidmark.runtime.workspace import Workspace
@@ -53,13 +53,17 @@ class _SumProduct(Pass):
         # Without forgetting, some state soon becomes too improbable for scaling.
         self.scales = self.layout.size.forgets and mode != LOG_FILTER
         self.scales &= self.by_row.is_dense if self.by_row else chain.transitions.products is not None
+        #: The emission, if it can spare the scaled recursion its exponentials.
+        self.plain: HasPlainDensity | None = None
+        if self.scales and data.labels is None and offers(emission, HasPlainDensity):
+            self.plain = emission if emission.least_density() >= scaled.LEAST_DENSITY else None
 
     def probe_block(self, block: Block, space: Workspace, back: bool) -> None:
-        self._recurse(block, self.densities(block, space)[1], SMOOTH if back else SCORE, space)
+        self._recurse(block, *self.densities(block, space, self.plain), SMOOTH if back else SCORE, space)
 
     def run_block(self, block: Block, space: Workspace) -> Counts | None:
-        x, log_density = self.densities(block, space)
-        posterior, edges, transitions = self._recurse(block, log_density, self.mode, space)
+        x, log_density = self.densities(block, space, self.plain)
+        posterior, edges, transitions = self._recurse(block, x, log_density, self.mode, space)
         if self.pages is not None:
             shown = posterior
             if self.column_of is not None:
@@ -73,7 +77,9 @@ class _SumProduct(Pass):
         log_density[:, block.used_rows :] = 0.0
         return Counts(edges[0], transitions, edges[1], self.emission.block_statistics(x, log_density))
 
-    def _recurse(self, block: Block, log_density: FloatArray, mode: int, space: Workspace) -> tuple[Any, ...]:
+    def _recurse(
+        self, block: Block, x: FloatArray, log_density: FloatArray, mode: int, space: Workspace
+    ) -> tuple[Any, ...]:
         """Return the (N, rows) posterior, the counts of first and last states, and those of transitions.
 
         The posterior takes the place of the log-densities, unless states share them.
@@ -90,10 +96,14 @@ class _SumProduct(Pass):
 
         def run_scaled(matrices: FloatArray, by_row: FloatArray | None, pairs: FloatArray) -> bool:
             """Return whether any group is left for the exact route."""
-            lattices = space.array("lattice", 2, 1 if mode == SCORE else block.steps + 3, (n | 1) * width)
-            return (
-                scaled.forward_backward(matrices, by_row, *inputs, lattices, *outputs, pairs, pending, block.lanes) > 0
-            )
+            lattices = space.array("lattice", *scaled.lattice_shape(n, block.steps, width, mode))
+            rest = (pairs, pending, self.plain is None, block.lanes)
+            unsafe = scaled.forward_backward(matrices, by_row, *inputs, lattices, *outputs, *rest) > 0
+            if unsafe and self.plain is not None:
+                self.emission.block_log_density(x, logs := space.array("logs", *log_density.shape))
+                rows = _rows_of(block, pending)
+                log_density[:, rows] = logs[:, rows]
+            return unsafe
 
         def run_exact(arcs: Arcs, weights: tuple[FloatArray, FloatArray], uses: FloatArray) -> None:
             lattice = space.array("lattice", 2 if mode == SCORE else block.steps, 2 * n * width)
@@ -130,19 +140,26 @@ class _SumProduct(Pass):
         else:
             weights = by_row.block_log_weights(gather, block.n_rows, space)
         if not self.scales or run_scaled(_NO_MATRICES, both, _NO_MATRICES[0]):
-            uses[:, : block.used_rows][:, np.repeat(pending > 0, block.groups[:, LENGTH, 0] * len(block.lanes))] = 0.0
+            uses[:, _rows_of(block, pending)] = 0.0
             run_exact(by_row.arcs, by_row.split(weights, space), uses)
         uses[:, block.used_rows :] = 0.0
         return by_row.statistics(gather, weights, uses, space) if mode == COUNT else None
 
 
 _NO_MATRICES = np.zeros((2, 1, 1))
+#: From this many states on, Viterbi on a matrix is faster without back-pointers.
+_STATES_RETRACED = 16
+
+
+def _rows_of(block: Block, chosen: IntArray) -> IntArray:
+    """The block's rows that belong to the chosen groups."""
+    return np.flatnonzero(np.repeat(chosen, block.groups[:, LENGTH, 0] * len(block.lanes)))
 
 
 class _MaxProduct(Pass):
-    def __init__(self, chain: Chain, emission: Emission, data: Observations) -> None:
+    def __init__(self, chain: Chain, emission: Emission, data: Observations, path: IntArray) -> None:
         super().__init__(chain, emission, data)
-        self.path = np.empty(data.batch.n_rows, np.int64)
+        self.path, self.pages = path.view(np.ndarray), Pages(path)
         n = chain.n_states
         self.backpointer_type = np.uint8 if n <= 1 << 8 else np.uint16 if n <= 1 << 16 else np.uint32
 
@@ -152,11 +169,6 @@ class _MaxProduct(Pass):
     def run_block(self, block: Block, space: Workspace) -> None:
         _, log_density = self.densities(block, space)
         row = padded_size(self.chain.n_states) * len(block.lanes)
-        memory = (
-            space.array("backpointer", block.steps, row, dtype=self.backpointer_type),
-            space.array("scratch", scaled.SCRATCH_ROWS, row),
-            space.array("states", len(block.lanes), dtype=np.int64),
-        )
         inputs = (self.chain.emission_of, block.groups, log_density, self.ends)
         transitions = self.chain.transitions
         if self.by_row:
@@ -168,7 +180,14 @@ class _MaxProduct(Pass):
             weights = (transitions.arc_list.log_weights, transitions.arcs)
         else:
             weights = (transitions.log_matrix, None)
-        viterbi(*weights, *inputs, *memory, self.path, block.lanes)
+        retraces = weights[1] is None and self.chain.n_states >= _STATES_RETRACED
+        memory = (
+            None if retraces else space.array("backpointer", block.steps, row, dtype=self.backpointer_type),
+            space.array("lattice", viterbi.SCRATCH_ROWS + retraces * block.steps, row),
+            space.array("states", len(block.lanes), dtype=np.int64),
+        )
+        viterbi.viterbi(*weights, *inputs, *memory, self.path, block.lanes)
+        self.pages.touched(block.used_rows)
 
 
 def log_likelihoods(chain: Chain, emission: Emission, data: Observations) -> FloatArray:
@@ -190,7 +209,8 @@ def posteriors(
     not for each state, the states that share an emission are summed. With a `view`, it has that variable's states.
     """
     widths = [len(view.states)] if view else [emission.n_states, chain.n_states]
-    probs = np.empty((data.batch.n_rows, widths[-1])) if out is None else _checked(out, widths, data)
+    shapes = [(data.batch.n_rows, width) for width in widths]
+    probs = np.empty(shapes[-1]) if out is None else _checked(out, shapes)
     scores, _ = _SumProduct(chain, emission, data, SMOOTH if smooth else FILTER, probs, view and view.codes).run()
     # A filter looks at no end weights, so a sequence that has yet to reach an end can still be filtered.
     if scores.min() == -np.inf:
@@ -199,10 +219,9 @@ def posteriors(
     return scores, probs
 
 
-def _checked(out: Any, widths: list[int], data: Observations) -> FloatArray:
-    shapes = [(data.batch.n_rows, width) for width in widths]
-    if not (isinstance(out, np.ndarray) and out.shape in shapes and out.dtype == float and out.flags.carray):
-        raise DataError(f"The output must be a writable, C-contiguous float64 array of shape {shapes[0]}.")
+def _checked(out: AnyArray, shapes: Sequence[tuple[int, ...]], kind: type[np.number] = np.float64) -> AnyArray:
+    if not (isinstance(out, np.ndarray) and out.shape in shapes and out.dtype == kind and out.flags.carray):
+        raise DataError(f"The output must be a writable, C-contiguous {kind.__name__} array of shape {shapes[0]}.")
     return out
 
 
@@ -222,19 +241,25 @@ def expected_counts(
     The smoothed state probabilities, also weighted, are written to `probs` if it is given (see `posteriors`).
     """
     if probs is not None:
-        _checked(probs, [emission.n_states, chain.n_states], data)
+        _checked(probs, [(data.batch.n_rows, width) for width in (emission.n_states, chain.n_states)])
     job = _SumProduct(chain, emission, data, COUNT, probs)
     scores, counts = job.run()
     _check_possible(scores, chain, emission, data)
     return scores, counts._replace(transitions=job.by_row.total(counts.transitions)) if job.by_row else counts
 
 
-def best_paths(chain: Chain, emission: Emission, data: Observations) -> tuple[FloatArray, IntArray]:
-    """The log joint probability of each sequence's best path, and the paths end to end."""
-    decoder = _MaxProduct(chain, emission, data)
-    scores, _ = decoder.run()
+def best_paths(
+    chain: Chain, emission: Emission, data: Observations, out: IntArray | None = None
+) -> tuple[FloatArray, IntArray]:
+    """The log joint probability of each sequence's best path, and the paths end to end.
+
+    They are written block by block to `out`, which may be memory-mapped.
+    """
+    shape = (data.batch.n_rows,)
+    path = np.empty(shape, np.int64) if out is None else _checked(out, [shape], np.int64)
+    scores, _ = _MaxProduct(chain, emission, data, path).run()
     _check_possible(scores, chain, emission, data)
-    return scores, decoder.path
+    return scores, path
 
 
 def _check_possible(scores: FloatArray, chain: Chain, emission: Emission, data: Observations) -> None:

@@ -12,6 +12,7 @@ import numpy as np
 
 from hidmark.arrays import BoolArray, FloatArray
 from hidmark.emissions import Emission
+from hidmark.emissions.protocols import HasPlainDensity
 from hidmark.emissions.statistics import add
 from hidmark.inference.chain import Chain
 from hidmark.inference.layout import Block, Size
@@ -61,11 +62,13 @@ class Pass(ABC):
     def probe_block(self, block: Block, space: Workspace, back: bool) -> None:
         """Run a block just for its messages: those that go forward, and if `back` the others too."""
 
-    def densities(self, block: Block, space: Workspace) -> tuple[FloatArray, FloatArray]:
-        """The block's observations and their log-densities."""
+    def densities(
+        self, block: Block, space: Workspace, plain: HasPlainDensity | None = None
+    ) -> tuple[FloatArray, FloatArray]:
+        """The block's observations and their log-densities, or else their `plain` densities."""
         x = self.data.gather(block, self.emission, space)
         log_density = space.array("log_density", self.emission.n_states, block.n_rows)
-        self.emission.block_log_density(x, log_density)
+        (self.emission.block_log_density if plain is None else plain.block_density)(x, log_density)
         if self.data.labels is not None:
             rule_out(log_density, self.data.gather_beside("labels", block, space), self.chain.transitions.exact)
         return x, log_density

@@ -1,11 +1,13 @@
 """Register-blocked products: a matrix with one message per lane, and inner products over many rows."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from hidmark.arrays import FloatArray
 from hidmark.kernels.simd.jit import inline, kernel
 from hidmark.kernels.simd.pointer import Pointer, at, scalars, tile, vectors
-from hidmark.kernels.simd.vector import HAS_AVX512, Lanes, Vector, fma, maximum, splat, sum_lanes, where
+from hidmark.kernels.simd.vector import HAS_AVX512, Lanes, Vector, any_lane, fma, maximum, splat, sum_lanes, where
 
 #: Blocks of observations have a multiple of this many rows. Kernels that work row by row take them all at once,
 #: which keeps several independent sums in flight.
@@ -23,29 +25,44 @@ def padded_size(n_states: int) -> int:
     return (-(-n_states // 8) | 1) * 8
 
 
+class Weighing(NamedTuple):
+    """What `sum_product` does with its sums while they are in registers. Each is a row with a vector a state."""
+
+    sums: Pointer  # out
+    factors: Pointer
+    products: Pointer  # out: sums * factors
+    floors: Pointer  # what the sums are compared with
+
+
 @inline
-def _sum_tile(message: Pointer, matrix: Pointer, m: int, first: int, out: Pointer, count: Lanes) -> None:
+def _sum_tile(message: Pointer, matrix: Pointer, m: int, first: int, into: Weighing, count: Lanes) -> bool:
     repeated, weights = tile(message[0], at(matrix, 0, first), count)
     total = repeated * weights
     for source in range(1, m):
         repeated, weights = tile(message[source, 0], at(matrix, source, first), count)
         total = fma(repeated, weights, total)
-    vectors(at(out, 0, first), total)[0] = total
+    vectors(at(into.products, 0, first), total)[0] = total * vectors(at(into.factors, 0, first), total)[0]
+    vectors(at(into.sums, 0, first), total)[0] = total
+    return any_lane(total < vectors(at(into.floors, 0, first), total)[0])
 
 
 @inline
-def sum_product(message: Pointer, matrix: Pointer, m: int, n: int, out: Pointer, lanes: Lanes) -> None:
-    """out[j] = sum over i < m of message[i, 0] * matrix[i, j], for j < n. Up to 3 further j are read and written."""
-    first = 0
+def sum_product(message: Pointer, matrix: Pointer, m: int, n: int, into: Weighing, lanes: Lanes) -> bool:
+    """sums[j] = sum over i < m of message[i, 0] * matrix[i, j], for j < n. Return whether any is under its floor.
+
+    Up to 3 further j are read and written.
+    """
+    first, low = 0, False
     if len(lanes) == 1:
         while n - first >= len(_ONE_LANE_TILE):
-            _sum_tile(message, matrix, m, first, out, _ONE_LANE_TILE)
+            low |= _sum_tile(message, matrix, m, first, into, _ONE_LANE_TILE)
             first += len(_ONE_LANE_TILE)
     while n - first > len(_HALF_TILE):
-        _sum_tile(message, matrix, m, first, out, _TILE)
+        low |= _sum_tile(message, matrix, m, first, into, _TILE)
         first += len(_TILE)
     if first < n:
-        _sum_tile(message, matrix, m, first, out, _HALF_TILE)
+        low |= _sum_tile(message, matrix, m, first, into, _HALF_TILE)
+    return low
 
 
 @inline
@@ -73,6 +90,18 @@ def max_plus(message: Pointer, matrix: Pointer, n: int, out: Pointer, argmax: Po
     else:
         for first in range(0, n, len(_HALF_TILE)):
             _max_tile(message, matrix, n, first, out, argmax, _HALF_TILE)
+
+
+@inline
+def max_plus_values(message: Pointer, matrix: Pointer, n: int, out: Pointer) -> None:
+    """`max_plus` without the argmax, which is half of its work."""
+    for first in range(0, n, len(_TILE)):
+        repeated, weights = tile(message[0], at(matrix, 0, first), _TILE)
+        best = repeated + weights
+        for source in range(1, n):
+            repeated, weights = tile(message[source], at(matrix, source, first), _TILE)
+            best = maximum(repeated + weights, best)
+        vectors(at(out, 0, first), best)[0] = best
 
 
 @inline

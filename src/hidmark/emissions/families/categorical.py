@@ -152,13 +152,27 @@ class Categorical(Proportions):
         return float(alike[0])
 
     @cached_property
-    def _log_table(self) -> FloatArray:
+    def _table(self) -> FloatArray:
         """A row for each code, then one for missing cells."""
         others = [np.full(self.n_states, self.floor)] if self.floor else []
-        return np.ascontiguousarray(safe_log(np.vstack([self.probs.T, *others, np.ones(self.n_states)])))
+        return np.ascontiguousarray(np.vstack([self.probs.T, *others, np.ones(self.n_states)]))
+
+    @cached_property
+    def _log_table(self) -> FloatArray:
+        return safe_log(self._table)
+
+    @cached_property
+    def _least(self) -> float:
+        return float(self._table.min(where=self._table > 0, initial=1.0)) if (self.floor or 0) <= 1 else 0.0
 
     def block_log_density(self, block: FloatArray, out: FloatArray) -> None:
         look_up(self._log_table, block, out)
+
+    def block_density(self, block: FloatArray, out: FloatArray) -> None:
+        look_up(self._table, block, out)
+
+    def least_density(self) -> float:
+        return self._least
 
     def block_statistics(self, block: FloatArray, weights: FloatArray) -> FloatArray:
         """(N, n_symbols) expected counts."""

@@ -1,14 +1,15 @@
-"""Forward-backward on a dense matrix with one scale factor per step: the fast route.
+"""Forward-backward on a dense matrix with one scale factor for all states: the fast route.
 
 Scaling drops densities under 1e-152 of the best, and a dropped state might win later. It cannot while every
 state's predicted probability stays above SAFE_PREDICTION: what was dropped is then under 1e-30 of each prediction.
-That is checked at every step, and a group that fails is left to `extended`.
+A step whose unscaled predictions are well above that needs neither the check nor a new scale. A group that fails
+the check is left to `extended`.
 """
 
-import numpy as np
+from typing import NamedTuple
 
 from hidmark.arrays import FloatArray, IntArray
-from hidmark.kernels.products import STEPS_IN_CACHE, add_inner_products, sum_product
+from hidmark.kernels.products import ROWS, STEPS_IN_CACHE, Weighing, add_inner_products, sum_product
 from hidmark.kernels.recursions.pieces import (
     COUNT,
     FILTER,
@@ -22,25 +23,63 @@ from hidmark.kernels.recursions.pieces import (
     open_pieces,
     pass_back,
 )
-from hidmark.kernels.simd.elementary import LN2, exp, frexp, log
+from hidmark.kernels.simd.elementary import LN2, exp, frexp, log, power_of_two
 from hidmark.kernels.simd.jit import inline, kernel
-from hidmark.kernels.simd.pointer import Pointer, at, restride, scalars, vectors
-from hidmark.kernels.simd.vector import Lanes, Vector, any_lane, fma, maximum, minimum, splat, where
+from hidmark.kernels.simd.pointer import Pointer, at, put_rows, restride, scalars, vectors
+from hidmark.kernels.simd.vector import Lanes, Vector, any_lane, fma, maximum, minimum, splat, sum_lanes, where
 
 SAFE_PREDICTION = 1e-60
-# Rows of the scratch array.
-_MESSAGE, _LAST, _LAST_PREDICTED, _LAST_GAMMA = range(4)
-SCRATCH_ROWS = 4
+#: Densities that are given as they are, and not as logs, must be 0 or lie between this and 1.
+LEAST_DENSITY = 1e-100
+# Between two scalings, the predictions stay above the first, and their sum below the second.
+_FLOOR, _CEILING = 1e-35, 1e10
+# Rows of the scratch array. The last ones hold a chunk's shifts.
+_MESSAGE, _FLOORS, _LAST, _LAST_PREDICTED, _LAST_GAMMA, _SHIFTS = range(6)
+SCRATCH_ROWS = _SHIFTS + ROWS // 8
+
+
+def lattice_shape(n_states: int, steps: int, width: int, mode: int) -> tuple[int, int, int]:
+    """Rows have room for whole tiles, in an odd number of vectors so that they do not evict each other."""
+    return 2, ROWS // width + (0 if mode == SCORE else steps + ROWS // width), (-(-n_states // 4) * 4 + 1) * width
+
+
+class _Lattices(NamedTuple):
+    """Step t is in row `(lead + t) & wrap`, so that the block's chunks of ROWS fill whole runs of rows."""
+
+    alphas: Pointer
+    densities: Pointer
+    lead: int
+    wrap: int
 
 
 @inline
-def _predict_by_row(alpha: Pointer, weights: Pointer, n: int, predicted: Pointer) -> None:
-    """`weights[target * n + source, 0]` has each lane's own matrix."""
+def _load_chunk(group: Group, t: int, are_logs: bool, densities: Pointer, shifts: Pointer) -> None:
+    """Write a chunk's densities from step `t` on, each step's divided by its best, and the logs of those.
+
+    Taking several steps at once keeps the exponentials, whose chains are long, out of the recursion's way.
+    """
+    source, best = vectors(at(group.log_density, 0, t), ROWS), splat(LOWEST if are_logs else 0.0, ROWS)
+    for state in range(group.n_states if are_logs else 0):
+        best = maximum(source[group.emission_of[state], 0], best)
+    for state in range(group.n_states):
+        value = source[group.emission_of[state], 0]
+        put_rows(at(densities, 0, state), exp(value - best) if are_logs else value)
+    for state in range(group.n_states, (group.n_states + 3) & -4):
+        put_rows(at(densities, 0, state), splat(0.0, ROWS))
+    vectors(shifts, ROWS)[0] = best
+
+
+@inline
+def _predict_by_row(alpha: Pointer, weights: Pointer, n: int, into: Weighing) -> bool:
+    """As `sum_product`, where `weights[target * n + source, 0]` has each lane's own matrix."""
+    out_of_range = False
     for target in range(n):
         total = alpha[0] * weights[target * n, 0]
         for source in range(1, n):
             total = fma(alpha[source], weights[target * n + source, 0], total)
-        predicted[target] = total
+        into.sums[target], into.products[target] = total, total * into.factors[target]
+        out_of_range |= any_lane((total < _FLOOR) | (total > _CEILING))
+    return out_of_range
 
 
 @inline
@@ -56,64 +95,85 @@ def _back_by_row(alpha: Pointer, weights: Pointer, density: Pointer, n: int, bet
 
 
 @inline
+def _rescale(previous: Pointer, n: int, step: Weighing) -> tuple[Vector, Vector]:
+    """Divide a step by the power of two in the sum of the one before. Return it, and the least prediction."""
+    total, least = previous[0], step.sums[0]
+    for state in range(1, n):
+        total += previous[state]
+        least = minimum(step.sums[state], least)
+    exponent = frexp(maximum(total, 1e-300))[1]
+    inverse = power_of_two(-exponent)
+    for state in range(n):
+        step.factors[state] = density = step.factors[state] * inverse
+        step.products[state] = density * step.sums[state]
+    return exponent, least * inverse
+
+
+@inline
 def _forward(
     group: Group,
     matrix: Pointer,
+    growth: float,
     by_row: FloatArray | None,
     offset: int,
-    alphas: Pointer,
-    densities: Pointer,
+    are_logs: bool,
+    lattices: _Lattices,
     scratch: Pointer,
     lanes: Lanes,
 ) -> tuple[Vector, bool]:
-    """Fill the lattices, given the first row's log weights. Return each lane's log scale, and whether all are safe.
+    """Fill the lattices, given the first row's log weights in _LAST. Return the log scales, and whether all are safe.
 
-    `densities` end up divided by the previous step's scale factor, so that alpha = density * predicted.
+    The densities end up scaled, so that alpha = density * predicted. A last row is kept in log space: the end
+    weights, or the next piece, may need a state that is dropped.
     """
-    n, predicted = group.n_states, at(scratch, _MESSAGE, 0)
-    one, zero = splat(1.0, lanes), splat(0.0, lanes)
-    inverse, product, lowest, power, shift = one, one, one, zero, zero
-    last_factor, last_power, last_shift, last_lowest = one, zero, zero, one
-    best = splat(LOWEST, lanes)
+    n, chunk, predicted, shifts = group.n_states, ROWS // len(lanes), at(scratch, _MESSAGE, 0), at(scratch, _SHIFTS, 0)
+    zero, one = splat(0.0, lanes), splat(1.0, lanes)
+    shift, power, lowest, reach = splat(LOWEST, lanes), zero, one, 1.0
+    last_shift, last_power, last_lowest, last_inverse = zero, zero, one, one
+    alpha = at(lattices.alphas, lattices.lead, 0)
     for state in range(n):
-        predicted[state], scratch[_LAST_PREDICTED, state], scratch[_LAST, state] = one, one, zero
-        best = maximum(densities[state], best)
+        scratch[_LAST_PREDICTED, state] = one
+        shift = maximum(scratch[_LAST, state], shift)
+    for state in range(n):
+        alpha[state] = exp(scratch[_LAST, state] - shift)
     for t in range(group.steps):
-        alpha, density, ending = at(alphas, t, 0), at(densities, t, 0), group.last_step == t
-        if t > 0:
-            best = splat(LOWEST, lanes)
-            for state in range(n):
-                density[state] = value = group.log_density[group.emission_of[state], t]
-                best = maximum(value, best)
-        if any_lane(ending):
-            # A last row is kept in log space: the end weights, or the next piece, may need a state that is dropped.
-            for state in range(n):
-                scratch[_LAST, state] = where(ending, density[state] - best, scratch[_LAST, state])
-                scratch[_LAST_PREDICTED, state] = where(ending, predicted[state], scratch[_LAST_PREDICTED, state])
-                last_lowest = where(
-                    ending, minimum(minimum(predicted[state] * inverse, lowest), last_lowest), last_lowest
-                )
-            last_factor, last_power = where(ending, product * inverse, last_factor), where(ending, power, last_power)
-            last_shift = where(ending, shift + best, last_shift)
-        scale, least = zero, splat(np.inf, lanes)
-        for state in range(n):
-            prediction = predicted[state]
-            density[state] = scaled = exp(density[state] - best) * inverse
-            alpha[state] = joint = scaled * prediction
-            scale += joint
-            least = minimum(prediction, least)
-        lowest = minimum(least * inverse, lowest)
-        inverse = 1.0 / maximum(scale, 1e-300)
-        product, exponent = frexp(product * scale)
-        power += exponent
-        shift += best
+        row, place = (lattices.lead + t) & lattices.wrap, (lattices.lead + t) & (chunk - 1)
+        if place == 0 or t == 0:
+            _load_chunk(group, t - place, are_logs, at(lattices.densities, row - place, 0), shifts)
+            if t == 0:
+                continue
+        previous, alpha = alpha, at(lattices.alphas, row, 0)
+        step = Weighing(predicted, at(lattices.densities, row, 0), alpha, at(scratch, _FLOORS, 0))
         if by_row is None:
-            sum_product(restride(alpha, len(lanes)), matrix, n, n, predicted, lanes)
-        elif t + 1 < group.steps:
-            _predict_by_row(alpha, at(vectors(by_row, lanes), 0, offset + t + 1), n, predicted)
-    for state in range(n):
-        scratch[_LAST, state] += log(scratch[_LAST_PREDICTED, state] * last_factor)
-    return last_shift + last_power * LN2, not any_lane(last_lowest < SAFE_PREDICTION)
+            low = sum_product(restride(previous, len(lanes)), matrix, n, n, step, lanes)
+        else:
+            low = _predict_by_row(previous, at(vectors(by_row, lanes), 0, offset + t), n, step)
+        ending, reach = group.last_step == t, reach * growth
+        if low or reach > _CEILING or any_lane(ending):
+            exponent, least = _rescale(previous, n, step)
+            power, lowest, reach = power + exponent, minimum(least, lowest), growth
+            last_shift, last_power = where(ending, shift, last_shift), where(ending, power, last_power)
+            last_lowest = where(ending, lowest, last_lowest)
+            last_inverse = where(ending, power_of_two(-exponent), last_inverse)
+            for state in range(n if any_lane(ending) else 0):
+                density = group.log_density[group.emission_of[state], t]
+                scratch[_LAST, state] = where(ending, density, scratch[_LAST, state])
+                scratch[_LAST_PREDICTED, state] = where(ending, predicted[state], scratch[_LAST_PREDICTED, state])
+        shift += shifts[place]
+    best = _add_last_predictions(group, are_logs, last_inverse, scratch)
+    return last_shift + best + last_power * LN2, not any_lane(last_lowest < SAFE_PREDICTION)
+
+
+@inline
+def _add_last_predictions(group: Group, are_logs: bool, inverse: Vector, scratch: Pointer) -> Vector:
+    """Turn the last rows' densities into log weights, less the best log-density, which is returned."""
+    best, are_plain = splat(LOWEST, inverse), group.last_step > (group.steps if are_logs else 0)
+    for state in range(group.n_states):
+        best = maximum(where(are_plain, 0.0, scratch[_LAST, state]), best)
+    for state in range(group.n_states):
+        density, weight = scratch[_LAST, state], scratch[_LAST_PREDICTED, state] * inverse
+        scratch[_LAST, state] = where(are_plain, 0.0, density - best) + log(where(are_plain, density, 1.0) * weight)
+    return best
 
 
 @inline
@@ -130,27 +190,27 @@ def _backward(
 ) -> None:
     """Write the posterior to `out`, and multiply `densities` by beta. Past its piece's end, a lane holds zeros."""
     n, beta = group.n_states, at(scratch, _MESSAGE, 0)
-    for state in range(n):
-        beta[state] = 0.0
     for t in range(group.steps - 1, -1, -1):
-        density, ending = at(densities, t, 0), group.last_step == t
-        for state in range(n):
-            value = beta[state]
-            out[state, t] = alphas[t, state] * value
-            density[state] *= value
-        if any_lane(ending):
+        density, later, ending = at(densities, t, 0), at(densities, t + 1, 0), group.last_step == t
+        if t == group.steps - 1:
             for state in range(n):
-                gamma = scratch[_LAST_GAMMA, state]
-                out[state, t] = where(ending, gamma, out[state, t])
-                density[state] = where(ending, gamma / scratch[_LAST_PREDICTED, state], density[state])
-        if by_row is None:
-            sum_product(restride(density, len(lanes)), transposed, n, n, beta, lanes)
+                beta[state] = density[state] = 0.0
+        elif by_row is None:
+            sum_product(restride(later, len(lanes)), transposed, n, n, Weighing(beta, density, density, beta), lanes)
         else:
-            weights, flows = at(vectors(by_row, lanes), 0, offset + t), at(vectors(by_row, lanes), n * n, offset + t)
-            if t:
-                _back_by_row(at(alphas, t - 1, 0), weights, density, n, beta, flows)
-            for arc in range(0 if t else n * n):
-                flows[arc, 0] = 0.0
+            weights = at(vectors(by_row, lanes), 0, offset + t + 1)
+            _back_by_row(at(alphas, t, 0), weights, later, n, beta, at(weights, n * n, 0))
+            for state in range(n):
+                density[state] *= beta[state]
+        for state in range(n):
+            out[state, t] = alphas[t, state] * beta[state]
+        for state in range(n if any_lane(ending) else 0):
+            gamma = scratch[_LAST_GAMMA, state]
+            out[state, t] = where(ending, gamma, out[state, t])
+            density[state] = where(ending, gamma / scratch[_LAST_PREDICTED, state], density[state])
+    if by_row is not None:
+        for arc in range(n * n):
+            vectors(by_row, lanes)[n * n + arc, offset] = 0.0
 
 
 @inline
@@ -162,11 +222,10 @@ def _add_pairs(
     if len(lanes) > 1:
         add_inner_products(restride(earlier, len(lanes)), n, restride(later, len(lanes)), n, moves, spacing, sums)
         return
+    into = Weighing(scratch, scratch, scratch, scratch)
     for begin in range(0, moves, STEPS_IN_CACHE):
         for i in range(n):
-            sum_product(
-                at(earlier, begin, i), at(later, begin, 0), min(STEPS_IN_CACHE, moves - begin), n, scratch, lanes
-            )
+            sum_product(at(earlier, begin, i), at(later, begin, 0), min(STEPS_IN_CACHE, moves - begin), n, into, lanes)
             for j in range(n):
                 sums[i, j] += scalars(scratch)[j]
 
@@ -180,6 +239,17 @@ def _normalize(group: Group, alphas: Pointer, out: Pointer) -> None:
         inverse = 1.0 / total
         for state in range(group.n_states):
             out[state, t] = alphas[t, state] * inverse
+
+
+@inline
+def _largest_row_sum(matrix: Pointer, n: int) -> float:
+    largest = 1.0
+    for source in range(n):
+        total = splat(0.0, 8)
+        for part in range(-(-n // 8)):
+            total += vectors(matrix, 8)[source, part]
+        largest = max(sum_lanes(total), largest)
+    return largest
 
 
 @kernel
@@ -197,6 +267,7 @@ def forward_backward(
     edge_counts: FloatArray,
     pair_sums: FloatArray,
     pending: IntArray,
+    are_logs: bool,
     lanes: Lanes,
 ) -> int:
     """Run a block's groups, clear `pending` for those that were safe, and return how many were not.
@@ -205,23 +276,28 @@ def forward_backward(
     ----------
     matrices : (2, N, padded) the transition weights and their transpose
     by_row : (2 * N * N, rows) in their place, the weights of the arcs into each row; then, as output, their uses
-    log_density : (emissions, rows)
-    lattices : (2, steps + 3, at least N * lanes) working memory; one step is enough to score
+    log_density : (emissions, rows); unless `are_logs`, the densities themselves, which are then overwritten
+    lattices : working memory of `lattice_shape`
     posterior : (N, rows) out, unless scoring; it may be `log_density` itself
     edge_counts : (2, N) expected first and last states are added here
     pair_sums : (N, N) times the transition weights, what is added here is the expected transition counts
     """
     n, width = len(emission_of), len(lanes)
-    matrix, work = scalars(matrices), vectors(scratch, lanes)
-    alphas = restride(vectors(lattices, lanes), 0 if mode == SCORE else lattices.shape[2])
-    densities = at(alphas, 0, lattices.size // (2 * width))
+    matrix, work, rows = scalars(matrices), vectors(scratch, lanes), vectors(lattices, lanes)
+    growth, chunk = _largest_row_sum(matrix, n if by_row is None else 0), ROWS // width
+    for state in range((n + 3) & -4):
+        work[_FLOORS, state] = _FLOOR if state < n else 0.0
     offset, unsafe = 0, 0
     for index in range(len(groups)):
         group = group_at(groups, index, offset, log_density, emission_of, lanes)
         out = at(vectors(posterior, lanes), 0, offset)
         first, offset = offset, offset + group.steps
-        open_pieces(group, ends.entry, densities)
-        scale, safe = _forward(group, matrix, by_row, first, alphas, densities, work, lanes)
+        both = _Lattices(rows, at(rows, lattices.shape[1], 0), first & (chunk - 1), chunk - 1 if mode == SCORE else -1)
+        alphas, densities = at(both.alphas, both.lead, 0), at(both.densities, both.lead, 0)
+        for emission in range(0 if are_logs else len(log_density)):
+            group.log_density[emission, 0] = log(group.log_density[emission, 0])
+        open_pieces(group, ends.entry, at(work, _LAST, 0))
+        scale, safe = _forward(group, matrix, growth, by_row, first, are_logs, both, work, lanes)
         if not safe:
             unsafe += 1
             continue

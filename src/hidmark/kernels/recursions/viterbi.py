@@ -1,9 +1,13 @@
-"""The Viterbi recursion, on a dense matrix or over arcs. Ties go to the lowest state."""
+"""The Viterbi recursion, on a dense matrix or over arcs. Ties go to the lowest state.
+
+A large matrix keeps no back-pointers. It keeps the scores, and finds the best source again for the one state on
+the path: N comparisons a step in place of N * N.
+"""
 
 import numpy as np
 
 from hidmark.arrays import FloatArray, IntArray
-from hidmark.kernels.products import max_plus
+from hidmark.kernels.products import max_plus, max_plus_values
 from hidmark.kernels.recursions.arcs import Arcs, arc_value
 from hidmark.kernels.recursions.pieces import (
     FIRST_ROW,
@@ -18,11 +22,12 @@ from hidmark.kernels.recursions.pieces import (
     pass_forward,
 )
 from hidmark.kernels.simd.jit import inline, kernel
-from hidmark.kernels.simd.pointer import Pointer, at, scalars, vectors
-from hidmark.kernels.simd.vector import Lanes, Vector, any_lane, maximum, splat, where
+from hidmark.kernels.simd.pointer import Pointer, at, scalars, take, vectors
+from hidmark.kernels.simd.vector import Lanes, Vector, any_lane, convert, maximum, splat, where
 
-# Rows of the scratch array.
-_DELTA, _PREDICTED, _LAST = range(3)
+#: Rows of the scratch array. Without back-pointers there is one more for each step, from _DELTA on.
+SCRATCH_ROWS = 3
+_PREDICTED, _LAST, _DELTA = range(SCRATCH_ROWS)
 
 
 @inline
@@ -45,7 +50,7 @@ def _forward(
     log_weights: FloatArray,
     arcs: Arcs | None,
     offset: int,
-    backpointer: Pointer,
+    backpointer: IntArray | None,
     scratch: Pointer,
     lanes: Lanes,
 ) -> Vector:
@@ -56,10 +61,14 @@ def _forward(
         scratch[_LAST, state] = 0.0
     for t in range(group.steps):
         if t:
-            if arcs is None:
-                max_plus(delta, scalars(log_weights), n, predicted, at(backpointer, t, 0), lanes)
+            if backpointer is None:
+                max_plus_values(delta, scalars(log_weights), n, predicted)
+                delta = at(delta, 1, 0)
+            elif arcs is None:
+                max_plus(delta, scalars(log_weights), n, predicted, at(vectors(backpointer, lanes), t, 0), lanes)
             else:
-                _max_over_arcs(delta, arcs, log_weights, offset + t, predicted, at(backpointer, t, 0), lanes)
+                argmax = at(vectors(backpointer, lanes), t, 0)
+                _max_over_arcs(delta, arcs, log_weights, offset + t, predicted, argmax, lanes)
             best = splat(LOWEST, lanes)
             for state in range(n):
                 delta[state] = score = predicted[state] + group.log_density[group.emission_of[state], t]
@@ -95,14 +104,50 @@ def _close(group: Group, ends: Boundaries, last: Pointer, scale: Vector, final: 
 
 
 @inline
-def _trace(group: Group, ends: Boundaries, backpointer: Pointer, current: Pointer, path: Pointer) -> None:
-    """Follow the lanes back in turns, so that their chains of dependent loads overlap."""
-    width, pieces = len(group.last_step), group.pieces
+def _best_source(delta: Pointer, matrix: Pointer, n: int, state: Vector) -> Vector:
+    best, winner = splat(-np.inf, state), splat(0, state)
+    for source in range(n):
+        candidate = delta[source] + take(at(matrix, source, 0), state)
+        winner = where(candidate > best, source, winner)
+        best = maximum(candidate, best)
+    return winner
+
+
+@inline
+def _pointed_at(sources: Pointer, n: int, state: Vector) -> Vector:
+    if len(state) == 1:
+        return convert(sources[state[0]], np.int64)
+    source = state
+    for target in range(n):
+        source = where(state == target, convert(sources[target], np.int64), source)
+    return source
+
+
+@inline
+def _trace(
+    group: Group,
+    ends: Boundaries,
+    log_weights: FloatArray,
+    backpointer: IntArray | None,
+    deltas: Pointer,
+    current: Pointer,
+    path: Pointer,
+) -> None:
+    """Follow all lanes back at once, from the `current` states at their last rows."""
+    n, width, pieces = group.n_states, len(group.last_step), group.pieces
+    states = vectors(current, group.last_step)[0]
     for t in range(group.steps - 1, 0, -1):
+        begun = group.last_step >= t
+        waiting = any_lane(group.last_step < t)
         for lane in range(width):
-            if t < pieces[LENGTH, lane]:
-                path[pieces[FIRST_ROW, lane] + t] = state = current[lane]
-                current[lane] = backpointer[t, state * width + lane]
+            if not waiting or t < pieces[LENGTH, lane]:
+                path[pieces[FIRST_ROW, lane] + t] = states[lane]
+        if backpointer is None:
+            sources = _best_source(at(deltas, t - 1, 0), scalars(log_weights), n, states)
+        else:
+            sources = _pointed_at(at(vectors(backpointer, states), t, 0), n, states)
+        states = where(begun, sources, states)
+    vectors(current, states)[0] = states
     for lane in range(width):
         seam = pieces[SEAM_BEFORE, lane]
         if pieces[LENGTH, lane]:
@@ -120,7 +165,7 @@ def viterbi(
     groups: IntArray,
     log_density: FloatArray,
     ends: Boundaries,
-    backpointer: IntArray,
+    backpointer: IntArray | None,
     scratch: FloatArray,
     states: IntArray,
     path: IntArray,
@@ -131,14 +176,14 @@ def viterbi(
     Parameters
     ----------
     log_weights : (N, padded) without `arcs`; with them (arcs,) or (arcs, rows)
-    backpointer : (steps, padded * lanes) working memory, of an integer type that holds a state
+    backpointer : (steps, padded * lanes) working memory, of an integer type that holds a state; or None
     states : (lanes,) working memory
     """
     work, offset = vectors(scratch, lanes), 0
     for index in range(len(groups)):
         group = group_at(groups, index, offset, log_density, emission_of, lanes)
         open_pieces(group, ends.entry, at(work, _DELTA, 0))
-        scale = _forward(group, log_weights, arcs, offset, vectors(backpointer, lanes), work, lanes)
+        scale = _forward(group, log_weights, arcs, offset, backpointer, work, lanes)
         _close(group, ends, at(work, _LAST, 0), scale, scalars(states))
-        _trace(group, ends, scalars(backpointer), scalars(states), scalars(path))
+        _trace(group, ends, log_weights, backpointer, at(work, _DELTA, 0), scalars(states), scalars(path))
         offset += group.steps

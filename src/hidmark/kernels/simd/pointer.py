@@ -161,3 +161,18 @@ def tile(_: Any, vector: Any, source: Any, count: Any) -> Any:
         return context.make_tuple(builder, result, [repeated, parts[0]])
 
     return result(vector, source, count), generate
+
+
+@intrinsic
+def put_rows(_: Any, target: Any, vector: Any) -> Any:
+    """Store a wide vector in parts, one at the start of each of the target's rows."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        data, stride = cgutils.unpack_tuple(builder, values[0], 2)
+        for row, first in enumerate(range(0, vector.width, target.width)):
+            part = shuffle(builder, values[1], values[1], list(range(first, first + target.width)))
+            address = builder.gep(data, [builder.mul(stride, stride.type(row))])
+            builder.store(part, builder.bitcast(address, part.type.as_pointer()), align=1)
+        return context.get_dummy_value()
+
+    return types.none(target, vector), generate
