@@ -1,5 +1,6 @@
 """How kernels are compiled."""
 
+import gc
 import pickle
 from collections.abc import Callable
 from pathlib import Path
@@ -7,11 +8,15 @@ from typing import Any
 
 import numba
 from numba.core import caching, compiler, event, serialize
+from numba.core.runtime import rtsys
 
 from hidmark.kernels.simd.cache import Entry, source_digest
-from hidmark.runtime import progress
+from hidmark.kernels.simd.helpers import HelperCompiler
+from hidmark.runtime import forking, progress
 
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+#: For a function that Python does not call, and that keeps no reference counts.
+BARE = _OPTIONS | {"no_cpython_wrapper": True, "_nrt": False}
 
 
 def kernel(function: Callable[..., Any]) -> Any:
@@ -26,7 +31,7 @@ def inline(function: Callable[..., Any]) -> Any:
 
     It keeps no reference counts, so it cannot allocate or return an array.
     """
-    return numba.njit(function, forceinline=True, no_cpython_wrapper=True, _nrt=False, **_OPTIONS)
+    return numba.njit(function, forceinline=True, pipeline_class=HelperCompiler, **BARE)
 
 
 class _KernelCache(caching.NullCache):
@@ -42,9 +47,14 @@ class _KernelCache(caching.NullCache):
         return Entry(self._name, self._source, self._identity, self._closure, signature)
 
     def load_overload(self, signature: object, context: Any) -> Any:
-        context.refresh()
         stored = self._entry(signature).read()
-        return None if stored is None else compiler.CompileResult._rebuild(context, *pickle.loads(stored))
+        if stored is None:
+            context.refresh()
+            forking.begin_rehearsal()
+            return None
+        # Finished code needs the runtime alone. `context.refresh()` would import all that Numba can compile.
+        rtsys.initialize(context)
+        return compiler.CompileResult._rebuild(context, *pickle.loads(stored))
 
     def save_overload(self, signature: object, compiled: Any) -> None:
         if not compiled.library.has_dynamic_globals:  # addresses do not outlive the process
@@ -59,13 +69,22 @@ def _describe(value: object) -> object:
     return pickle.dumps(value)
 
 
-class _CompileNotice(event.Listener):
+class _WhileCompiling(event.Listener):
+    """Says why the user waits, and pauses the collector, whose searches would take a tenth of the time."""
+
+    def __init__(self) -> None:
+        self._paused: list[bool] = []
+
     def on_start(self, compilation: Any) -> None:
-        if compilation.data["dispatcher"].py_func.__module__.startswith("hidmark."):
+        is_ours = compilation.data["dispatcher"].py_func.__module__.startswith("hidmark.")
+        self._paused.append(is_ours and gc.isenabled())
+        if is_ours:
+            gc.disable()
             progress.notice("Compiling kernels for this processor. Each is compiled once, and kept for later runs.")
 
     def on_end(self, compilation: Any) -> None:
-        pass
+        if self._paused and self._paused.pop():
+            gc.enable()
 
 
-event.register("numba:compile", _CompileNotice())
+event.register("numba:compile", _WhileCompiling())

@@ -9,7 +9,7 @@ from numba import types
 from numba.core import cgutils
 from numba.core.compiler_lock import global_compiler_lock
 
-from hidmark.kernels.simd.jit import inline
+from hidmark.kernels.simd.jit import BARE
 
 _SCALARS = {int: types.int64, float: types.float64}
 #: NumPy's C interface fixes how an array object begins: Python's header, then data, ndim, shape and strides.
@@ -28,7 +28,7 @@ _ARRAY_OBJECT = ir.LiteralStructType(
 def object_code(function: Callable[..., Any], kinds: tuple[Any, ...]) -> bytes:
     """Each of `kinds` is int, float, or the dtype and number of dimensions of an array."""
     signature = tuple(_SCALARS.get(kind) or types.Array(numba.from_dtype(kind[0]), kind[1], "C") for kind in kinds)
-    kernel = inline(function)
+    kernel = numba.njit(function, **BARE)
     kernel.compile(signature)
     compiled = kernel.overloads[signature]
     module = binding.parse_assembly(compiled.library.get_llvm_str())
