@@ -1,6 +1,7 @@
 """The core names that `import hidmark as hm` offers, besides the emission families."""
 
 from hidmark.data.batch import Batch
+from hidmark.data.tracks import Track
 from hidmark.errors import DataError, FitWarning, FormatError, HMMError, ImpossibleSequence, ModelError, ReadWarning
 from hidmark.inference.stream import Stream
 from hidmark.io.model_file import load, save
@@ -39,6 +40,7 @@ __all__ = [
     "SemiMarkov",
     "Stream",
     "SwitchingAutoregression",
+    "Track",
     "banded",
     "cyclic",
     "fit",

@@ -32,13 +32,14 @@ OPTIONS = {
     "method": "variational",
     "max_iter": 1,
     "tol": 50.0,
+    "transform": "differences",
 }
 
 
 def test_every_option_is_tried():
     # These say where the work is done, how it is told, or how a search draws; other tests cover them.
     others = {"data", "init", "client", "checkpoint", "warn", "seed", "restarts"}
-    others |= {"columns", "by", "time", "step", "exact"}
+    others |= {"columns", "by", "time", "step", "exact", "track"}
     assert set(inspect.signature(hm.fit).parameters) == others | set(OPTIONS)
 
 

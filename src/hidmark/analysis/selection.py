@@ -90,11 +90,11 @@ def _attempt(data: Any, criterion: str, options: dict[str, Any], n_states: int) 
     whole = fit(data, n_states, **options)
     if criterion != "held-out":
         return whole, getattr(whole, criterion)
-    options = options | {"step": whole.model.step or "auto"}
+    options = options | {"step": whole.model.step or "auto", "transform": whole.model.transform or "none"}
     if not _has_options(options["emission"]):
         # The folds must agree on the families and the symbols. No estimate carries over.
         options = {**options, "emission": whole.model.emission}
-        data = data.select([*whole.model.columns, *options.get("covariates", ())]) if whole.model.columns else data
+        data = whole.model.own_columns(data)
     return whole, -2 * sum(_held_out(*fold, n_states, options) for fold in _folds(data))
 
 

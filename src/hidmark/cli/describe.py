@@ -44,9 +44,9 @@ def _sections_of_hmm(model: HMM) -> list[tuple[str, list[list[Any]]]]:
         sections.append(("Durations", [["", "mean"], *map(list, zip(names, model.mean_durations))]))
     for column, part in parts.items():
         columns = [column] if column else list(model.observed_columns)
-        sections.append(
-            (f"Emission of {', '.join(columns)}: {family_name(part)}", _emission_rows(part, columns, names))
-        )
+        kinds = model.transform or {}
+        title = ", ".join(f"the {kinds[name]} of {name}" if name in kinds else name for name in columns)
+        sections.append((f"Emission of {title}: {family_name(part)}", _emission_rows(part, columns, names)))
     return sections
 
 

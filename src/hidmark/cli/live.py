@@ -92,12 +92,14 @@ def _place(table: LiveTable, given: str | None, own: str | None) -> int | None:
 
 def _sources(table: LiveTable, model: Model, columns: Any, keys: set[int | None]) -> dict[str, tuple[Any, ...]]:
     """For each column as the model calls it: its name in the table, how to read it, and which values it may hold."""
-    own, readings = model.emission_columns, readings_of(model.emission)
+    own, readings = model.table_columns, readings_of(model)
     others = [name for k, name in enumerate(table.names) if k not in keys and name not in model.driving_columns]
     names = columns or own or others
     if len(names) != len(readings):
         raise DataError(f"The model reads {len(readings)} columns, not {', '.join(names)}. Name them with --columns.")
-    checks = {response.source: _checker(model, response) for response in model.emission.roles.responses}
+    # A transformed column's limits are not those of its cells.
+    responses = () if model.transforms else model.emission.roles.responses
+    checks = {response.source: _checker(model, response) for response in responses}
     sources = dict(zip(own or names, zip(names, readings, map(checks.get, range(len(names))))))
     labels = {model.labels: (model.labels, SYMBOLS)} if model.labels else {}
     return {name: (name, NUMBERS) for name in model.driving_columns} | labels | sources

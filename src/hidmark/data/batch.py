@@ -9,8 +9,8 @@ import numpy as np
 
 from hidmark.arrays import AnyArray, FloatArray, IntArray
 from hidmark.data.cells import is_missing, read_numbers
-from hidmark.data.frames import Columns, Values, count_rows, is_frame, join_columns, read_columns
-from hidmark.data.names import index_of
+from hidmark.data.frames import Columns, Values, count_rows, index_levels, is_frame, join_columns, read_columns
+from hidmark.data.names import if_present, index_of
 from hidmark.data.times import as_times, plain_times
 from hidmark.errors import DataError, argument
 from hidmark.runtime.pages import Pages
@@ -52,6 +52,8 @@ class Batch:
     times: AnyArray | None = None
     #: Why `times` gives only the rows' order and not their gaps, if so.
     time_fault: str | None = None
+    #: If its columns' roles were guessed: how, in plain sentences.
+    choices: tuple[str, ...] | None = None
     #: Whether the caller gave a bare sequence, which gets results for one.
     single = False
     #: For a result's batch: whether the result's arrays are in the frame's order, and not in this one.
@@ -115,9 +117,9 @@ class Batch:
     def from_frame(cls, frame: Any, by: str | None = None, time: str | None = None, weights: Any = None) -> Self:
         """One sequence for each value of the column `by`, in order of first appearance, sorted by the column `time`.
 
-        Those two columns are not observations. `rows` maps results back to the frame's order.
+        Those two are not observations, and may be levels of a pandas index. `rows` maps results to the frame's order.
         """
-        whole = Batch.of(frame)
+        whole = Batch.of(frame).with_index([by, time])
         if whole.names is None:
             raise DataError("from_frame needs a data frame, or a dict of columns.")
         keys = {name: whole.index_of(name) for name in (by, time) if name is not None}
@@ -151,7 +153,7 @@ class Batch:
         )
         columns = join_columns([batch._columns for batch in batches])
         whole._set(columns, np.concatenate([batch.lengths for batch in batches]), weights)
-        whole.by, whole.time = first.by, first.time
+        whole.by, whole.time, whole.choices = first.by, first.time, first.choices
         whole.time_fault = next((batch.time_fault for batch in batches if batch.time_fault), None)
         if all(
             batch.times is not None and batch.times.dtype.kind == np.asarray(first.times).dtype.kind
@@ -279,6 +281,22 @@ class Batch:
         """The same sequences, with other columns: a (T, D) array, or a list of (T,) arrays. None is `categorical`."""
         return copy.copy(self)._set(Columns(values, names, self.index, self.name), self.lengths, self.weights)
 
+    def with_index(self, wanted: Sequence[str | None] | None = None) -> Self:
+        """A bare frame, with the `index_levels` that no column is named as, or just those `wanted`, as columns."""
+        if self.index is None or self.names is None or not self.single or self.rows is not None:
+            return self
+        lacking = None if wanted is None else [name for name in wanted if name and not if_present(name, self.names)]
+        levels = {
+            name: cells
+            for name, cells in (index_levels(self.index) if lacking != [] else {}).items()
+            if not if_present(name, self.names) and (lacking is None or if_present(name, lacking))
+        }
+        if not levels:
+            return self
+        batch = self.with_values([*map(self.column, range(self.n_columns)), *levels.values()], (*self.names, *levels))
+        batch.categorical = self.categorical
+        return batch
+
     def windows(self, starts: IntArray, lengths: IntArray) -> "Batch":
         """A batch of the stretches that begin at the rows `starts`. Each lies within one sequence."""
         rows: Any = slice(starts[0], starts[0] + lengths[0])
@@ -293,7 +311,7 @@ class Batch:
         batch._set(columns, lengths, None if self.weights is None else self.weights[owners])
         batch.ids = self.ids and [self.ids[owner] for owner in owners]
         batch.by, batch.time, batch.flat, batch.time_fault = self.by, self.time, self.flat, self.time_fault
-        batch.times = None if self.times is None else self.times[rows]
+        batch.times, batch.choices = None if self.times is None else self.times[rows], self.choices
         return batch
 
     def joined(self) -> "Batch":

@@ -82,6 +82,16 @@ def _read_frame(data: Any) -> Columns:
     return Columns(values, tuple(map(str, frame.columns)), index, None, categorical)
 
 
+def index_levels(index: Any) -> dict[str, AnyArray]:
+    """The levels of a pandas index that have names. An unnamed one of dates is called "time"."""
+    levels = {}
+    for place, name in enumerate(index.names):
+        level = index.get_level_values(place)
+        if name is not None or level.inferred_type in ("datetime64", "datetime", "date", "period"):
+            levels["time" if name is None else str(name)] = _as_list(_read_frame(level.to_series()).values)[0]
+    return levels
+
+
 def _known_to_narwhals(data: Any) -> Any:
     """Of PyArrow's containers, Narwhals knows only tables and chunked arrays."""
     if not type(data).__module__.startswith("pyarrow"):

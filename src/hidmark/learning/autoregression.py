@@ -9,6 +9,7 @@ import numpy as np
 
 from hidmark.arrays import whole_number
 from hidmark.data.batch import Batch
+from hidmark.data.transforms import Transforms, kinds_by_column
 from hidmark.emissions import Gaussian
 from hidmark.emissions.ties import leaders_of, pool, ties_among
 from hidmark.errors import DataError, ModelError, argument
@@ -52,16 +53,18 @@ def fit_autoregression(
     timing = choose_step(options.get("step", "auto"), batch, may_be_continuous=False)
     if timing.step == "continuous":
         raise ModelError(f"{argument('step', 'continuous')} does not apply to an autoregression, which needs steps.")
-    noise = Gaussian.blank(batch, n, "diag")
+    transform = kinds_by_column(options.pop("transform", None), names := batch.names or ("x",))
+    changed = Transforms(names, transform).apply(batch)
+    noise = Gaussian.blank(changed, n, "diag")
     parts = (np.ones((n, n)) / n, noise.means[:, 0], np.zeros((n, lags)), noise.variances[:, 0])
     blank = SwitchingAutoregression(*parts, shared or (), batch.names, batch.by, batch.time)  # type: ignore[arg-type]
-    blank = blank.replace(step=timing.step)
+    blank = blank.replace(step=timing.step, transform=transform)
     observed = blank.observations(batch)
     if not observed.count_observed():
         raise DataError(f"No row has all of its {lags} lags, so there is nothing to fit.")
     floors = blank.emission.default_settings(observed.every(max(batch.n_rows // 1024, 1)))
     race = Race(InMemory(observed), Constraints(settings=floors), lambda steps: None, Workers())
-    starts = _starting_models(blank, noise, batch, np.random.default_rng(seed))
+    starts = _starting_models(blank, noise, changed, np.random.default_rng(seed))
     best = race(islice(starts, whole_number("restarts", restarts)), _STAGES).model
     result = fit(data, init=_ordered(best), tol=tol, **options)
     return replace(result, choices=(*timing.said, *result.choices))

@@ -1,17 +1,21 @@
 """`fit`: from data to the best model."""
 
 import copy
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import fields
 from functools import partial
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from hidmark.data.batch import Batch
 from hidmark.data.grid import Grid
 from hidmark.emissions.choice import covariates_of
 from hidmark.errors import DataError, ModelError, argument
-from hidmark.io.tables.folders import Files
+from hidmark.io.tables.folders import Files, reported
+from hidmark.io.tables.frames import FrameTable
 from hidmark.io.tables.joining import Rules
+from hidmark.io.tables.models import plan_for_fitting
 from hidmark.learning import variational
 from hidmark.learning.checkpoint import Checkpoint
 from hidmark.learning.em import Run
@@ -19,6 +23,7 @@ from hidmark.learning.options import FitOptions
 from hidmark.learning.outcome import Fit, warn_about
 from hidmark.learning.sources import Source
 from hidmark.learning.training import Training
+from hidmark.learning.transforming import with_track
 from hidmark.learning.workers import workers_for
 from hidmark.models.base import Model
 from hidmark.models.constraints import Prior
@@ -34,6 +39,8 @@ def fit(
     columns: Collection[str] | None = None,
     by: str | None = None,
     time: str | None = None,
+    transform: str | Mapping[str, str] | None = None,
+    track: Collection[str] | None = None,
     step: str | float = "auto",
     exact: Any = None,
     seed: Any = 0,
@@ -67,7 +74,11 @@ def fit(
     emission : a family's name; `hm.Gaussian.family(...)` or the like; a dict of those by column; or an emission
         whose shape and zeros to keep. By default it is chosen from what each column holds.
     columns, by, time : a table's columns of observations, its id and its time. With `labels` and no columns, the
-        states themselves are seen.
+        states themselves are seen. Those not given are guessed for files, and for a frame that comes with none of
+        `emission`, `init` and `columns`.
+    transform : "log", "differences", "log-returns" or "none"; or a dict of those by column. Where roles are guessed,
+        a plain random walk is modelled by its changes.
+    track : the two columns of a position, whose step lengths and turning angles are then modelled
     step : "row"; a length of time such as 0.25 or "5min", so that absent rows are missing steps; "continuous", for
         rates; or "auto", to go by the times
     exact : in continuous time, the states whose labels mark the very time of entering them
@@ -94,7 +105,9 @@ def fit(
     warn : whether to give a FitWarning for each of the result's `diagnostics`
     """
     given: dict[str, Any] = locals() | {"end": bool(end)}
-    given |= {name: _names(given[name]) for name in ("covariates", "frozen", "free") if given[name] is not None}
+    given |= {
+        name: _names(given[name]) for name in ("covariates", "frozen", "free", "track") if given[name] is not None
+    }
     options = FitOptions(**{field.name: given[field.name] for field in fields(FitOptions)})
     saved, workers = Checkpoint(checkpoint, options.digest() if checkpoint else ""), workers_for(client)
     data = _with_roles(data, options, columns, by, time)
@@ -120,7 +133,8 @@ def _names(names: Collection[str]) -> tuple[str, ...]:
 def take_roles(data: Any, emission: Any, options: dict[str, Any]) -> Any:
     """`data` as `fit` would arrange it, for those who cut it up first. `columns`, `by` and `time` leave `options`."""
     roles = [options.pop(name, None) for name in ("columns", "by", "time")]
-    beside = _Beside(options.get("init"), options.get("labels"), emission, _names(options.get("covariates", ())))
+    covariates, track = _names(options.get("covariates", ())), options.get("track") and _names(options["track"])
+    beside = _Beside(options.get("init"), options.get("labels"), emission, covariates, track)
     return _with_roles(data, beside, *roles)
 
 
@@ -131,22 +145,28 @@ class _Beside(NamedTuple):
     labels_column: object
     emission: object
     covariates: tuple[str, ...]
+    track: tuple[str, ...] | None
 
 
 def _with_roles(
     data: Any, options: FitOptions | _Beside, columns: Collection[str] | None, by: str | None, time: str | None
 ) -> Any:
     """Files or a Batch, with these columns, split by this id and sorted by this time."""
+    is_unspecified = columns is None and options.emission is None and options.init is None
     columns = None if columns is None else _names(columns)
     labels = [options.labels_column] if isinstance(options.labels_column, str) else []
-    if columns == () and not labels:
+    if columns == () and not (labels or options.track):
         raise ModelError(f"With no columns, the states must be seen: name their column with {argument('labels')}.")
     if (files := Files.of(data, options.init)) is not None:
         files = copy.copy(files)
         files.columns = files.columns if columns is None else list(columns or labels)
+        files.columns = with_track(options.track, files.columns, options.emission, options.init)
         files.by, files.time = files.by if by is None else by, files.time if time is None else time
         return files
     batch = Batch.of(data)
+    if is_unspecified and batch.names and not isinstance(data, Batch | np.ndarray):
+        return _with_guessed_roles(batch, options, by, time)
+    columns = with_track(options.track, columns, options.emission, options.init)
     if by is not None or time is not None:
         if not batch.single:
             raise DataError("by= and time= are for a frame. A Batch is split and sorted already.")
@@ -158,6 +178,14 @@ def _with_roles(
         batch = options.init.arranged(batch)
     beside = [*labels, *options.covariates, *covariates_of(options.emission), *getattr(options.init, "covariates", ())]
     return batch if columns is None else batch.select(list(dict.fromkeys([*columns, *beside])))
+
+
+def _with_guessed_roles(frame: Batch, options: FitOptions | _Beside, by: str | None, time: str | None) -> Batch:
+    table, labels = FrameTable(frame), options.labels_column if isinstance(options.labels_column, str) else None
+    plan = plan_for_fitting(
+        table, with_track(options.track, None), None, by, time, labels, options.covariates, table.index_levels
+    )
+    return reported(plan).batch(table)
 
 
 def _reader(options: FitOptions, files: Files) -> Any:

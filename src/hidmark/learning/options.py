@@ -10,6 +10,7 @@ import numpy as np
 from hidmark.arrays import whole_number
 from hidmark.data.batch import Batch
 from hidmark.data.grid import Grid
+from hidmark.data.transforms import checked_kind
 from hidmark.emissions import Categorical, Emission, Family, Gaussian, GaussianMixture, Mixed, Poisson, Regression
 from hidmark.emissions.choice import covariates_of, family_for
 from hidmark.emissions.families.categorical import label_codes
@@ -40,6 +41,8 @@ _OPTIONAL = {"end": False, "covariates": (), "method": "em"} | dict.fromkeys(
         "prior",
         "restarts",
         "exact",
+        "transform",
+        "track",
     ]
 )
 #: What cannot go together.
@@ -79,6 +82,8 @@ class FitOptions:
     checkpoint: Any
     step: Any
     exact: Any
+    transform: str | Mapping[str, str] | None = None
+    track: tuple[str, str] | None = None
 
     def __post_init__(self) -> None:
         whole_number(argument("restarts"), 1 if self.restarts is None else self.restarts)
@@ -92,6 +97,8 @@ class FitOptions:
         _check_choice("start", self.start, (None, "free", "stationary"))
         _check_choice("durations", self.durations, (None, *DURATION_FAMILIES))
         _check_choice("method", self.method, ("em", "variational"))
+        for kind in self.transform.values() if isinstance(self.transform, Mapping) else filter(None, [self.transform]):
+            checked_kind(kind)
         if self.free is not None and self.frozen is not None:
             raise ModelError(f"{argument('free')} cannot be combined with {argument('frozen')}. Give one of them.")
         given = self._given()
@@ -160,6 +167,10 @@ class FitOptions:
             raise ModelError(
                 f"{argument('step', self.step)} does not apply to this {kind}. In continuous time, init has Rates."
             )
+        if self.track is not None and (init.track is None or {*self.track} != {init.track.x, init.track.y}):
+            raise ModelError(f"{argument('track')} must be that of init, whose emission describes its steps.")
+        if self.transform is not None and init.transform and init.replace(transform=self.transform) != init:
+            raise ModelError(f"{argument('transform')} differs from that of init, which is {init.transform}.")
         if self.end and self.init.end is None:
             raise ModelError("init has no end probabilities, so end= has none to learn.")
         if isinstance(init, SemiMarkov) and self.max_duration not in (None, longest := init.durations.shape[1]):
@@ -246,6 +257,7 @@ class FitOptions:
         """`init`, with the data's id and time columns, and with any exact states."""
         changes = {name: getattr(preview, name) for name in ("by", "time") if getattr(preview, name)}
         changes |= {} if self.exact is None else {"labels": self.labels_column, "exact": self.exact}
+        changes |= {} if self.transform is None else {"transform": self.transform}
         return (
             self.init.replace(**changes)
             if any(getattr(self.init, k) != own for k, own in changes.items())
@@ -255,7 +267,8 @@ class FitOptions:
     def family_beside_init(self, batch: Batch) -> Family:
         """The fitting options that `emission=` gives when there is an `init`."""
         init: Any = self.init
-        batch = batch.select(init.emission_columns) if init.emission_columns and batch.names else batch
+        batch = batch.select(init.table_columns) if init.table_columns and batch.names else batch
+        batch = init.transforms.apply(batch) if init.transforms else batch
         family = family_for(self.emission, batch)
         _check_form(family, family.blank(batch, init.n_states), init.emission)
         return family

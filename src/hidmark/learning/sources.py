@@ -1,6 +1,6 @@
 """Where `fit` gets its data: a batch, which may be memory-mapped, or a set of files."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 from hidmark.arrays import IntArray
 from hidmark.data.batch import Batch
 from hidmark.data.cells import is_missing
+from hidmark.data.walks import agreed_walks, random_walks
 from hidmark.emissions.families.categorical import label_codes
 from hidmark.errors import DataError
 from hidmark.inference import Observations
@@ -35,6 +36,8 @@ class Source:
 
     #: Whether files were joined, and why.
     said: tuple[str, ...] = ()
+    #: After `preview`: the guessed columns that most of the rows show to be random walks. See `random_walks`.
+    walks: Mapping[str, str] = {}
 
     def __init__(
         self, data: Any, labels: Any, workers: Workers, plan: Callable[[Files], Reader], rules: Rules | None = None
@@ -54,9 +57,10 @@ class Source:
         """Enough of the data, and of its labels, to choose families. No symbol or label is left out."""
         if self.files is not None:
             rows = max(PREVIEW_ROWS // len(self._parts), 100)
-            previews, sizes = zip(*self.workers.each("Surveying", partial(_preview_part, rows), self._parts))
-            self._n_rows = sum(sizes)
+            previews, sizes, walks = zip(*self.workers.each("Surveying", partial(_preview_part, rows), self._parts))
+            self._n_rows, self.walks = sum(sizes), agreed_walks(walks, sizes)
             return split_off_labels(Batch.concatenate(previews), self.labels)
+        self.walks = random_walks(self.batch)
         if self.batch.n_rows <= 5 * PREVIEW_ROWS:
             return self.batch, self.known
         return _preview(self.batch, PREVIEW_ROWS), self.known and _preview(self.known, PREVIEW_ROWS)
@@ -100,9 +104,9 @@ def _load_part(model: Model, labels: str | None, part: Part) -> tuple[str, Obser
     return part.name, Observations(bare, *observed.parts)
 
 
-def _preview_part(rows: int, part: Part) -> tuple[Batch, int]:
+def _preview_part(rows: int, part: Part) -> tuple[Batch, int, dict[str, str]]:
     with part.open() as batch:
-        return _preview(batch, rows), batch.n_rows
+        return _preview(batch, rows), batch.n_rows, random_walks(batch)
 
 
 def _preview(batch: Batch, rows: int) -> Batch:

@@ -22,6 +22,7 @@ from hidmark.learning.outcome import Fit, diagnosed
 from hidmark.learning.quasi_newton import QuasiNewton
 from hidmark.learning.search import STARTS_PER_SEARCH
 from hidmark.learning.sources import Source
+from hidmark.learning.transforming import transformed_template
 from hidmark.learning.workers import Workers
 from hidmark.models.base import Model
 from hidmark.models.constraints import Constraints, Prior, frozen_names
@@ -67,9 +68,9 @@ class Training:
         """The template, once its emission's family and its step are settled."""
         options, (preview, known) = self.options, source.preview()
         if options.init is None:
-            template, self.family = options.template(preview, known)
+            template, self.family, said = transformed_template(options, preview, known, source.walks)
         else:
-            template = options.starting_model(preview)
+            template, said = options.starting_model(preview), []
             self.family = None if options.emission is None else options.family_beside_init(preview)
         may_be_continuous = (
             options.may_be_continuous
@@ -82,7 +83,7 @@ class Training:
             self._timing = timing.choose_step(asked, preview, may_be_continuous)
         elif "step" not in template.fields():
             self._timing = timing.fixed_step(template, options.step, preview)
-        self.choices = [*source.said, *self._timing.said]
+        self.choices = [*source.said, *(preview.choices or ()), *said, *self._timing.said]
         if options.init is None and (options.is_continuous or self._timing.has_rival):
             gaps = preview.gaps()
             self._mean_gap, self._allowed = (

@@ -46,7 +46,7 @@ class SwitchingAutoregression(DiscreteModel):
     coefficients : (n_states, lags) array, or (lags,) for all regimes
     variances : (n_states,) array, or a number for all regimes
     shared : the parameters that a fit keeps equal across regimes. By default, those given once for all.
-    columns, by, time, step : as for HMM
+    columns, by, time, step, transform : as for HMM
     """
 
     transitions: FloatArray
@@ -58,6 +58,9 @@ class SwitchingAutoregression(DiscreteModel):
     by: str | None = None
     time: str | None = None
     step: str | float | None = None
+    transform: dict[str, str] | None = None
+
+    fit_options = ("transform",)
 
     def __post_init__(self) -> None:
         means, slopes = parameter("means", self.means, 1), parameter("coefficients", self.coefficients, 1, 2)

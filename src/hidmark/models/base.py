@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Sequence
+from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -11,6 +12,8 @@ from hidmark.arrays import FloatArray, distinct_names, read_only
 from hidmark.data.batch import Batch
 from hidmark.data.grid import Grid
 from hidmark.data.names import if_present
+from hidmark.data.tracks import Track
+from hidmark.data.transforms import Transforms, kinds_by_column
 from hidmark.emissions import Emission
 from hidmark.emissions.choice import family_name
 from hidmark.emissions.links import Link
@@ -58,6 +61,10 @@ class Model(Value, ABC):
     step: str | float | None = None
     #: The column of known states, where those count as observations.
     labels: str | None = None
+    #: For each column that is not modelled as it stands: "log", "differences" or "log-returns".
+    transform: dict[str, str] | None = None
+    #: The positions whose steps and turning angles are modelled.
+    track: Track | None = None
 
     @property
     def n_states(self) -> int:
@@ -69,6 +76,17 @@ class Model(Value, ABC):
         self.set_fields(columns=column_names("columns", columns, count), by=by, time=time)
         if self.step not in (None, "row", "continuous"):
             self.set_fields(step=Grid.parse(self.step).spelled)
+        if self.transform is not None or self.track is not None:
+            self._check_transforms()
+
+    def _check_transforms(self) -> None:
+        track = self.track
+        if not (track is None or (isinstance(track, Track) and set(track.measures) <= set(self.observed_columns))):
+            raise ModelError("track must be an hm.Track, and both of its measures must be among the model's columns.")
+        responses = zip(self.observed_columns, self.emission.roles.responses)
+        numeric = [name for name, own in responses if not any(isinstance(symbol, str) for symbol in own.symbols or ())]
+        others = [name for name in numeric if track is None or name not in track.measures]
+        self.set_fields(transform=kinds_by_column(self.transform, others) or None)
 
     @property
     def grid(self) -> Grid | None:
@@ -90,6 +108,20 @@ class Model(Value, ABC):
         """The names of the columns that the emission reads, if they are known."""
         own: Any = self.emission.roles.names
         return self.columns or (own if all(own) else None)
+
+    @cached_property
+    def transforms(self) -> Transforms | None:
+        """The way from a table's columns to the emission's; None if they are the same."""
+        if not (self.transform or self.track):
+            return None
+        return Transforms(
+            tuple(map(self.column_name, range(self.emission.n_columns))), self.transform or {}, self.track
+        )
+
+    @property
+    def table_columns(self) -> tuple[str, ...] | None:
+        """`emission_columns`, as a table has them."""
+        return self.transforms.sources if self.transforms and self.track else self.emission_columns
 
     def column_name(self, place: int) -> str:
         own = self.columns or self.emission.roles.names
@@ -122,7 +154,8 @@ class Model(Value, ABC):
         batch = Batch.of(data)
         if not (batch.single and batch.names and (self.by or self.time)) or batch.by or batch.time:
             return batch
-        by, time = if_present(self.by, batch.names), if_present(self.time, batch.names)
+        names = batch.with_index([self.by, self.time]).names or ()
+        by, time = if_present(self.by, names), if_present(self.time, names)
         if by or time:
             batch = Batch.from_frame(batch, by, time)
             batch.single = len(batch) == 1
@@ -167,15 +200,15 @@ class Model(Value, ABC):
     def _emitted(self, batch: Batch, others: Sequence[str]) -> Batch:
         """The emission's columns: by name, or else all but the `others`."""
         if batch.names is not None and self.columns:
-            return batch.select(self.columns)
+            return batch.select(self.table_columns or ())
         return batch.without(others) if batch.names and others and not self.emission_columns else batch
 
     def own_columns(self, batch: Batch) -> Batch:
         """The columns that the model reads, in its own order, if they are known by name."""
         beside = [*self.driving_columns, *filter(None, [self.labels])]
         return (
-            batch.select(list(dict.fromkeys([*self.emission_columns, *beside])))
-            if batch.names and self.emission_columns
+            batch.select(list(dict.fromkeys([*self.table_columns, *beside])))
+            if batch.names and self.table_columns
             else batch
         )
 

@@ -68,7 +68,12 @@ class DiscreteModel(Model):
 
     def _as_sample(self, batch: Batch, path: IntArray, x: AnyArray) -> Any:
         named = self.columns or any(self.emission.roles.names) or self.emission.roles.covariates
-        return Sample(batch, self.states, path, x, self.observed_columns if named else None)
+        return Sample(batch, self.states, path, x, self.shown_columns if named else None)
+
+    @property
+    def shown_columns(self) -> tuple[str, ...]:
+        """The columns of forecasts and samples: `observed_columns`, as a table has them."""
+        return self.transforms.in_table(self.observed_columns) if self.transforms else self.observed_columns
 
     @property
     def is_continuous(self) -> bool:  # type: ignore[override]
@@ -86,13 +91,13 @@ class DiscreteModel(Model):
         if self.labels:
             unknown = np.full((batch.n_rows, 1), np.nan)
             labels = label_codes(batch.select([self.labels]), self.states) if reads_labels else unknown
+        return self._timed(Observations(own, self._encoded(own, gaps), self._covariates(batch), labels), gaps)
+
+    def _encoded(self, own: Batch, gaps: FloatArray | None) -> AnyArray:
+        breaks = np.flatnonzero(gaps != 1) if self.grid and gaps is not None else None
+        own = own if self.transforms is None else self.transforms.apply(own, breaks)
         # Across a gap, lags are missing.
-        cut = (
-            own.cut_at(np.flatnonzero(gaps != 1))
-            if self.grid and gaps is not None and self.emission.roles.lags
-            else own
-        )
-        return self._timed(Observations(own, self.emission.encode(cut), self._covariates(batch), labels), gaps)
+        return self.emission.encode(own.cut_at(breaks) if breaks is not None and self.emission.roles.lags else own)
 
     def drivers(self, batch: Batch) -> Observations:
         """What the moves into these rows depend on, with nothing observed."""
@@ -274,6 +279,7 @@ class DiscreteModel(Model):
             x = np.concatenate([simulate(own, rng, None, None if given is None else b) for own, b in zip(each, batch)])
         else:
             x = self.emission.sample(emitting, rng)
+        x = x if self.transforms is None else self.transforms.sampled(x, self.observed_columns, batch, rng)
         return self._as_sample(batch, batch.as_given(self.view.path(path)), batch.as_given(x))
 
     def _draw_paths(

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from hidmark.arrays import AnyArray, FloatArray, check_level, safe_log, whole_number
+from hidmark.arrays import AnyArray, FloatArray, IntArray, check_level, safe_log, whole_number
 from hidmark.data.batch import Batch
 from hidmark.data.grid import Grid
 from hidmark.emissions import Emission, LogDensity
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 #: The limit on steps times sequences.
 MOST_ROWS = 1_000_000
-_DRAWS, _MOST_DRAWN = 20_000, 10_000_000
+_DRAWS, _FEWEST_DRAWS, _MOST_DRAWN = 20_000, 2000, 10_000_000
 _BISECTIONS = 56
 _ROWS_AT_ONCE = 1 << 16
 
@@ -90,43 +90,50 @@ def forecast(
     given: Any,
     rng: np.random.Generator,
 ) -> Forecast:
-    batch, chain, emission, responses = (
-        observed.unpadded or observed.batch,
-        model.chain,
-        model.emission,
-        model.emission.roles.responses,
-    )
+    batch, chain, emission = observed.unpadded or observed.batch, model.chain, model.emission
     future, ahead = plan_ahead(batch, steps, level, given, model.covariates)
     steps = int(ahead.lengths[0])
     latest = posteriors(chain, emission, observed, smooth=False)[1][observed.batch.offsets[1:] - 1]
     onward = _onward(model, observed, future, ahead)
     chain_probs = propagate(chain, latest, onward)
     summary, symbols = predictive(emission, chain.pooled(chain_probs, emission.n_states), level, rng)
-    if simulated := [k for k, response in enumerate(responses) if response.emission.roles.are_conditional]:
-        rows = (onward.windows(onward.batch.offsets[k : k + 1], onward.batch.lengths[:1]) for k in range(len(batch)))
-        each = zip(batch, latest, [None] * len(batch) if future is None else future, rows)
-        draws = (_simulate(model, *sequence, steps, rng)[..., simulated].astype(np.float64) for sequence in each)
-        summary[..., simulated] = np.hstack([summarize_draws(own, np.ones(len(own)), level) for own in draws])
-    probs, columns = model.view.probs(chain_probs), model.observed_columns
-    by_column = {name: own for name, own in zip(columns, symbols) if own is not None}
+    by_column = {name: own for name, own in zip(model.observed_columns, symbols) if own is not None}
+    summaries = dict(zip(model.observed_columns, np.moveaxis(summary, 2, 0)))
+    if simulated := _simulated_columns(model):
+        count = int(np.clip(_MOST_DRAWN // steps, 100, max(_MOST_DRAWN // ahead.n_rows, _FEWEST_DRAWS)))
+        futures = [None] * len(batch) if future is None else future
+        each = []
+        for k, (past, given_rows) in enumerate(zip(batch, futures)):
+            moves = onward.windows(onward.batch.offsets[k : k + 1], onward.batch.lengths[:1])
+            paths = chain.emission_of[paths_from(chain, latest[k], moves, min(count, _DRAWS), rng)[:, 1:]]
+            draws = _simulate(model, paths, past, given_rows, ahead[k], rng)
+            each.append([summarize_draws(draws[name].astype(float), np.ones(len(paths)), level) for name in simulated])
+        summaries |= dict(zip(simulated, np.concatenate(each, axis=2)))
+        by_column = {name: own for name, own in by_column.items() if name not in simulated}
+    probs, columns = model.view.probs(chain_probs), model.shown_columns
+    summary = np.dstack([summaries[name] for name in columns])
     hidden = model._as_posterior(ahead, probs, np.zeros(len(ahead)))
     return Forecast(ahead, model.states, probs, columns, *summary, by_column, level, hidden)  # type: ignore[call-arg, arg-type]
 
 
+def _simulated_columns(model: "DiscreteModel") -> list[str]:
+    """Those whose distribution is no mixture of the states' own: a regression's responses, and transformed ones."""
+    responses = zip(model.observed_columns, model.emission.roles.responses)
+    plain = {name for name, own in responses if not own.emission.roles.are_conditional} - set(model.transform or ())
+    return [name for name in model.shown_columns if name not in plain]
+
+
 def _simulate(
-    model: "DiscreteModel",
-    past: Batch,
-    latest: FloatArray,
-    future: Any,
-    onward: Observations,
-    steps: int,
-    rng: np.random.Generator,
-) -> FloatArray:
-    """A regression's (draws, steps, D) responses after `past`, whose last row has the probabilities `latest`."""
-    chain = model.chain
-    count = int(np.clip(_MOST_DRAWN // steps, 100, _DRAWS))
-    paths = chain.emission_of[paths_from(chain, latest, onward, count, rng)[:, 1:]]
-    return offering(model.emission, Simulates).simulate(paths, rng, past, future).reshape(count, steps, -1)
+    model: "DiscreteModel", paths: IntArray, past: Batch, future: Batch | None, ahead: Batch, rng: np.random.Generator
+) -> dict[str, AnyArray]:
+    """Each column's (draws, steps) values along the `paths`, after one sequence's `past`."""
+    emission, transforms = model.emission, model.transforms
+    if emission.roles.are_conditional:
+        x = offering(emission, Simulates).simulate(paths, rng, transforms.apply(past) if transforms else past, future)
+    else:
+        x = emission.sample(paths.ravel(), rng)
+    draws = dict(zip(model.observed_columns, np.moveaxis(x.reshape(*paths.shape, -1), 2, 0)))
+    return transforms.restored(draws, past, ahead, rng) if transforms else draws
 
 
 def _onward(model: "DiscreteModel", observed: Observations, future: Batch | None, ahead: Batch) -> Observations:
@@ -148,7 +155,8 @@ def _onward(model: "DiscreteModel", observed: Observations, future: Batch | None
     elif future is not None and future.times is not None and model.uses_times:
         raise DataError("To forecast to given times, the data needs its times too.")
     onward = model.drivers(rows)
-    if onward.kept is not None or (model.grid and onward.gaps is not None and model.emission.roles.lags):
+    looks_back = model.emission.roles.lags or (model.transforms and model.transforms.looks_back)
+    if onward.kept is not None or (model.grid and onward.gaps is not None and looks_back):
         raise DataError("This model forecasts step by step. Give the time of every step, or none.")
     return onward
 

@@ -1,5 +1,6 @@
 """The hidden Markov model."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -16,6 +17,7 @@ from hidmark.arrays import (
     read_only,
     safe_log,
 )
+from hidmark.data.tracks import Track
 from hidmark.emissions import Categorical, Emission, fitting
 from hidmark.emissions.families.categorical import dirichlet_log_prior
 from hidmark.emissions.links import LINKS, Link, multinomial_logit
@@ -50,6 +52,8 @@ class HMM(DiscreteModel):
     step : the time from one step to the next, such as 0.25 or "5min". By default each row is a step.
     labels : the name of a column that holds each row's state where it is known
     exact : with Rates, the states whose labels mark the very time of entering them. No other row is in them.
+    transform : "log", "differences" or "log-returns", or a dict of those by column: what the emission describes
+    track : an hm.Track, if two of the emission's `columns` are the steps and the angles of positions
     """
 
     start: FloatArray
@@ -63,10 +67,12 @@ class HMM(DiscreteModel):
     step: str | float | None
     labels: str | None
     exact: tuple[Any, ...] | None
+    transform: dict[str, str] | None
+    track: Track | None
 
     fit_options = (
         *("emission", "labels", "start", "end", "covariates", "durations"),
-        *("max_duration", "tied", "prior", "method", "exact"),
+        *("max_duration", "tied", "prior", "method", "exact", "transform", "track"),
     )
 
     def __init__(
@@ -82,6 +88,8 @@ class HMM(DiscreteModel):
         step: str | float | None = None,
         labels: str | None = None,
         exact: Any = None,
+        transform: str | Mapping[str, str] | None = None,
+        track: Track | None = None,
     ) -> None:
         start = distributions("start", start, 1)
         operator, end = _checked_transitions(as_transitions(transitions), end, len(start))
@@ -99,9 +107,9 @@ class HMM(DiscreteModel):
         exact = checked_exact(exact, states, labels is not None and operator.is_continuous)
         operator = Continuous(operator.matrix, tuple(map(states.index, exact))) if exact else operator
         self.set_fields(step="continuous" if operator.is_continuous else step, labels=labels, exact=exact)
-        self._set_names(columns, emission.n_columns, by, time)
         self.set_fields(start=start, transitions=operator.matrix, emission=emission, states=states, end=end)
-        self.set_fields(operator=operator)
+        self.set_fields(operator=operator, transform=transform, track=track)
+        self._set_names(columns, emission.n_columns, by, time)
 
     @cached_property
     def operator(self) -> Transitions:

@@ -39,6 +39,10 @@ def fit(
         Literal["bic", "aic", "held-out"] | None, Option(help="What chooses within a range; bic by default.")
     ] = None,
     columns: Columns = None,
+    transform: Annotated[
+        str | None, Option(metavar="KIND", help="log, differences, log-returns or none; or column=kind,...")
+    ] = None,
+    track: Annotated[str | None, Option(metavar="X,Y", help="Model the steps and turns of these positions.")] = None,
     emission: Annotated[
         str | None,
         Option(metavar="NAME", help="A family such as gaussian, gmm, poisson or categorical; or column=family,..."),
@@ -85,6 +89,7 @@ def fit(
     """Learn a model from a table, and print a summary. A long fit resumes from MODEL.checkpoint if it is run again."""
     import hidmark as hm
     from hidmark.cli.describe import load_model
+    from hidmark.learning.transforming import with_track
 
     if columns == "" and labels is None:
         raise ModelError('With --columns "", the states must be seen: name their column with --labels.')
@@ -96,20 +101,22 @@ def fit(
         raise ModelError(f"The model and the report cannot both be written to {output}.")
     if states is None and labels is None and init is None and ">" not in (topology or ""):
         raise ModelError("Say how many states to fit (--states), or name the column of known states (--labels).")
-    candidates, families = _parse_states(states), _parse_families(emission)
+    candidates, families = _parse_states(states), _by_column("emission", emission)
     if criterion and len(candidates) == 1:
         raise ModelError("--criterion chooses within a range of states, such as --states 2-6.")
     options: dict[str, Any] = {"labels": labels, "topology": topology, "start": start, "durations": durations}
     options |= {"covariates": split_names(covariates) or (), "max_iter": max_iter, "seed": seed, "method": method}
     options |= {"init": None if init is None else load_model(init), "free": split_names(free)}
-    options |= {"step": step, "exact": exact or None}
+    options |= {"step": step, "exact": exact or None, "track": split_names(track)}
+    options |= {"transform": _by_column("transform", transform)}
     regression = {"response": split_names(response), "covariates": split_names(regressors), "lags": lags}
     form = {"covariance": covariance, "components": components, "shared": split_names(shared)}
     choice = _with_options(families, regression | form)
+    files.columns = with_track(options["track"], files.columns, choice, init)
     with connected(scheduler) as client, _opened(files, choice, options) as (source, plan):
         if isinstance(choice, dict):
-            choice = plan.families(choice)
-        options |= {"covariates": plan.spelled(options["covariates"]), "client": client}
+            choice = plan.families(choice, options["track"] or ())
+        options |= {"covariates": plan.spelled(options["covariates"]), "client": client, "warn": False}
         if len(candidates) > 1:
             selection = hm.select(source, candidates, choice, criterion or "bic", **options)
         else:
@@ -126,6 +133,8 @@ def fit(
         print_json(summary)
     else:
         (say if output == "-" else print_text)(_describe(summary, result.model))
+    for doubt in summary["diagnostics"]:
+        say(f"Warning: {doubt}")
 
 
 @contextmanager
@@ -159,13 +168,13 @@ def _parse_states(states: str | None) -> Sequence[Any]:
     return candidates
 
 
-def _parse_families(emission: str | None) -> str | dict[str, str] | None:
-    if emission is None or "=" not in emission:
-        return emission
-    pairs = [item.rpartition("=") for item in emission.split(",")]
+def _by_column(flag: str, text: str | None) -> str | dict[str, str] | None:
+    if text is None or "=" not in text:
+        return text
+    pairs = [item.rpartition("=") for item in text.split(",")]
     if not all(column.strip() for column, _, _ in pairs):
-        raise ModelError(f"--emission is {emission!r}. Give one family, or column=family for each column.")
-    return {column.strip(): family.strip() for column, _, family in pairs}
+        raise ModelError(f"--{flag} is {text!r}. Give one name, or column=name for each column.")
+    return {column.strip(): name.strip() for column, _, name in pairs}
 
 
 def _with_options(families: Any, options: dict[str, Any]) -> Any:
@@ -193,6 +202,7 @@ def _summary(result: Any, selection: Any, left_out: dict[str, str]) -> dict[str,
         "by": result.model.by,
         "time": result.model.time,
         "step": result.model.step,
+        "transform": result.model.transform or {},
     }
     summary |= {"left_out": left_out, "choices": result.choices, "diagnostics": result.diagnostics}
     if selection is not None:
@@ -211,8 +221,7 @@ def _describe(summary: dict[str, Any], model: Any) -> str:
     split = f"{summary['sequences']:,} sequences by {summary['by'] or 'file'}"
     split = split if summary["by"] or summary["sequences"] > 1 else "one sequence"
     lines = [f"Read {summary['rows']:,} rows as {split}, {order}."]
-    for title, items in (("Columns used", summary["columns"]), ("Left out", summary["left_out"])):
-        lines += [f"{title}: {', '.join(f'{name} ({what})' for name, what in items.items())}."] if items else []
+    lines.append(f"Columns used: {', '.join(f'{name} ({what})' for name, what in summary['columns'].items())}.")
     lines += summary["choices"]
     if candidates := summary.get("candidates"):
         table = format_table([list(candidates[0]), *(list(row.values()) for row in candidates)], "  ")

@@ -51,7 +51,8 @@ class Files:
         self.paths = list(dict.fromkeys(path for one in sources for path in _find(os.fspath(one))))
         if not self.paths:
             raise DataError(f"There are no CSV, TSV, Parquet or workbook files at {', '.join(map(str, sources))}.")
-        self.columns, self.by, self.time, self.join = columns and list(columns), by, time, join
+        self.columns: Sequence[str] | None = columns and list(columns)
+        self.by, self.time, self.join = by, time, join
         self.options = replace(options or ReadOptions(), **{"partitions": _partitions(sources, self.paths), **settings})
         #: Where relative paths begin. A worker on a cluster has a working folder of its own.
         self.home = None if all(map(os.path.isabs, self.paths)) else os.getcwd()

@@ -5,11 +5,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from hidmark.data.batch import Batch
-from hidmark.data.names import index_of
+from hidmark.data.names import if_present, index_of
+from hidmark.data.tracks import MEASURES
 from hidmark.emissions import Categorical, Emission, Family
 from hidmark.emissions.choice import FAMILIES, canonical_name, covariates_of
 from hidmark.errors import DataError, file_argument, naming
 from hidmark.io.tables.dialect import ReadOptions
+from hidmark.io.tables.frames import Tabular
 from hidmark.io.tables.reading import EITHER, NUMBERS, SYMBOLS, WORDS, Table, read_table, reading_for_symbols
 from hidmark.io.tables.roles import assign_roles, present
 from hidmark.runtime import progress
@@ -28,8 +30,10 @@ class Plan:
     names: tuple[str, ...] | None = None
     #: The reason for each column that was passed over.
     left_out: dict[str, str] = field(default_factory=dict)
+    #: How the roles were guessed, for a fit to say.
+    said: tuple[str, ...] | None = None
 
-    def batch(self, table: Table) -> Batch:
+    def batch(self, table: Tabular) -> Batch:
         return self.renamed(table.batch(self.readings, self.by or None, self.time or None))
 
     def renamed(self, batch: Batch) -> Batch:
@@ -38,6 +42,7 @@ class Plan:
         batch.by, batch.time = (
             own if name != "" else "" for own, name in ((batch.by, self.by), (batch.time, self.time))
         )
+        batch.choices = self.said
         return batch.with_values(list(map(batch.column, range(batch.n_columns))), self.names) if self.names else batch
 
     def spelled(self, names: Sequence[str]) -> list[str]:
@@ -45,33 +50,40 @@ class Plan:
         own = list(self.readings)
         return [own[index_of(name, own)] for name in names]
 
-    def families(self, chosen: Mapping[str, Any]) -> dict[str, Any]:
-        """`chosen`, and None for each other observed column, so that its family is inferred."""
-        return dict.fromkeys(self.observed) | dict(zip(self.spelled(list(chosen)), chosen.values()))
+    def families(self, chosen: Mapping[str, Any], track: Sequence[str] = ()) -> dict[str, Any]:
+        """`chosen`, and None for each other observed column but a `track`'s, so that its family is inferred."""
+        named = {
+            self.spelled([name])[0] if if_present(name, self.observed) else name: own for name, own in chosen.items()
+        }
+        return dict.fromkeys(name for name in self.observed if name not in self.spelled(track)) | named
 
 
 def plan_for_fitting(
-    table: Table,
+    table: Tabular,
     columns: Sequence[str] | None,
     emission: Any,
     by: str | None,
     time: str | None,
     labels: str | None = None,
     covariates: Sequence[str] = (),
+    keys_only: Sequence[str] = (),
 ) -> Plan:
     """`emission` is as `fit` takes it."""
     by_column = isinstance(emission, Mapping)
-    named = {table.name(column): family for column, family in emission.items()} if by_column else {}
+    # A track's measures are made later.
+    chosen = {k: own for k, own in emission.items() if k not in MEASURES or present(table, k)} if by_column else {}
+    named = {table.name(column): family for column, family in chosen.items()}
     default = None if by_column else emission
     wanted = list(dict.fromkeys([*map(table.name, columns or ()), *named])) or None
     beside = dict.fromkeys(map(table.name, covariates), NUMBERS) | ({table.name(labels): SYMBOLS} if labels else {})
     beside |= {own: NUMBERS for name in covariates_of(named) if (own := table.name(name)) not in (wanted or ())}
-    roles = assign_roles(table, wanted, by, time, list(beside), _reading_for(default))
+    roles = assign_roles(table, wanted, by, time, list(beside), _reading_for(default), keys_only)
     readings = {name: _reading_for(named.get(name, default)) for name in roles.observed}
     # What the first file holds settles how a column is read in all the others.
     for name in (name for name, reading in readings.items() if reading == EITHER):
         readings[name] = SYMBOLS if table.column(name).dtype.kind == "O" else NUMBERS
-    return Plan(readings | beside, roles.observed, roles.by or by, roles.time or time, left_out=roles.left_out)
+    keys = roles.by or by, roles.time or time
+    return Plan(readings | beside, roles.observed, *keys, left_out=roles.left_out, said=roles.sentences)
 
 
 def _reading_for(choice: Any) -> str:
@@ -89,7 +101,7 @@ def plan_for_model(
     by = _remembered(table, model.by) if by is None else by
     time = _remembered(table, model.time) if time is None else time
     labels = labels or model.labels
-    own, readings = model.emission_columns, readings_of(model.emission)
+    own, readings = model.table_columns, readings_of(model)
     beside = dict.fromkeys(model.driving_columns, NUMBERS) | ({labels: SYMBOLS} if labels else {})
     roles = assign_roles(table, columns or own, by, time, list(beside), readings[0])
     if len(roles.observed) != len(readings):
@@ -126,7 +138,11 @@ def _remembered(table: Table, name: str | None) -> str | None:
     return name and present(table, name)
 
 
-def readings_of(emission: Emission) -> list[str]:
-    """How to read each of the emission's columns."""
+def readings_of(model: Any) -> list[str]:
+    """How to read each of the columns that the model's emission draws on."""
+    emission: Emission = model.emission
     symbolic = {own.source: reading_for_symbols(own.symbols) for own in emission.roles.responses if own.symbols}
-    return [symbolic.get(place, NUMBERS) for place in range(emission.n_columns)]
+    readings = [symbolic.get(place, NUMBERS) for place in range(emission.n_columns)]
+    if model.track is None:
+        return readings
+    return [dict(zip(model.emission_columns, readings)).get(name, NUMBERS) for name in model.table_columns]

@@ -40,6 +40,9 @@ _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 class Table:
     """A table's cells, held by DuckDB in the table `cells`, whose k-th column is `c<k>`. See `read_table`."""
 
+    #: How a message names an option.
+    option = staticmethod(file_argument)
+
     def __init__(self, folder: Path, database: "DuckDBPyConnection", options: ReadOptions) -> None:
         self.folder, self.database, self.options = folder, database, options
         self.text: TextTable | None = None  # None for Parquet
@@ -82,6 +85,13 @@ class Table:
 
     def has_row(self, where: str) -> bool:
         return bool(self.database.sql(f"SELECT 1 FROM cells WHERE {where} LIMIT 1").fetchall())
+
+    def has_blanks(self, name: str) -> bool:
+        return self.has_row(f"coalesce(trim({self.field(name)}::VARCHAR), '') = ''")
+
+    def n_distinct(self, *names: str) -> int:
+        """How many different rows these columns make."""
+        return int(self.ask(f"count(DISTINCT ({', '.join(map(self.field, names))}))")[0])
 
     def name(self, name: str) -> str:
         """The table's own spelling of a column's name."""

@@ -6,20 +6,24 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from hidmark.arrays import AnyArray
-from hidmark.data.batch import MOST_REPEATS, factorize
+from hidmark.arrays import AnyArray, BoolArray, IntArray
 from hidmark.data.cells import fold, is_missing
 from hidmark.data.names import if_present
-from hidmark.errors import DataError, argument, file_argument
+from hidmark.errors import DataError, argument
 from hidmark.io.tables.calendars import check_order, finer_parts
-from hidmark.io.tables.reading import EITHER, NUMBERS, SYMBOLS, WORDS, Table
+from hidmark.io.tables.duplicates import duplicates
+from hidmark.io.tables.frames import Tabular
+from hidmark.io.tables.ids import CONVINCING, Choice, codes_of, find_id, is_named_as_id, tells_rows_apart
+from hidmark.io.tables.reading import EITHER, NUMBERS, SYMBOLS
 
-_ID_NAME = re.compile(r"(.*[ _.-])?(id|uuid)|subject|participant|patient|user|session|sequence|seq|track|individual")
 _TIME_NAME = re.compile(r"(.*[ _.-])?(date|datetime|timestamp)|t|time|year|quarter|month|week|day|step|frame")
+#: These could as well name a measured length of time, so such a column must also rise.
+_ELAPSED_NAME = re.compile(r"(year|month|week|day|hour|minute|second)s|visit|wave|elapsed.*|(t|time)[ _.(\[-].*")
 _COUNTER_NAME = re.compile(r"index|idx|row|no\.?|nr\.?|#|unnamed.*")
 _ANSWER_NAME = re.compile(r"state(_\d+)?|labels?")
-#: Fewer rows than this could rise steadily, or all differ, by chance.
-_CONVINCING = 12
+_BOOKKEEPING_NAME = re.compile(r"(.*[ _.-])?(checksum|crc\d*|hash|md5|guid|version)|file[ _.-]?(name|path)")
+#: What a table of prices has beside its closing price.
+_BESIDE_CLOSE = re.compile(r"open|high|low|adj(usted)?[ _.]*close|vol(ume)?|dividends|stock[ _]splits|capital[ _]gains")
 _ROWS_EXAMINED = 200_000
 
 
@@ -30,55 +34,76 @@ class Roles:
     time: str | None
     #: The reason for each column that was passed over without being asked.
     left_out: dict[str, str] = field(default_factory=dict)
+    #: How the id and the time were found, in plain sentences.
+    said: list[str] = field(default_factory=list)
+
+    @property
+    def sentences(self) -> tuple[str, ...]:
+        reasons = [f"{name} ({reason})" for name, reason in self.left_out.items()]
+        return (*self.said, *([f"Left out: {', '.join(reasons)}."] if reasons else []))
 
 
 def assign_roles(
-    table: Table,
+    table: Tabular,
     columns: Sequence[str] | None,
     by: str | None,
     time: str | None,
     reserved: Sequence[str] = (),
     reading: str = EITHER,
+    keys_only: Sequence[str] = (),
 ) -> Roles:
     """Settle the roles that the caller has left as None. An empty `by` or `time` means that there is none.
 
-    `reserved` columns have some other use, and `reading` is how the observations will be read.
+    `reserved` columns have some other use, `keys_only` ones can be no more than the id or the time, and `reading` is
+    how the observations will be read.
     """
     observed = [table.name(name) for name in columns or ()]
     if len(set(observed)) < len(observed):
         raise DataError(f"A column is named twice among: {', '.join(observed)}.")
-    by, time = by and table.name(by), time and table.name(time)
-    others = [name for name in table.names if name not in {*observed, by, time, *map(table.name, reserved)}]
-    flat = [name for name in others if not table.is_nested(name)]
-    # A folder's name gives all of a file's rows one value, which cannot order them.
-    clocks = [name for name in flat if name not in table.partitions and is_time(table, name)]
-    clocks += finer_parts(table, flat, clocks)
-    if by is None:
-        by = _find_id(table, [name for name in flat if name not in clocks], [time] if time else clocks)
-    if time is None:
-        time = _find_time(table, clocks, by or None)
-        if time is None:
-            check_order(table, clocks, by or None)
-    roles = Roles(observed, by or None, time or None)
-    for name in others if columns is None else ():
-        if name not in (by, time):
-            reason = "a time" if name in clocks else _reason_to_leave_out(table, name, roles.by, reading)
-            roles.left_out.update({name: reason} if reason else {})
-            roles.observed += [] if reason else [name]
+    roles = Roles(observed, by and table.name(by), time and table.name(time))
+    taken = {*observed, roles.by, roles.time, *map(table.name, reserved)}
+    others = [name for name in table.names if name not in taken]
+    clocks = _find_keys(table, roles, [name for name in others if not table.is_nested(name)])
+    if columns is None:
+        others = [name for name in others if name not in (roles.by, roles.time, *keys_only)]
+        reasons = _reasons_to_leave_out(table, [name for name in others if name not in clocks], roles.by, reading)
+        reasons |= dict.fromkeys(clocks, "a time")
+        roles.left_out = {name: reasons[name] for name in others if name in reasons}
+        roles.observed = [name for name in others if name not in reasons]
     if not roles.observed:
-        reasons = "; ".join(f"{name!r} is {reason}" for name, reason in roles.left_out.items())
+        why = "; ".join(f"{name!r} is {reason}" for name, reason in roles.left_out.items())
         raise DataError(
-            f"No column looks like an observation ({reasons or 'none is left'}). "
-            f"Name some with {file_argument('columns')}."
+            f"No column looks like an observation ({why or 'none is left'}). Name some with {table.option('columns')}."
         )
     return roles
 
 
-def present(table: Table, name: str | None) -> str | None:
+def _find_keys(table: Tabular, roles: Roles, names: list[str]) -> list[str]:
+    """Settle the id and the time among `names`. Return all of those that are times."""
+    # A folder's name gives all of a file's rows one value, which cannot order them.
+    clocks = [name for name in names if name not in table.partitions and is_time(table, name)]
+    clocks += finer_parts(table, names, clocks)
+    names = [name for name in names if name not in clocks]
+    if roles.by is None and (found := find_id(table, names, [roles.time] if roles.time else clocks)):
+        roles.by = found.name
+        roles.said.append(f"The id is {found.name!r}: {found.reason}.")
+    roles.by = roles.by or None
+    clocks = clocks or [name for name in names if _ELAPSED_NAME.fullmatch(fold(name)) and _rises(table, name, roles.by)]
+    if roles.time is None:
+        if found := _find_time(table, clocks, roles.by):
+            roles.time = found.name
+            roles.said.append(f"The time is {found.name!r}: {found.reason}.")
+        else:
+            check_order(table, clocks, roles.by)
+    roles.time = roles.time or None
+    return clocks
+
+
+def present(table: Tabular, name: str | None) -> str | None:
     return if_present(name, table.names)
 
 
-def is_time(table: Table, name: str) -> bool:
+def is_time(table: Tabular, name: str) -> bool:
     if table.holds_dates(name):
         return True
     if not _TIME_NAME.fullmatch(fold(name)):
@@ -91,57 +116,21 @@ def is_time(table: Table, name: str) -> bool:
     return bool(not (values % 1).any() or max((steps >= 0).mean(), (steps <= 0).mean()) > 0.9) if len(steps) else True
 
 
-def _codes(table: Table, name: str, rows: AnyArray | slice = slice(None)) -> AnyArray:
-    """A number for each distinct cell, counted in order of first appearance."""
-    return factorize(table.column(name, WORDS)[rows])[1]
-
-
-def _tells_rows_apart(table: Table, *names: str | None, repeats: float = 0.0) -> bool:
-    """Whether at most that share of the rows have the same cells in these columns as an earlier row."""
-    fields = ", ".join(table.field(name) for name in names if name)
-    return table.n_rows - table.ask(f"count(DISTINCT ({fields}))")[0] <= repeats * table.n_rows
-
-
-def _find_id(table: Table, candidates: list[str], clocks: list[str]) -> str | None:
-    """A column that is named as an id, or the one that tells apart the rows that share a time."""
-    repeating = [
-        name for name in candidates if 2 * table.ask(f"count(DISTINCT {table.field(name)})")[0] <= table.n_rows
-    ]
-    found = [name for name in repeating if _ID_NAME.fullmatch(fold(name))]
-    if not found and clocks and not _tells_rows_apart(table, *clocks, repeats=MOST_REPEATS):
-        found = [name for name in repeating if _tells_rows_apart(table, name, *clocks, repeats=MOST_REPEATS)]
-        sizes = [table.ask(f"count(DISTINCT {table.field(name)})")[0] for name in found]
-        found = [name for name, size in zip(found, sizes) if size == min(sizes) and _is_balanced(table, name, clocks)]
-    # Columns that group the rows alike, such as a shop's name and its size, are as good as each other.
-    if len(found) > 1 and any((_codes(table, name) != _codes(table, found[0])).any() for name in found[1:]):
-        raise DataError(
-            f"Any of {', '.join(map(repr, found))} could tell the sequences apart. Choose with {file_argument('by')}."
-        )
-    return found[0] if found else None
-
-
-def _is_balanced(table: Table, name: str, clocks: list[str]) -> bool:
-    """Whether the column's values each turn up at a good share of the times, as the members of a panel do."""
-    members, times = table.ask(
-        f"count(DISTINCT {table.field(name)})", f"count(DISTINCT ({', '.join(map(table.field, clocks))}))"
-    )
-    return 4 * table.n_rows >= members * times and table.n_rows >= 1.5 * times
-
-
-def _find_time(table: Table, clocks: list[str], by: str | None) -> str | None:
+def _find_time(table: Tabular, clocks: list[str], by: str | None) -> Choice | None:
     """The time column that orders each sequence, if one does. Dates are preferred to counters."""
-    complete = [
-        name
-        for name in clocks
-        if not table.ask("count(*)", where=f"coalesce(trim({table.field(name)}::VARCHAR), '') = ''")[0]
-    ]
-    ordering = [name for name in complete if _tells_rows_apart(table, name, by, repeats=MOST_REPEATS)]
-    dated = [name for name in ordering if table.holds_dates(name)]
-    # A clock time alone starts again at midnight, and a month or a weekday comes round.
-    dated = [name for name in dated if not re.match(r"\s*\d\d?:", table.cell(0, name))]
-    counted = [name for name in ordering if not table.holds_dates(name) and len(clocks) == 1]
-    counted = [name for name in counted if fold(name) in ("year", "timestamp") or _runs_evenly(table.times(name))]
-    return next(iter(dated + counted), None)
+    for name in clocks:
+        # A clock time alone starts again at midnight, and a month or a weekday comes round.
+        if table.holds_dates(name) and not re.match(r"\s*\d\d?:", table.cell(0, name)) and _orders(table, name, by):
+            return Choice(name, "it holds dates")
+    if len(clocks) != 1 or table.holds_dates(name := clocks[0]) or not _orders(table, name, by):
+        return None
+    if fold(name) in ("year", "timestamp") or _runs_evenly(table.times(name)):
+        return Choice(name, "it is named as one")
+    return Choice(name, "it is named as one, and rises") if _rises(table, name, by) else None
+
+
+def _orders(table: Tabular, name: str, by: str | None) -> bool:
+    return not table.has_blanks(name) and tells_rows_apart(table, name, by)
 
 
 def _runs_evenly(values: AnyArray) -> bool:
@@ -149,29 +138,70 @@ def _runs_evenly(values: AnyArray) -> bool:
     return len(gaps) > 0 and bool(np.isclose(gaps, gaps.min(), rtol=1e-3).mean() > 0.9)
 
 
-def _reason_to_leave_out(table: Table, name: str, by: str | None, reading: str) -> str | None:
+def _sequences(table: Tabular, by: str | None) -> IntArray:
+    return codes_of(table, by) if by else np.zeros(table.n_rows, np.int64)
+
+
+def _in_sequences(values: AnyArray, sequences: IntArray) -> tuple[AnyArray, BoolArray]:
+    """The values sequence by sequence, and whether each after the first is in the sequence of the one before."""
+    order = np.argsort(sequences, kind="stable")
+    return values[order], np.diff(sequences[order]) == 0
+
+
+def _rises(table: Tabular, name: str, by: str | None) -> bool:
+    values, within = _in_sequences(table.column(name, SYMBOLS), _sequences(table, by))
+    if values.dtype.kind not in "fiu" or within.sum() < CONVINCING:
+        return False
+    steps = np.diff(values.astype(np.float64))[within]
+    return bool((steps >= 0).all() and (steps > 0).mean() > 0.9)
+
+
+def _reasons_to_leave_out(table: Tabular, names: list[str], by: str | None, reading: str) -> dict[str, str]:
+    reasons, sequences = _beside_close(names), _sequences(table, by)
+    reasons |= {name: own for name in names if name not in reasons and (own := _reason_in_name(table, name))}
+    kept = {
+        name: table.column(name, EITHER if reading == NUMBERS else reading) for name in names if name not in reasons
+    }
+    for name, values in kept.items():
+        if values.dtype.kind == "O" and reading == NUMBERS:
+            reasons[name] = "text"
+        elif reason := _reason_in_cells(name, values, sequences, name in table.aside):
+            reasons[name] = reason
+    copies = duplicates({name: values for name, values in kept.items() if name not in reasons})
+    return reasons | {name: f"a copy of {original}" for name, original in copies.items()}
+
+
+def _beside_close(names: list[str]) -> dict[str, str]:
+    folded = set(map(fold, names))
+    if not (folded & {"close", "close/last"} and folded >= {"high", "low"}):
+        return {}
+    return {name: "beside the closing price" for name in names if _BESIDE_CLOSE.fullmatch(fold(name))}
+
+
+def _reason_in_name(table: Tabular, name: str) -> str | None:
     if table.is_nested(name):
         return "nested"
-    if _ID_NAME.fullmatch(fold(name)):
+    if is_named_as_id(name):
         return "an id"
     if _ANSWER_NAME.fullmatch(fold(name)) or (name.startswith("p_") and present(table, "state")):
         return f"a label (see {argument('labels')})"
-    values = table.column(name, EITHER if reading == NUMBERS else reading)
-    if values.dtype.kind == "O" and reading == NUMBERS:
-        return "text"
+    return "bookkeeping" if _BOOKKEEPING_NAME.fullmatch(fold(name)) else None
+
+
+def _reason_in_cells(name: str, values: AnyArray, sequences: IntArray, is_aside: bool) -> str | None:
     seen = ~is_missing(values)
     if not seen.any() or ((values == values[seen.argmax()]) | ~seen).all():
         return "constant" if seen.any() else "empty"
-    if name in table.aside and not seen[len(seen) // 2 :].any():
+    if is_aside and not seen[len(seen) // 2 :].any():
         return "a note beside the table"
     rows = np.flatnonzero(seen[: seen.argmax() + _ROWS_EXAMINED])
-    if values.dtype.kind == "O" and len(set(values[rows].tolist())) > max(_CONVINCING, len(rows) / 2):
+    if values.dtype.kind == "O" and len(set(values[rows].tolist())) > max(CONVINCING, len(rows) / 2):
         return "free text or an id"
-    codes = _codes(table, by, rows) if by else np.zeros(len(rows), np.int64)
-    order = np.argsort(codes, kind="stable")
-    within, ordered = np.diff(codes[order]) == 0, values[rows][order]
-    if by and within.any() and not (ordered[1:] != ordered[:-1])[within].any():
+    ordered, within = _in_sequences(values[rows], sequences[rows])
+    if within.any() and not (ordered[1:] != ordered[:-1])[within].any() and not within.all():
         return "constant within each sequence"
+    if np.count_nonzero(~within) >= CONVINCING and within.any() and _marks_an_end(ordered, within):
+        return "a mark on each sequence's first or last row"
     if values.dtype.kind in "fiu" and (
         _COUNTER_NAME.fullmatch(fold(name)) or _counts_rows(np.diff(ordered.astype(float))[within])
     ):
@@ -179,11 +209,19 @@ def _reason_to_leave_out(table: Table, name: str, by: str | None, reading: str) 
     return None
 
 
+def _marks_an_end(values: AnyArray, within: BoolArray) -> bool:
+    return bool(
+        ((values == values[0]) == np.append(True, ~within)).all()
+        or ((values == values[-1]) == np.append(~within, True)).all()
+    )
+
+
 def _counts_rows(steps: AnyArray) -> bool:
     """Whether a column's steps are all one way, or nearly all of one size, as when a counter starts again."""
     if len(steps) < 3:
         return False
-    usual = np.median(steps)
-    if len(steps) < _CONVINCING:
+    usual = np.partition(steps, len(steps) // 2)[len(steps) // 2]
+    if len(steps) < CONVINCING:
         return bool(usual != 0 and (steps == usual).all())
-    return bool((steps > 0).all() or (steps < 0).all() or (usual != 0 and np.isclose(steps, usual).mean() > 0.9))
+    is_usual = np.abs(steps - usual) <= 1e-5 * abs(usual)
+    return bool((steps > 0).all() or (steps < 0).all() or (usual != 0 and is_usual.mean() > 0.9))
