@@ -74,6 +74,11 @@ def file_argument(name: str, value: object = None) -> str:
     return f"hm.Files(..., {argument(name, value)})" if _spell is _as_keyword else argument(name, value)
 
 
+def family_argument(family: str, name: str, value: object = None) -> str:
+    """As `argument`, for an option of a family of emissions."""
+    return f"emission=hm.{family}.family({argument(name, value)})" if _spell is _as_keyword else argument(name, value)
+
+
 @contextmanager
 def spelling_arguments(spell: Callable[[str, object], str]) -> Iterator[None]:
     """Have `argument` use another vocabulary."""

@@ -122,7 +122,7 @@ def test_what_the_data_cannot_show_is_said(rng):
     with pytest.warns(hm.FitWarning, match="same emission"):
         hm.HMM([0.5, 0.5], np.full((2, 2), 0.5), hm.Mixed(parts)).fit({"a": rng.poisson(2, 600), "b": x})
     with warnings.catch_warnings(action="error"):
-        assert hm.fit(x, 2).diagnostics == ()
+        assert hm.fit(5 * ((rng.random(600) < 0.05).cumsum() % 2) + rng.normal(size=600), 2).diagnostics == ()
         hm.fit(np.c_[x, rng.normal(size=600)].astype(np.float32), 2, "regression")
 
 
@@ -137,7 +137,7 @@ def test_a_redundant_covariate_is_named_and_not_counted(regression, rng):
 
     plain, padded = fitted("c"), fitted("const", "c", "twice")
     assert padded.bic == pytest.approx(plain.bic, abs=0.01)
-    assert [text.split("'")[1] for text in padded.diagnostics] == ["const", "twice"]
+    assert [text.split("'")[1] for text in padded.diagnostics if text not in plain.diagnostics] == ["const", "twice"]
 
 
 @pytest.mark.parametrize("origin", [0, 2010, 1.7e9])

@@ -3,7 +3,6 @@
 from typing import Any
 
 from hidmark.analysis.bulk import decode, score
-from hidmark.analysis.checking import residuals
 from hidmark.analysis.page import report
 from hidmark.analysis.plots import (
     plot_convergence,
@@ -16,6 +15,7 @@ from hidmark.analysis.plots import (
 from hidmark.analysis.refitting import WalkForward, walk_forward
 from hidmark.analysis.selection import Selection, select
 from hidmark.analysis.uncertainty import Uncertainty, standard_errors
+from hidmark.learning.residuals import residuals
 
 __all__ = [
     "Selection",

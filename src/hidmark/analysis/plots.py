@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from hidmark.analysis.checking import residuals
 from hidmark.arrays import FloatArray, IntArray
 from hidmark.data.batch import Batch
 from hidmark.emissions import Emission
@@ -15,6 +14,7 @@ from hidmark.emissions.protocols import HasCDF, offering
 from hidmark.errors import ModelError
 from hidmark.inference import posteriors
 from hidmark.learning import Fit
+from hidmark.learning.residuals import residuals
 from hidmark.models.base import Model
 from hidmark.models.discrete import DiscreteModel
 from hidmark.results import View

@@ -1,7 +1,7 @@
 """Choosing the number of states."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -13,6 +13,7 @@ from hidmark.emissions import Family
 from hidmark.errors import DataError, ModelError
 from hidmark.io.tables.folders import Files
 from hidmark.learning import Fit, fit
+from hidmark.learning.doubt import Doubt, Option
 from hidmark.learning.fitting import take_roles
 from hidmark.learning.options import MOST_STATES
 from hidmark.learning.outcome import warn_about
@@ -79,9 +80,16 @@ def select(
     attempt = partial(_attempt, files or Batch.of(data), criterion, options)
     fits, scores = zip(*workers.each("Trying numbers of states", attempt, candidates))
     selection = Selection(dict(zip(candidates, fits)), dict(zip(candidates, scores)), criterion)
+    if len(candidates) > 1 and (best := selection.best) is fits[-1]:
+        selection.fits[candidates[-1]] = replace(best, faults=(*best.faults, _at_the_top(candidates[-1])))
     if warn and options.get("tol", 0.0) is not None:
         warn_about(selection.best)
     return selection
+
+
+def _at_the_top(n_states: int) -> Doubt:
+    finding = f"{n_states} states is the top of the range that was tried, so more may fit better still."
+    return Doubt(finding, (Option("n_states", range(n_states, min(n_states + 4, MOST_STATES + 1))),))
 
 
 def _attempt(data: Any, criterion: str, options: dict[str, Any], n_states: int) -> tuple[Fit, float]:

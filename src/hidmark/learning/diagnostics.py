@@ -1,4 +1,4 @@
-"""What makes a valid fit doubtful, in plain sentences."""
+"""The faults of a fit that its parameters and its last counts show, with no further pass over the data."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -10,6 +10,7 @@ from hidmark.emissions import Emission, Regression, ZeroInflated
 from hidmark.emissions.composite import Composite
 from hidmark.emissions.protocols import CanCollapse, HasFloors, offers
 from hidmark.inference import Counts
+from hidmark.learning.doubt import Doubt, Option
 from hidmark.models.base import Model
 from hidmark.models.discrete import DiscreteModel
 
@@ -42,7 +43,7 @@ def _families(model: Model, x: FloatArray, counts: Counts) -> Iterator[_Leaf]:
     return _leaves(_Leaf(model.emission, names, x, counts.emission))
 
 
-def collapsed_states(model: DiscreteModel, x: FloatArray, counts: Counts, unused: list[Any]) -> Iterator[str]:
+def collapsed_states(model: DiscreteModel, x: FloatArray, counts: Counts, unused: list[Any]) -> Iterator[Doubt]:
     """`x` is a sample of the encoded rows."""
     for emission, columns, own, _ in _families(model, x, counts):
         floors = emission.default_settings(own) if offers(emission, HasFloors) else None
@@ -51,9 +52,10 @@ def collapsed_states(model: DiscreteModel, x: FloatArray, counts: Counts, unused
         states = [name for name, row in zip(names, shrunk) if row.any() and name not in unused]
         if states:
             column = columns[emission.roles.responses[shrunk.any(axis=0).argmax()].source]
-            yield (
+            yield Doubt(
                 f"The states {states} have collapsed onto single values of {column!r}, which inflates the likelihood. "
-                "If those are codes, fit them as categorical; if they mark missing cells, say so."
+                "If those mark missing cells, make them missing. If not, they may be codes, or the states too many.",
+                (Option("emission", "categorical"), Option("n_states", max(model.n_states - len(states), 1))),
             )
 
 

@@ -3,18 +3,27 @@
 import math
 import warnings
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from hidmark.arrays import FloatArray
-from hidmark.errors import FitWarning, argument
+from hidmark.errors import FitWarning
+from hidmark.inference import Observations
 from hidmark.learning import diagnostics
+from hidmark.learning.adequacy import departures
+from hidmark.learning.doubt import Doubt, Option
 from hidmark.learning.em import Run
+from hidmark.learning.excerpt import excerpt
+from hidmark.models.base import Model
 from hidmark.models.discrete import DiscreteModel
 from hidmark.models.hmm import HMM
 
 #: A state that explains fewer steps than this is reported as unused.
 _LEAST_USE = 0.5
+#: One is nearly unused with fewer steps than this, if those are also under this part of an even share.
+_FEW_STEPS, _SMALL_PART = 15, 0.1
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -29,7 +38,6 @@ class Fit:
         with any labels counted as observed, plus the log of any prior.
     occupancy : the expected number of steps in each state
     choices : what the fit decided for itself, in plain sentences
-    diagnostics : what makes it doubtful, in plain sentences; empty if nothing is amiss
     """
 
     model: Any
@@ -42,13 +50,25 @@ class Fit:
     n_rows: int = 0
     n_sequences: int = 0
     choices: tuple[str, ...] = ()
-    diagnostics: tuple[str, ...] = ()
+    #: The doubts that cost nothing to find, and that `fit` warns of.
+    faults: tuple[Doubt, ...] = ()
+    #: What the other doubts are worked out from, when they are first read.
+    excerpt: tuple[Model, Observations] | None = None
     #: The training data and the constraints, for standard errors. The data is left out when a Fit is pickled.
     evidence: Any = None
     constraints: Any = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "evidence": None}
+        return {**vars(self), "_departures": self._departures, "evidence": None, "excerpt": None}
+
+    @cached_property
+    def _departures(self) -> list[Doubt]:
+        return [] if self.excerpt is None else [*_nearly_unused(self), *departures(*self.excerpt)]
+
+    @property
+    def diagnostics(self) -> tuple[str, ...]:
+        """What makes the fit doubtful and what to try, in plain sentences; empty if nothing is amiss."""
+        return tuple(map(str, [*self.faults, *self._departures]))
 
     @property
     def n_states(self) -> int:
@@ -81,35 +101,64 @@ class Fit:
 
 
 def warn_about(result: Fit) -> None:
-    for doubt in result.diagnostics:
-        warnings.warn(doubt, FitWarning, stacklevel=3)
+    for doubt in result.faults:
+        warnings.warn(str(doubt), FitWarning, stacklevel=3)
 
 
 def diagnosed(result: Fit, run: Run, x: FloatArray, wild: list[str]) -> Fit:
     """`result` with its diagnostics. `x` is a sample of the encoded rows, and `wild` names far-off cells."""
-    model, doubts, is_bayesian = result.model, [], result.evidence is None
+    model, faults = result.model, list(_plain_faults(result, wild))
+    redundant: dict[str, int] = Counter()
+    if isinstance(model, DiscreteModel):
+        faults += [] if wild else diagnostics.collapsed_states(model, x, run.counts, result.unused_states)
+        for name, count in diagnostics.redundant_covariates(model, x, run.counts):
+            redundant[name] += 0 if run.constraints.frozen else count
+    faults += [
+        Doubt(f"The covariate {name!r} is constant, or a combination of the others. Leave it out.")
+        for name in redundant
+    ]
+    # With a wild cell, departures from the model are only symptoms.
+    part = None if wild else excerpt(model, run.evidence)
+    return replace(
+        result, faults=tuple(faults), excerpt=part, n_parameters=result.n_parameters - sum(redundant.values())
+    )
+
+
+def _plain_faults(result: Fit, wild: list[str]) -> Iterator[Doubt]:
+    model, is_bayesian = result.model, result.evidence is None
     if not result.converged:
-        doubts.append(
-            f"The fit had not converged after {result.n_iter} steps. Raise {argument('max_iter')}, or simplify it."
-        )
+        longer = Option("max_iter", max(5 * result.n_iter, 1000))
+        yield Doubt(f"The fit had not converged after {result.n_iter} steps.", (longer, "a simpler model"))
     if result.n_rows == result.n_sequences and model.n_states > 1:
-        doubts.append("Every sequence has one row, so no transition was seen, and the transitions are not estimates.")
+        yield Doubt("Every sequence has one row, so no transition was seen, and the transitions are not estimates.")
     if wild:
-        doubts.append(
+        yield Doubt(
             f"{wild[0]}, far beyond the rest of its column, so it takes a state for itself or distorts one. "
             "If it marks a missing value, make it missing."
         )
     if isinstance(model, HMM):  # other kinds have joint states, which need not all occur or differ
-        if result.unused_states and not is_bayesian:
-            doubts.append(f"The data never visits these states, which are unused: {result.unused_states}.")
-        if not result.unused_states and diagnostics.has_twins(model.emission):
-            doubts.append("Some states have the same emission: the data may support fewer states.")
-    redundant: dict[str, int] = Counter()
-    if isinstance(model, DiscreteModel):
-        doubts += [] if wild else diagnostics.collapsed_states(model, x, run.counts, result.unused_states)
-        for name, count in diagnostics.redundant_covariates(model, x, run.counts):
-            redundant[name] += 0 if run.constraints.frozen else count
-    doubts += [
-        f"The covariate {name!r} is constant, or a combination of the others. Leave it out." for name in redundant
-    ]
-    return replace(result, diagnostics=tuple(doubts), n_parameters=result.n_parameters - sum(redundant.values()))
+        if (unused := result.unused_states) and not is_bayesian:
+            yield Doubt(f"The data never visits these states, which are unused: {unused}.", _fewer(model, len(unused)))
+        if not unused and diagnostics.has_twins(model.emission):
+            yield Doubt("Some states have the same emission: the data may support fewer states.", _fewer(model, 1))
+
+
+def _nearly_unused(result: Fit) -> Iterator[Doubt]:
+    if not isinstance(result.model, HMM) or result.model.labels or result.evidence is None:
+        return
+    total, unused = result.occupancy.sum(), result.unused_states
+    least = min(_FEW_STEPS * min(total / result.n_rows, 1.0), _SMALL_PART * total / result.n_states)
+    each = zip(result.model.states, result.occupancy)
+    if rare := {name: steps for name, steps in each if steps < least and name not in unused}:
+        rarest = min(rare, key=rare.__getitem__)
+        rows = max(round(rare[rarest] * result.n_rows / total), 1)
+        others = f", and {len(rare) - 1} more" * (len(rare) > 1)
+        yield Doubt(
+            f"State {rarest!r} is nearly unused{others}: its estimates rest on about {rows:,} of {result.n_rows:,} "
+            "rows, which may be outliers and no regime.",
+            _fewer(result.model, len(rare)),
+        )
+
+
+def _fewer(model: Model, count: int) -> tuple[Option]:
+    return (Option("n_states", model.n_states - count),)

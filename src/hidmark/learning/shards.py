@@ -61,9 +61,9 @@ def _hold(loader: Loader) -> _Held:
     return _Held(*loader())
 
 
-def _ask(method: str, arguments: tuple[Any, ...], shard: Any) -> Any:
+def _ask(method: str | Callable[[Observations], Observations], arguments: tuple[Any, ...], shard: Any) -> Any:
     with naming(shard.name):
-        answer = getattr(shard.open(), method)
+        answer = getattr(shard.open(), method) if isinstance(method, str) else method(shard.open().observed)
         answer = answer(*arguments) if callable(answer) else answer
     return joined([answer]) if isinstance(answer, Observations) else answer
 
@@ -112,6 +112,10 @@ class Sharded:
     def name_wild_cells(self, fences: FloatArray, sources: dict[int, int]) -> list[str]:
         found = zip(self._each("name_wild_cells", fences, sources), self._workers.map(attrgetter("name"), self._shards))
         return [f"{name}: {cell}" if name else cell for cells, name in found for cell in cells]
+
+    def gathered(self, take: Callable[[Observations], Observations]) -> Observations:
+        """What `take` picks from each part, as one batch."""
+        return joined(self._workers.map(partial(_ask, take, ()), self._shards))
 
     def sample(self, share: float, seed: Any, whole: bool, fences: FloatArray) -> Observations:
         return joined(self._each("sample", share, seed, whole, fences))

@@ -1,0 +1,130 @@
+"""Where the data departs from a fitted model. A departure counts only if it is both large and beyond chance."""
+
+import math
+from collections.abc import Iterator
+from contextlib import suppress
+
+import numpy as np
+
+from hidmark.arrays import FloatArray
+from hidmark.emissions import Gaussian, Regression
+from hidmark.errors import HMMError
+from hidmark.inference import Observations, posteriors
+from hidmark.learning.doubt import Doubt, Option
+from hidmark.learning.residuals import LAGS, autocorrelations, pseudo_residuals
+from hidmark.models.base import Model
+from hidmark.models.hmm import HMM
+
+#: A bound on the chance that a check doubts a true model, over all of its columns, lags or states together.
+_FALSE_ALARMS = 2e-3
+_LEAST_CORRELATION, _SHORT_LAGS = 0.15, 3
+#: Stays are compared at the lengths that these shares of geometric ones reach, and must differ by so large a share.
+_SURVIVALS, _LEAST_GAP = np.array([0.9, 0.75, 0.5, 0.25, 0.1]), 0.15
+#: With more steps than this to a row, too little of each stay is seen.
+_LONGEST_MEAN_GAP = 3
+_MOST_NAMED = 3
+
+
+def departures(model: Model, observed: Observations) -> list[Doubt]:
+    found: list[Doubt] = []
+    with suppress(HMMError):  # a family of the user's own need have no CDF
+        found += _not_geometric(model, observed)
+        # Regular stays show at longer lags, and more lags are not their remedy.
+        found[:0] = _autocorrelated(model, observed, _SHORT_LAGS if found else len(LAGS))
+    return found
+
+
+def _least_surprise(n_tests: int) -> float:
+    """Minus the log of the tail probability below which one of so many two-sided tests counts."""
+    return math.log(2 * n_tests / _FALSE_ALARMS)
+
+
+def _autocorrelated(model: Model, observed: Observations, n_lags: int) -> Iterator[Doubt]:
+    values, pairs = autocorrelations(pseudo_residuals(model, observed), observed.batch.lengths)
+    is_clear = (np.abs(values) >= _LEAST_CORRELATION) & (pairs * values**2 / 2 > _least_surprise(values.size))
+    sizes = (np.abs(values) * is_clear)[:n_lags]
+    columns = [column for column in np.argsort(-sizes.max(axis=0), kind="stable") if sizes[:, column].any()]
+    if not columns:
+        return
+    worst = sizes[:, columns[0]].argmax()
+    names = ", ".join(repr(model.observed_columns[column]) for column in columns[:_MOST_NAMED])
+    names += f" and {len(columns) - _MOST_NAMED:,} more" * (len(columns) > _MOST_NAMED)
+    finding = (
+        f"The residuals of {names} are autocorrelated ({'up to ' * (len(columns) > 1)}{values[worst, columns[0]]:.2f} "
+        f"at lag {LAGS[worst]}): the model misses some of how a row follows from earlier ones, so its intervals and "
+        "its choice of states are not to be trusted."
+    )
+    yield Doubt(finding, _for_autocorrelation(model, LAGS[worst]))
+
+
+def _for_autocorrelation(model: Model, lag: int) -> tuple[Option | str, ...]:
+    if not isinstance(model, HMM):
+        return ("a model with more states or more lags",)
+    more_states, roles = Option("n_states", model.n_states + 1), model.emission.roles
+    if model.is_continuous or not all(isinstance(own.emission, Gaussian | Regression) for own in roles.responses):
+        return (more_states,)
+    return Option("lags", max(lag, roles.lags + 1), "Regression"), more_states
+
+
+def _not_geometric(model: Model, observed: Observations) -> Iterator[Doubt]:
+    if not (isinstance(model, HMM) and model.is_plain and model.n_states > 1):
+        return
+    if observed.gaps is not None:
+        if observed.gaps.mean() > _LONGEST_MEAN_GAP:
+            return
+        observed = observed.padded(np.maximum(observed.gaps[:, 0], 1), model._blank_row)
+    lengths, least = observed.batch.lengths, _least_surprise(model.n_states * len(_SURVIVALS))
+    left = np.repeat(lengths.cumsum(), lengths) - np.arange(lengths.sum())
+    found = [
+        (abs(seen - expected), state, steps, seen, expected)
+        for state, own in enumerate(zip(*_staying(model, observed)))
+        for steps, count, seen, expected in _life_table(*own, left)
+        if abs(seen - expected) >= _LEAST_GAP and count * _divergence(seen, expected) > least
+    ]
+    if found:
+        _, state, steps, seen, expected = max(found)
+        n_others = len({own[1] for own in found}) - 1
+        others = f", as in {n_others} other state{'s' * (n_others > 1)}" * bool(n_others)
+        finding = (
+            f"Stays in state {model.states[state]!r} are far from geometric{others}: {seen:.0%} last {steps:,} steps "
+            f"or more, where the model expects {expected:.0%}."
+        )
+        yield Doubt(finding, (Option("durations", "negative-binomial"),))
+
+
+def _staying(model: HMM, observed: Observations) -> tuple[FloatArray, FloatArray]:
+    """(N, T) posterior probabilities of being in a state at a row; and of being there at the next row too."""
+    filtered, smoothed = (posteriors(model.chain, model.emission, observed, smooth)[1] for smooth in (False, True))
+    both = np.zeros_like(smoothed)
+    both[:-1] = (
+        filtered[:-1] * model.matrix.diagonal() / np.maximum(filtered[:-1] @ model.matrix, 1e-300) * smoothed[1:]
+    )
+    both[observed.batch.offsets[1:] - 1] = 0.0
+    return smoothed.T, np.minimum(both, smoothed).T
+
+
+def _life_table(here: FloatArray, stays: FloatArray, left: FloatArray) -> Iterator[tuple[int, float, float, float]]:
+    """For a few lengths: the effective number of stays, the share that last so long, and a geometric's share.
+
+    These are expectations over the posterior, which is a Markov chain. A decoded path would lack the short stays,
+    and so condemn a true model. `left` counts the rows from each one to its sequence's end.
+    """
+    exposure = max(here[left > 1].sum(), 1e-300)
+    rate = stays.sum() / exposure
+    if not 0 < rate < 1:
+        return
+    entering = np.maximum(here - np.append(0.0, stays[:-1]), 0.0)
+    log_staying = np.append(0.0, np.log(np.maximum(stays / np.maximum(here, 1e-300), 1e-20)).cumsum())
+    for more in np.unique(np.clip(np.round(np.log(_SURVIVALS) / math.log(rate)), 1, len(here))).astype(int).tolist():
+        rows = np.flatnonzero(left > more)
+        if (count := entering[rows].sum()) > 0:
+            lasting = entering[rows] @ np.exp(log_staying[rows + more] - log_staying[rows])
+            expected = rate**more
+            # The rate comes from these same stays, which takes away a part of the difference's variance.
+            fitted = more**2 * expected * (1 - rate) / rate / exposure / ((1 - expected) / count)
+            yield more + 1, count / max(1 - fitted, 0.4), lasting / count, expected
+
+
+def _divergence(seen: float, expected: float) -> float:
+    """Kullback and Leibler's, between two coins. Times the count, it is Chernoff's bound on the log of the tail."""
+    return sum(p * math.log(p / max(q, 1e-300)) for p, q in ((seen, expected), (1 - seen, 1 - expected)) if p > 0)
