@@ -10,6 +10,7 @@ import numpy as np
 
 from hidmark.arrays import AnyArray, FloatArray, IntArray
 from hidmark.data.batch import Batch
+from hidmark.data.wide import widened
 from hidmark.errors import HMMError
 
 
@@ -111,8 +112,13 @@ class Result:
         return (self[index] for index in range(len(self)))
 
     def to_dict(self, keys: bool = True) -> dict[str, AnyArray]:
-        """The columns of `to_frame`. For a Batch, `keys` adds each row's sequence and step."""
+        """The columns of `to_frame`. For a Batch, `keys` adds each row's sequence and step.
+
+        Without them the rows are the input's, so a wide table gets a column for each step.
+        """
         batch, columns, added = self.batch, self._columns(), {}
+        if batch.wide and not keys:
+            return widened(columns, batch.lengths, batch.wide)
         if keys and not batch.single:
             ids = np.arange(len(batch)) if batch.ids is None else label_array(tuple(batch.ids))
             steps = np.arange(batch.n_rows) - np.repeat(batch.offsets[:-1], batch.lengths)

@@ -43,21 +43,26 @@ _TABLE_OPTIONS = {
     "sheet": Annotated[str | None, Option(metavar="NAME", help="A workbook's sheet, by name or number from 1.")],
     "quotes": Annotated[bool | None, Option("--quotes/--no-quotes", help="Whether quotes enclose cells.")],
 }
+_WIDE = Annotated[str | None, Option(metavar="FIRST:LAST", help="Each row is a sequence, in these columns.")]
 
 
 def reads_tables(command: Callable[..., None]) -> Callable[..., None]:
-    """Give a command the options that settle how a table is read. It gets them as `read_options`, a ReadOptions."""
+    """Give a command the options that settle how a table is read. It gets them as `read_options`, a ReadOptions.
+
+    One that can `join` sequences across files can also read them from rows.
+    """
+    flags = _TABLE_OPTIONS | ({"wide": _WIDE} if "join" in inspect.signature(command).parameters else {})
 
     @functools.wraps(command)
     def wrapped(**arguments: Any) -> None:
         from hidmark.io.tables import ReadOptions
 
-        given = {name: arguments.pop(name) for name in _TABLE_OPTIONS}
+        given = {name: arguments.pop(name) for name in flags}
         command(**arguments, read_options=ReadOptions(**given))
 
     own = [item for name, item in inspect.signature(command).parameters.items() if name != "read_options"]
     keyword = inspect.Parameter.KEYWORD_ONLY
-    added = [inspect.Parameter(name, keyword, default=None, annotation=kind) for name, kind in _TABLE_OPTIONS.items()]
+    added = [inspect.Parameter(name, keyword, default=None, annotation=kind) for name, kind in flags.items()]
     wrapped.__signature__ = inspect.Signature(own + added)  # type: ignore[attr-defined]
     wrapped.__annotations__ = {item.name: item.annotation for item in own + added}
     return wrapped

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -12,6 +12,7 @@ from hidmark.data.cells import is_missing, read_numbers
 from hidmark.data.frames import Columns, Values, count_rows, index_levels, is_frame, join_columns, read_columns
 from hidmark.data.names import if_present, index_of
 from hidmark.data.times import as_times, plain_times
+from hidmark.data.wide import columns_between, span_name, stacked
 from hidmark.errors import DataError, argument
 from hidmark.runtime.pages import Pages
 
@@ -54,6 +55,8 @@ class Batch:
     time_fault: str | None = None
     #: If its columns' roles were guessed: how, in plain sentences.
     choices: tuple[str, ...] | None = None
+    #: For `from_wide`: the column of each step.
+    wide: tuple[str, ...] | None = None
     #: Whether the caller gave a bare sequence, which gets results for one.
     single = False
     #: For a result's batch: whether the result's arrays are in the frame's order, and not in this one.
@@ -141,6 +144,24 @@ class Batch:
         batch._set(whole.take_columns(kept)._columns._replace(values=values), np.bincount(codes), weights)
         batch.ids, batch.rows, batch.by, batch.time = ids, None if in_order else order, by, time
         batch.row_numbers = whole.row_numbers
+        return batch
+
+    @classmethod
+    def from_wide(cls, frame: Any, first: str, last: str, by: str | None = None, beside: Sequence[str] = ()) -> Self:
+        """A sequence from each row: its cells from the column `first` to `last`, up to the last that is not empty.
+
+        They make one column, named "first:last". `by` names the rows' ids, and `beside` columns to repeat at each step.
+        """
+        whole = Batch.of(frame).with_index([by])
+        steps = whole.select(columns_between(first, last, whole.names or ()))
+        cells, lengths = stacked(list(map(steps.column, range(steps.n_columns))))
+        names, repeated = steps.names or (), [whole.column(whole.index_of(name)).repeat(lengths) for name in beside]
+        name, declared = span_name(names[0], names[-1]), frozenset([0] if steps.categorical else [])
+        columns = Columns([cells, *repeated], (name, *beside) if beside else None, None, name, declared)
+        batch, ends, number = cls.__new__(cls)._set(columns, lengths), lengths.cumsum(), whole.row_numbers or int
+        batch.wide, batch.by = names, by
+        batch.ids = None if by is None else whole._key(whole.index_of(by)).tolist()
+        batch.row_numbers = partial(_place_in_wide, ends, names, number)
         return batch
 
     @staticmethod
@@ -359,6 +380,11 @@ def factorize(column: AnyArray) -> tuple[list[Any], IntArray]:
     cells = column.tolist()
     places = {cell: place for place, cell in enumerate(dict.fromkeys(cells))}
     return list(places), np.fromiter(map(places.__getitem__, cells), np.int64, len(cells))
+
+
+def _place_in_wide(ends: IntArray, names: Sequence[str], number: Callable[[int], int | str], row: int) -> str:
+    sequence = int(np.searchsorted(ends, row, side="right"))
+    return f"{number(sequence)}, column {names[row - (ends[sequence - 1] if sequence else 0)]!r}"
 
 
 def _is_flat(data: Any) -> bool:

@@ -141,6 +141,9 @@ def _are_codes(values: AnyArray, family: Family) -> bool:
     distinct = np.unique(values)
     if not 1 < len(distinct) <= min(_MOST_CODES, len(values) / 5):
         return False
+    repeats = (values[1:] == values[:-1])[values[:-1] >= 2]
+    if len(repeats) >= 20 and repeats.mean() > 0.6:  # at any rate, a count of 2 or more recurs under 28% of the time
+        return True
     # Counts that are this small would often be zero.
     return family.kind is Gaussian or bool(distinct[0] > 0 and len(values) * np.exp(-values.mean()) > 10)
 

@@ -14,6 +14,7 @@ from hidmark.data.grid import Grid
 from hidmark.data.names import if_present
 from hidmark.data.tracks import Track
 from hidmark.data.transforms import Transforms, kinds_by_column
+from hidmark.data.wide import find_span
 from hidmark.emissions import Emission
 from hidmark.emissions.choice import family_name
 from hidmark.emissions.links import Link
@@ -152,6 +153,8 @@ class Model(Value, ABC):
     def arranged(self, data: Any) -> Batch:
         """`data` as a Batch. A frame is split and sorted by those of this model's id and time columns that it has."""
         batch = Batch.of(data)
+        if batch.single and batch.names and self.columns and (span := find_span(self.columns[0], batch.names)):
+            return Batch.from_wide(batch, *span, if_present(self.by, batch.names), self.covariates)
         if not (batch.single and batch.names and (self.by or self.time)) or batch.by or batch.time:
             return batch
         names = batch.with_index([self.by, self.time]).names or ()

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Annotated, Any, Literal
 
 import typer
@@ -132,7 +132,7 @@ def fit(
     if json and output != "-":
         print_json(summary)
     else:
-        (say if output == "-" else print_text)(_describe(summary, result.model))
+        (say if output == "-" else print_text)(_describe(summary, result.model, "row" if plan.wide else "file"))
     for doubt in summary["diagnostics"]:
         say(f"Warning: {doubt}")
 
@@ -141,13 +141,16 @@ def fit(
 def _opened(files: Any, choice: Any, options: dict[str, Any]) -> Iterator[tuple[Any, Any]]:
     """What to fit, and the plan for reading it. One table is read once and kept; more are left to `fit`."""
     from hidmark.io.tables import read_table
+    from hidmark.io.tables.pieces import read_piece
 
     if options["init"] is None:
         read = files.fitting_reader = files.reader_for_fitting(choice, options["labels"], options["covariates"])
     else:
         read = files.reader_for_model(options["init"], options["labels"])
     if not files.is_one_table:
-        yield files, read.plan
+        with read_piece(files.paths[0], files.options) if callable(read.plan) else nullcontext() as first:
+            plan = read.plan_for(first)
+        yield files, plan
         return
     with read_table(files.paths[0], files.options) as table:
         plan = read.plan_for(table)
@@ -214,11 +217,12 @@ def _summary(result: Any, selection: Any, left_out: dict[str, str]) -> dict[str,
     return summary
 
 
-def _describe(summary: dict[str, Any], model: Any) -> str:
+def _describe(summary: dict[str, Any], model: Any, unit: str) -> str:
+    """Each `unit` is a sequence, if there is no id."""
     from hidmark.cli.describe import describe_model
 
     order = f"in order of {summary['time']}" if summary["time"] else "in file order"
-    split = f"{summary['sequences']:,} sequences by {summary['by'] or 'file'}"
+    split = f"{summary['sequences']:,} sequences by {summary['by'] or unit}"
     split = split if summary["by"] or summary["sequences"] > 1 else "one sequence"
     lines = [f"Read {summary['rows']:,} rows as {split}, {order}."]
     lines.append(f"Columns used: {', '.join(f'{name} ({what})' for name, what in summary['columns'].items())}.")

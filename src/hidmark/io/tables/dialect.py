@@ -41,6 +41,7 @@ class ReadOptions:
     encoding: str | None = None
     sheet: str | int | None = None  # a name, or a number from 1
     quotes: bool | None = None  # False: they are plain characters. True: quoted lines are one cell, however they look
+    wide: str | None = None  # "first:last": each row is a sequence, of the cells in these columns
     partitions: tuple[str, ...] = ()  # columns whose values are in the names of folders, as in shop=3/
 
     def __post_init__(self) -> None:

@@ -100,6 +100,8 @@ class Files:
             with naming(paths[0]):
                 alone = plan(table) if is_settled else None
             settled = alone or _plan_for_all(plan, table, paths, self.time)
+        if settled.wide:  # no sequence goes on from one file to the next
+            return reader
         return replace(reader, plan=settled, join=False if is_apart else self.join, by_file=is_apart)
 
 

@@ -29,6 +29,9 @@ class Tabular(Protocol):
     @property
     def aside(self) -> Collection[str]: ...
 
+    @property
+    def span(self) -> str | None: ...
+
     def option(self, name: str, value: object = None) -> str: ...
 
     def name(self, name: str) -> str: ...
@@ -57,6 +60,7 @@ class FrameTable:
 
     partitions: Collection[str] = ()
     aside: Collection[str] = ()
+    span = None
     option = staticmethod(argument)
 
     def __init__(self, frame: Batch) -> None:

@@ -1,12 +1,14 @@
 """Reading a table as a family, or a fitted model, needs it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from hidmark.data.batch import Batch
+from hidmark.data.cells import read_words
 from hidmark.data.names import if_present, index_of
 from hidmark.data.tracks import MEASURES
+from hidmark.data.wide import columns_between, find_span, span_name
 from hidmark.emissions import Categorical, Emission, Family
 from hidmark.emissions.choice import FAMILIES, canonical_name, covariates_of
 from hidmark.errors import DataError, file_argument, naming
@@ -32,9 +34,24 @@ class Plan:
     left_out: dict[str, str] = field(default_factory=dict)
     #: How the roles were guessed, for a fit to say.
     said: tuple[str, ...] | None = None
+    #: If each row is a sequence: the column of each step. They are read as the first of `readings` says.
+    wide: tuple[str, ...] = ()
 
     def batch(self, table: Tabular) -> Batch:
+        if self.wide:
+            return self.renamed(self._from_rows(table))
         return self.renamed(table.batch(self.readings, self.by or None, self.time or None))
+
+    def _from_rows(self, table: Tabular) -> Batch:
+        (_, reading), *beside = self.readings.items()
+        # A word must be spelled alike in every column, so words are settled once they are stacked.
+        has_words = reading == SYMBOLS and any(table.column(name, reading).dtype.kind == "O" for name in self.wide)
+        readings = dict.fromkeys(self.wide, WORDS if has_words else reading) | dict(beside)
+        rows = table.batch(readings | ({self.by: WORDS} if self.by else {}))
+        batch = Batch.from_wide(rows, self.wide[0], self.wide[-1], self.by or None, [name for name, _ in beside])
+        if has_words:
+            batch.column(0)[:] = read_words(batch.column(0))
+        return batch
 
     def renamed(self, batch: Batch) -> Batch:
         """A batch of these columns, under the model's names."""
@@ -69,6 +86,42 @@ def plan_for_fitting(
     keys_only: Sequence[str] = (),
 ) -> Plan:
     """`emission` is as `fit` takes it."""
+    if table.span is not None:
+        steps = _wide_columns(table, table.span, columns, time)
+        plan = _plan_for_columns(table, steps, emission, by or "", "", labels, covariates)
+        reading = SYMBOLS if SYMBOLS in map(plan.readings.get, steps) else NUMBERS
+        return _as_wide(steps, reading, {k: own for k, own in plan.readings.items() if k not in steps}, plan.by)
+    return _plan_for_columns(table, columns, emission, by, time, labels, covariates, keys_only)
+
+
+def _wide_columns(table: Tabular, span: str, columns: Sequence[str] | None, time: str | None) -> list[str]:
+    if columns or time:
+        raise DataError(
+            f"{table.option('wide')} cannot be combined with {table.option('time' if time else 'columns')}."
+        )
+    if (ends := find_span(span, table.names)) is None:
+        raise DataError(
+            f"{table.option('wide', span)} must name a first and a last column, as in a15:a30. "
+            f"The columns are: {', '.join(table.names)}."
+        )
+    return columns_between(*ends, table.names)
+
+
+def _as_wide(steps: list[str], reading: str, beside: dict[str, str], by: str | None) -> Plan:
+    name, said = span_name(steps[0], steps[-1]), f"Each row is a sequence, from {steps[0]!r} to {steps[-1]!r}."
+    return Plan({name: reading} | beside, [name], by or None, None, said=(said,), wide=tuple(steps))
+
+
+def _plan_for_columns(
+    table: Tabular,
+    columns: Sequence[str] | None,
+    emission: Any,
+    by: str | None,
+    time: str | None,
+    labels: str | None,
+    covariates: Sequence[str],
+    keys_only: Sequence[str] = (),
+) -> Plan:
     by_column = isinstance(emission, Mapping)
     # A track's measures are made later.
     chosen = {k: own for k, own in emission.items() if k not in MEASURES or present(table, k)} if by_column else {}
@@ -103,6 +156,10 @@ def plan_for_model(
     labels = labels or model.labels
     own, readings = model.table_columns, readings_of(model)
     beside = dict.fromkeys(model.driving_columns, NUMBERS) | ({labels: SYMBOLS} if labels else {})
+    remembered = own[0] if own and not columns and find_span(own[0], table.names) else None
+    if span := table.span or remembered:
+        plan = _as_wide(_wide_columns(table, span, columns, time), readings[0], beside, by)
+        return replace(plan, names=(own[0], *beside) if own and beside else None, said=None)
     roles = assign_roles(table, columns or own, by, time, list(beside), readings[0])
     if len(roles.observed) != len(readings):
         raise DataError(

@@ -77,6 +77,11 @@ class Table:
         return self.text.dialect if self.text else None
 
     @property
+    def span(self) -> str | None:
+        """The columns that hold the steps, if the table is read as a wide one."""
+        return self.options.wide
+
+    @property
     def decimal(self) -> str | None:
         return self.dialect.decimal if self.dialect else self.options.decimal or ""
 
