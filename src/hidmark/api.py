@@ -12,7 +12,7 @@ from hidmark.models.autoregression import SwitchingAutoregression
 from hidmark.models.forecast import Forecast
 from hidmark.models.hmm import HMM
 from hidmark.models.semi_markov import SemiMarkov
-from hidmark.results import Path, Posterior, Sample, Segment
+from hidmark.results import Path, Posterior, RowScores, Sample, Segment
 from hidmark.transitions import CovariateTransitions, Rates, banded, cyclic, left_right
 from hidmark.values import storable
 
@@ -35,6 +35,7 @@ __all__ = [
     "Prior",
     "Rates",
     "ReadWarning",
+    "RowScores",
     "Sample",
     "Segment",
     "SemiMarkov",

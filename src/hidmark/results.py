@@ -1,6 +1,7 @@
 """What decoding and sampling return."""
 
 import importlib.util
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -40,7 +41,11 @@ class View(NamedTuple):
     codes: IntArray | None = None
 
     def probs(self, chain_probs: FloatArray) -> FloatArray:
-        return chain_probs if self.codes is None else chain_probs @ (self.codes[:, None] == np.arange(len(self.states)))
+        if self.codes is None:
+            return chain_probs
+        if chain_probs.ndim == 1:
+            return np.bincount(self.codes, chain_probs, len(self.states)).astype(np.float64, copy=False)
+        return chain_probs @ (self.codes[:, None] == np.arange(len(self.states)))
 
     def path(self, chain_path: IntArray) -> IntArray:
         return chain_path if self.codes is None else self.codes[chain_path]
@@ -243,6 +248,53 @@ class Posterior(Result):
         return (
             f"Posterior({self._size()}, {self.probs.shape[1]} states, log_likelihood={np.sum(self.log_likelihood):.4f})"
         )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class RowScores(Result):
+    """How well each row follows from the rows before it.
+
+    Attributes
+    ----------
+    log_likelihood : (T,) given the past. A sequence's rows sum to its log-likelihood.
+    surprise : (T,) -log10 of the probability of a row at least as far out: 3 is one in a thousand. It is 0 where
+        nothing is seen, and NaN if a family has no CDF.
+    """
+
+    log_likelihood: FloatArray
+    surprise: FloatArray
+
+    by_row = ("log_likelihood", "surprise")
+
+    def _columns(self) -> dict[str, AnyArray]:
+        return {name: getattr(self, name) for name in self.by_row}
+
+    def __repr__(self) -> str:
+        return f"RowScores({self._size()}, log_likelihood={self.log_likelihood.sum():.4f})"
+
+
+class Scores(NamedTuple):
+    """The arrays of `RowScores`."""
+
+    log_likelihood: FloatArray
+    surprise: FloatArray
+
+
+class LatestScores(ABC):
+    """What every stream says of the rows that came last, whatever its lag. Nothing is computed until it is asked."""
+
+    @abstractmethod
+    def _latest_scores(self) -> tuple[FloatArray, FloatArray]: ...
+
+    @property
+    def scores(self) -> Scores:
+        """Of each row of the latest `push` or `extend`."""
+        return Scores(*self._latest_scores())
+
+    @property
+    def surprise(self) -> float:
+        """Of the last of those rows; 0 if there are none."""
+        return float(self.scores.surprise[-1:].sum())
 
 
 def unused_name(name: str, taken: Any) -> str:

@@ -1,4 +1,5 @@
 import itertools
+import pickle
 
 import numpy as np
 import pytest
@@ -27,7 +28,10 @@ def test_a_stream_keeps_states_that_underflow_and_only_its_lag():
     assert answers[:2] == [None, None]
     assert answers[-1].tolist() == [1, 0]
     assert stream.log_likelihood == pytest.approx(model.log_likelihood([0, 40, 0, None, *[0] * 50]))
-    assert len(stream._recent) == 2
+    size = len(pickle.dumps(stream))
+    for _ in range(1000):
+        stream.push(0.0)
+    assert len(pickle.dumps(stream)) < 1.1 * size
 
 
 def test_bad_rows_leave_a_stream_as_it_was():

@@ -79,6 +79,39 @@ def test_residuals(kind, data):
         assert stats.norm.cdf(residuals[t, 0]) == pytest.approx(np.interp(X[t], *predictive(kind.model, X[:t])), 1e-3)
 
 
+def test_row_scores(kind, data):
+    rows = kind.model.score_rows(data)
+    totals = [oracle(kind, X[: t + 1])[0] for t in range(len(X))]
+    assert_allclose(rows.log_likelihood, np.diff(totals, prepend=0), atol=1e-9)
+    assert rows.surprise[2] == 0
+    for t in (1, 4):
+        below = np.interp(X[t], *predictive(kind.model, X[:t]))
+        assert 10 ** -rows.surprise[t] == pytest.approx(2 * min(below, 1 - below), 2e-3)
+
+
+def test_rows_far_out_are_ranked(kind):
+    surprises = [kind.model.score_rows([*X, value]).surprise[-1] for value in (20, -200, 201 + 20, 1e4, 1e9)]
+    assert 8 < surprises[0] < surprises[1] < surprises[2] < surprises[3] < surprises[4] < np.inf
+
+
+def test_row_scores_keep_the_rows_and_the_index(kind):
+    frame = pd.concat([FRAME, FRAME.assign(id="two", x=X[::-1])], ignore_index=True).sample(frac=1, random_state=0)
+    table = kind.model.score_rows(frame).to_frame()
+    assert table.index.equals(frame.index)
+    assert_allclose(table.sort_index().surprise, np.ravel([kind.model.score_rows(x).surprise for x in (X, X[::-1])]))
+    assert table.log_likelihood.sum() == pytest.approx(kind.model.log_likelihood(frame))
+
+
+@pytest.mark.parametrize("lag", [0, 2])
+def test_streams_score_rows(kind, lag):
+    stream, rows, given = kind.model.stream(lag), kind.model.score_rows(X), X.copy()
+    stream.push(X[0])
+    assert stream.surprise == pytest.approx(rows.surprise[0])
+    stream.extend(given[1:])
+    given[:] = 0
+    assert_allclose(stream.scores, [rows.log_likelihood[1:], rows.surprise[1:]], atol=1e-9)
+
+
 def test_forecasts_have_intervals(kind, data):
     forecast, (grid, cdf) = kind.model.forecast(data, 2, level=0.8), predictive(kind.model, X)
     expected = [grid[-1] - integrate.trapezoid(cdf, grid), *np.interp([0.1, 0.9], cdf, grid)]
@@ -104,6 +137,8 @@ def test_samples_follow_the_model(kind):
     sample = kind.model.sample(400, seed=0, sequences=5)
     residuals = hm.residuals(kind.model, sample.data)
     assert stats.kstest(residuals[~np.isnan(residuals)], "norm").pvalue > 0.001
+    tails = 10 ** -kind.model.score_rows(sample.data).surprise
+    assert stats.kstest(tails, "uniform").pvalue > 0.001
     assert len(sample.to_frame()) == 2000
 
 

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -19,6 +19,8 @@ from hidmark.kernels.products import BLOCK_ROWS
 from hidmark.values import Value
 
 LARGEST = float(np.finfo(np.float64).max)
+#: For each column, the number that stands for each of its cells; or None if the cells are those numbers.
+CellCodes: TypeAlias = tuple[Mapping[object, float] | None, ...]
 
 
 class Support(NamedTuple):
@@ -178,6 +180,11 @@ class Emission(Value, ABC):
         """The (T, D) numbers whose rows `log_density` is given."""
         check_width(self, data)
         return data.numbers()
+
+    @property
+    def cell_codes(self) -> CellCodes | None:
+        """What `encode` does to each column's cells; None if it does more than look them up."""
+        return (None,) * self.n_columns if type(self).encode is Emission.encode else None
 
     def check_support(self, values: AnyArray, data: Batch) -> None:
         """Raise a DataError that names the first of the encoded `values` that this family cannot emit."""

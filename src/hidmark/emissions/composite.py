@@ -10,10 +10,20 @@ import numpy as np
 from hidmark.arrays import AnyArray, FloatArray, IntArray
 from hidmark.data.batch import Batch
 from hidmark.emissions import fitting
-from hidmark.emissions.base import CompiledEmission, Emission, Family, Roles, Support, check_width, split_vector
+from hidmark.emissions.base import (
+    CellCodes,
+    CompiledEmission,
+    Emission,
+    Family,
+    Roles,
+    Support,
+    check_width,
+    split_vector,
+)
 from hidmark.emissions.links import Link
 from hidmark.emissions.protocols import HasCDF, HasMean, Simulates, offering
 from hidmark.emissions.statistics import Statistics
+from hidmark.emissions.tails import Tail, densities_of, pooled, tails_of
 from hidmark.kernels.blocks import pool_states
 from hidmark.runtime.workspace import Workspace
 
@@ -123,6 +133,12 @@ class Composite(CompiledEmission):
             member.emission.check_support(encoded[-1], own)
         return np.concatenate(encoded, axis=1, dtype=np.float64)
 
+    @property
+    def cell_codes(self) -> CellCodes | None:
+        each = [member.emission.cell_codes for member in self.members]
+        codes = tuple(column for own in each for column in own or ())
+        return codes if all(each) and len(codes) == self.n_columns else None
+
     def block_log_density(self, block: FloatArray, out: FloatArray) -> None:
         with Workspace.borrow() as space:
             for _, part, _, span, states in self.members:
@@ -196,6 +212,14 @@ class Composite(CompiledEmission):
 
     def cdf_below(self, x: FloatArray) -> FloatArray:
         return np.dstack([m.per_state(m.emission.cdf_below(np.asarray(x)[:, m.span]), 1) for m in self.members])
+
+    def tails(self, x: FloatArray, log_weights: FloatArray) -> list[Tail]:
+        tails: list[Tail] = []
+        for member in self.members:
+            part, own = member.emission, x[:, member.span]
+            tails += tails_of(part, own, pooled(log_weights, member.states, part.n_states)) or []
+            log_weights = log_weights + member.per_state(densities_of(part, own), 0)
+        return tails
 
     def expected(self) -> FloatArray:
         return np.hstack([m.per_state(offering(m.emission, HasMean).expected(), 0) for m in self.members])

@@ -13,10 +13,9 @@ from hidmark.emissions import Emission
 from hidmark.errors import DataError
 from hidmark.inference.layout import Block, Layout, Size, lay_out
 from hidmark.kernels.blocks import gather
-from hidmark.runtime.pages import Pages
+from hidmark.runtime.pages import Pages, applied, in_stretches, is_on_disk
 from hidmark.runtime.workspace import Workspace
 
-_ROWS_AT_ONCE = 1 << 20
 #: A row with a matrix of its own costs about this many plain rows.
 _COST_OF_POWERS = 2.3
 
@@ -84,7 +83,7 @@ class Observations:
     def filled_if_cheaper(self, blank: FloatArray) -> "Observations":
         """Gaps on a grid, padded once for many passes if there are few missing steps."""
         if self._filled is None and self.gaps is not None:
-            is_cheaper = self.gaps.min() >= 1 and self.gaps.mean() <= _COST_OF_POWERS
+            is_cheaper = not is_on_disk(self.gaps) and self.gaps.min() >= 1 and self.gaps.mean() <= _COST_OF_POWERS
             self._filled = self.padded(self.gaps[:, 0], blank) if is_cheaper else copy.copy(self)
         return self._filled or self
 
@@ -109,17 +108,24 @@ class Observations:
         """A value for each row, for the caller's own rows in the caller's order."""
         return self.shown_batch.as_given(values if self.kept is None else values[self.kept])
 
+    def shown_sums(self, terms: FloatArray) -> FloatArray:
+        """`shown`, where each row also takes the terms of the missing steps before it."""
+        sums = terms if self.kept is None else np.add.reduceat(terms, np.append(0, self.kept[:-1] + 1))
+        return self.shown_batch.as_given(sums)
+
     def at(self, rows: AnyArray | slice, batch: Batch, values: FloatArray) -> "Observations":
         """Other `values`, whose moves are driven as these rows' are."""
         return Observations(batch, values, *(None if part is None else part[rows] for part in self.parts[1:]))
 
     @cached_property
     def distinct_gaps(self) -> IntArray:
-        return np.unique(self.gaps).astype(np.int64)
+        return np.unique(np.concatenate([np.unique(part) for _, part in in_stretches(self.gaps)])).astype(np.int64)
 
     @cached_property
     def gap_codes(self) -> FloatArray:
-        return read_only(np.searchsorted(self.distinct_gaps, self.gaps).astype(np.float64))
+        codes = applied(partial(np.searchsorted, self.distinct_gaps), self.gaps)
+        self._pages.append(Pages(codes))
+        return read_only(codes.view(np.ndarray))
 
     def windows(self, starts: IntArray, lengths: IntArray) -> "Observations":
         """The stretches that begin at the rows `starts`, each as a sequence."""
@@ -134,9 +140,7 @@ class Observations:
 
     def stretches(self) -> Iterator[tuple[int, AnyArray]]:
         """The values a part at a time, each with its first row."""
-        for first in range(0, len(self.values), _ROWS_AT_ONCE):
-            yield first, self.values[first : first + _ROWS_AT_ONCE]
-            self._pages[0].touched(_ROWS_AT_ONCE)
+        return in_stretches(self.values)
 
     def count_observed(self) -> float:
         """How many rows are not wholly missing, each counted with its sequence's weight."""

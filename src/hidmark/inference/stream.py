@@ -5,19 +5,22 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from hidmark.arrays import AnyArray, FloatArray, IntArray, whole_number
+from hidmark.arrays import AnyArray, FloatArray, whole_number
 from hidmark.data.batch import Batch
 from hidmark.data.names import if_present
-from hidmark.emissions import Emission, LogDensity
+from hidmark.emissions import Emission
 from hidmark.errors import DataError, ImpossibleSequence
-from hidmark.inference.alternatives import log_densities
 from hidmark.inference.chain import Chain
 from hidmark.inference.observations import Observations
-from hidmark.inference.passes import log_filtered, posteriors
-from hidmark.results import View, probability_columns, variable_columns
+from hidmark.inference.online import Filter, Moves
+from hidmark.inference.plain import PlainRows
+from hidmark.inference.short import ShortBlock
+from hidmark.inference.window import Window
+from hidmark.kernels.recursions.online import filter_rows
+from hidmark.results import LatestScores, View, probability_columns, variable_columns
 
 LONGEST_LAG = 100_000
-_CELLS_AT_ONCE = 1 << 21
+_YES, _NO = np.ones(1, bool), np.zeros(1, bool)
 
 
 class Reader(Protocol):
@@ -37,7 +40,26 @@ class Reader(Protocol):
     def own_columns(self, batch: Batch) -> Batch: ...
 
 
-class Stream:
+class Streamed(Reader, Protocol):
+    """A model with discrete states."""
+
+    @property
+    def chain(self) -> Chain: ...
+
+    @property
+    def emission(self) -> Emission: ...
+
+    @property
+    def views(self) -> list[View]: ...
+
+    @property
+    def plain_rows(self) -> PlainRows | None: ...
+
+    @property
+    def powers_gaps(self) -> bool: ...
+
+
+class Stream(LatestScores):
     """One endless sequence. The answer for a row comes `lag` rows later, and draws on all rows up to then.
 
     With no lag the answers are those of `filter`. End probabilities play no part. A network's answers are dicts,
@@ -50,27 +72,30 @@ class Stream:
     log_likelihood : of those rows
     """
 
-    def __init__(self, chain: Chain, emission: Emission, reader: Reader, views: list[View], lag: int) -> None:
-        self.lag, self._views, self.states = whole_number("lag", lag, 0, LONGEST_LAG), views, views[0].states
-        self.steps, self.log_likelihood = 0, 0.0
-        self._chain, self._emission, self._reader = chain, emission, reader
-        # A row of log filtered weights can stand in for a row of densities, and then says all that the past has to.
-        self._scores, self._resuming = LogDensity(chain.n_states), Chain(np.zeros(chain.n_states), chain.transitions)
-        #: The latest rows' log filtered weights, log-densities, covariates, label and gap, side by side.
-        self._recent = np.empty((0, 2 * chain.n_states + len(chain.transitions.covariates) + 2))
-        #: Which of them await an answer. The others are answered, or stand for missing steps.
-        self._waiting = np.empty(0, np.int64)
+    def __init__(self, model: Streamed, lag: int) -> None:
+        self.lag, self._views, self._reader = whole_number("lag", lag, 0, LONGEST_LAG), model.views, model
+        self.states, self.steps, self.log_likelihood = self._views[0].states, 0, 0.0
+        self._filter, self._plain = Filter(model.chain, model.emission, model.powers_gaps), model.plain_rows
+        self._block = ShortBlock(model.emission, 1)
+        self._is_viewed = any(view.name or view.codes is not None for view in self._views)
+        self._window: Window | None = None
         self._history: Batch | None = None
+        #: The trace of the rows that came last, and those rows' values and labels.
+        self._trace = self._filter.no_trace
+        self._latest: tuple[FloatArray, FloatArray | None] = (np.empty((0, 0)), None)
 
     def push(self, observation: Any) -> Any:
         """Take one row: a value, a list of values, or a dict of them by column.
 
         Return the (N,) probabilities of the row `lag` steps back, or None while there is no such row.
         """
-        is_due, ready = len(self._waiting) >= self.lag, self.extend(one_row(observation))
-        if not is_due:
+        values = self._plain and self._plain.row(observation)
+        ready = self._step(values) if isinstance(values, np.ndarray) else None
+        if ready is None:
+            ready = self._take(one_row(observation))
+        if not len(ready):
             return None
-        return {name: probs[0] for name, probs in ready.items()} if isinstance(ready, dict) else ready[0]
+        return self._viewed(ready[0]) if self._is_viewed else ready[0]
 
     def extend(self, rows: Any) -> Any:
         """Take several rows. Return the (ready, N) probabilities of those that are now `lag` steps old.
@@ -78,81 +103,80 @@ class Stream:
         Rows that raise an error leave the stream as it was.
         """
         if hasattr(rows, "__len__") and not len(rows):
-            return self._answer(0)
-        joined, count = continued(self._history, rows, self._reader)
-        observed = self._reader.observations(joined)
-        places = np.arange(joined.n_rows) if observed.kept is None else observed.kept
-        first = places[-count - 1] + 1 if self.steps else 0
-        new = self._scored(observed)[first:]
-        self.log_likelihood += self._filter(new, count)
-        memory = min(max(self._emission.roles.lags, 1), joined.n_rows)
-        self._history = joined.windows(np.array([joined.n_rows - memory]), np.array([memory]))
-        self._waiting = np.append(self._waiting, len(self._recent) + places[-count:] - first)
-        self._recent, self.steps = np.vstack([self._recent, new]), self.steps + count
-        return self._answer(len(self._waiting) - self.lag)
+            self._latest = (np.empty((0, 0)), None)
+            return self._viewed(self._trace[:0, self._filter.probs])
+        return self._viewed(self._take(rows))
 
     def flush(self) -> Any:
         """The probabilities of the rows that are still waiting, given all that have come."""
-        return self._answer(len(self._waiting))
+        probs = self._trace[-1:, self._filter.probs]
+        return self._viewed(probs[:0] if self._window is None else self._window.flush(probs))
 
     def to_dict(self, answers: Any) -> dict[str, AnyArray]:
         """What `extend` or `flush` gave, as the columns of `filter(...).to_dict()`."""
         each = answers if isinstance(answers, dict) else {"": answers}
         return variable_columns({view.name: probability_columns(view.states, each[view.name]) for view in self._views})
 
-    def _scored(self, observed: Observations) -> FloatArray:
-        """The rows laid out as `_recent`, with the filtered weights still to fill in."""
-        n, rows = self._chain.n_states, np.empty((len(observed.values), self._recent.shape[1]))
-        self._emission.check_support(observed.values, observed.batch)
-        rows[:, n : 2 * n] = log_densities(self._chain, self._emission, observed)
-        for columns, values, default in zip(self._beside, observed.parts[1:], (0.0, np.nan, 1.0)):
-            rows[:, columns] = default if values is None else values
-        return rows
+    def _latest_scores(self) -> tuple[FloatArray, FloatArray]:
+        (values, labels), follower = self._latest, self._filter
+        trace = self._trace[: len(values)]
+        return trace[:, follower.gain].copy(), follower.surprise(values, labels, follower.log_weights(trace))
 
-    @property
-    def _beside(self) -> tuple[slice, ...]:
-        return slice(2 * self._chain.n_states, -2), slice(-2, -1), slice(-1, None)
+    def _step(self, values: FloatArray) -> FloatArray | None:
+        """Take one plain row. None if it is not valid, which `_take` then explains."""
+        follower, block, earlier = self._filter, self._block, self._trace
+        if not block.fill(values):
+            return None
+        moves, trace, opens = follower.plain_moves, np.empty((1, follower.gain + 1)), _NO if self.steps else _YES
+        gain = filter_rows(*moves, follower.chain.emission_of, follower.start, opens, block.log_density, earlier, trace)
+        if gain == -np.inf:
+            return None
+        self._trace, self._latest, self._history = trace, (values, None), None
+        self.steps += 1
+        self.log_likelihood += gain
+        if self.lag:
+            return self._window_for(moves).add(moves, earlier, trace, _YES)
+        return trace[:, follower.probs].copy()
 
-    def _filter(self, new: FloatArray, count: int) -> float:
-        n, rows = self._chain.n_states, np.vstack([self._recent[-1:], new])
-        rows[0, n : 2 * n] = rows[0, :n] if self.steps else rows[0, n : 2 * n] + self._chain.log_start
-        try:
-            scores, log_alpha = log_filtered(self._resuming, self._scores, self._windows(rows, [len(rows)]))
-        except ImpossibleSequence:
+    def _take(self, rows: object) -> FloatArray:
+        joined, count = continued(self._history, rows, self._reader)
+        observed = self._reader.observations(joined)
+        # Missing steps may have been filled in, before and among the new rows.
+        places = np.arange(joined.n_rows) if observed.kept is None else observed.kept
+        first, new = (0 if self._history is None else int(places[-count - 1]) + 1), places[-count:]
+        earlier, trace = self._trace, self._traced(observed, first, count)
+        memory = min(max(self._filter.emission.roles.lags, 1), joined.n_rows)
+        self._history = joined.windows(np.array([joined.n_rows - memory]), np.array([memory]))
+        self._trace = trace[new - first]
+        self._latest = observed.values[new], None if observed.labels is None else observed.labels[new]
+        self.steps += count
+        self.log_likelihood += float(trace[:, self._filter.gain].sum())
+        if not self.lag:
+            return self._trace[:, self._filter.probs].copy()
+        asks, answers = np.zeros(len(observed.values), bool), []
+        asks[new] = True
+        for part, moves in self._filter.moves(observed, first):
+            own = trace[part.start - first : part.stop - first]
+            answers += self._window_for(moves).add_many(moves, earlier, earlier := own, asks[part])
+        return np.concatenate(answers)
+
+    def _traced(self, observed: Observations, first: int, count: int) -> FloatArray:
+        opens = np.zeros(len(observed.values), bool)
+        opens[0] = not self.steps
+        trace = np.concatenate([own for _, own in self._filter.trace(observed, opens, self._trace, first)])
+        if trace[:, self._filter.gain].min() == -np.inf:
             span = f"step {self.steps}" if count == 1 else f"steps {self.steps} to {self.steps + count - 1}"
-            raise ImpossibleSequence(f"No path can produce the observations at {span}.") from None
-        new[:, :n] = log_alpha[-len(new) :]
-        return float(scores[0])
+            raise ImpossibleSequence(f"No path can produce the observations at {span}.")
+        return trace
 
-    def _windows(self, rows: FloatArray, lengths: Any) -> Observations:
-        n, transitions = self._chain.n_states, self._chain.transitions
-        batch = Batch.of(rows) if len(lengths) == 1 else Batch.from_lengths(rows, lengths)
-        needed = (transitions.covariates, transitions.exact, transitions.is_continuous or (rows[:, -1] != 1).any())
-        beside = (rows[:, columns] if is_needed else None for columns, is_needed in zip(self._beside, needed))
-        return Observations(batch, rows[:, n : 2 * n], *beside)
+    def _window_for(self, moves: Moves) -> Window:
+        if self._window is None:
+            self._window = Window(moves, self.lag)
+        return self._window
 
-    def _answer(self, count: int) -> Any:
-        """The probabilities of the oldest `count` rows that have had none."""
-        n, count = self._chain.n_states, max(count, 0)
-        firsts = self._waiting[:count]
-        if self.lag and count:
-            lengths = self._waiting[np.minimum(np.arange(count) + self.lag, len(self._waiting) - 1)] + 1 - firsts
-            parts = np.array_split(
-                range(count), min(-(-lengths.sum() * self._recent.shape[1] // _CELLS_AT_ONCE), count)
-            )
-            probs = np.vstack([self._smooth(firsts[part], lengths[part]) for part in parts])
-        else:
-            probs = np.exp(self._recent[firsts, :n])
-        needed_from = self._waiting[count] if count < len(self._waiting) else max(len(self._recent) - 1, 0)
-        self._recent, self._waiting = self._recent[needed_from:].copy(), self._waiting[count:] - needed_from
+    def _viewed(self, probs: FloatArray) -> FloatArray | dict[str, FloatArray]:
         answers = {view.name: view.probs(probs) for view in self._views}
         return answers.get("", answers)
-
-    def _smooth(self, firsts: IntArray, lengths: IntArray) -> FloatArray:
-        n, starts = self._chain.n_states, np.cumsum(lengths) - lengths
-        rows = self._recent[np.arange(lengths.sum()) + np.repeat(firsts - starts, lengths)]
-        rows[starts, n : 2 * n] = rows[starts, :n]
-        return posteriors(self._resuming, self._scores, self._windows(rows, lengths))[1][starts]
 
 
 def continued(history: Batch | None, rows: Any, reader: Reader) -> tuple[Batch, int]:

@@ -26,7 +26,7 @@ from hidmark.io.tables.folders import Files
 from hidmark.io.tables.joining import Rules
 from hidmark.io.tables.parts import parts_of
 from hidmark.models.constraints import Constraints
-from hidmark.results import per_sequence
+from hidmark.results import RowScores, per_sequence
 from hidmark.runtime.files import PathLike
 from hidmark.transitions.covariate import read_covariates
 from hidmark.values import Value
@@ -247,6 +247,15 @@ class Model(Value, ABC):
 
     @abstractmethod
     def log_likelihoods(self, observed: Observations) -> FloatArray: ...
+
+    def score_rows(self, data: object, inputs: object = None) -> RowScores:
+        """Each row's log-likelihood given the rows before it, and its surprise: -log10 of its tail probability."""
+        observed = self.observations(data, inputs)
+        return RowScores(observed.shown_batch, self.states, *self.row_scores(observed))
+
+    @abstractmethod
+    def row_scores(self, observed: Observations) -> tuple[FloatArray, FloatArray]:
+        """The arrays of `score_rows`, for the caller's own rows."""
 
     @abstractmethod
     def predictive_cdf(self, observed: Observations) -> FloatArray:

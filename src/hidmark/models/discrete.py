@@ -16,7 +16,10 @@ from hidmark.emissions.protocols import Simulates, offering
 from hidmark.errors import DataError, ModelError, argument
 from hidmark.inference import Chain, Counts, Observations
 from hidmark.inference.alternatives import drawn_paths, ranked_paths
+from hidmark.inference.online import row_scores
+from hidmark.inference.plain import PlainRows
 from hidmark.inference.sampling import LONGEST_SAMPLE, Walker, paths_from
+from hidmark.inference.short import Short
 from hidmark.inference.stream import Stream
 from hidmark.models.base import Model
 from hidmark.models.constraints import Constraints
@@ -123,6 +126,10 @@ class DiscreteModel(Model):
     def pads_gaps(self) -> bool:
         return self.grid is not None and (bool(self.driving_columns) or self.chain.n_states > _MOST_STATES_POWERED)
 
+    @property
+    def powers_gaps(self) -> bool:
+        return self.grid is not None and not self.pads_gaps
+
     def _timed(self, observed: Observations, gaps: FloatArray | None) -> Observations:
         if gaps is None:
             return observed
@@ -160,8 +167,35 @@ class DiscreteModel(Model):
     def predictive_cdf(self, observed: Observations) -> FloatArray:
         return predictive_cdf(self.chain, self.emission, observed)
 
+    def row_scores(self, observed: Observations) -> tuple[FloatArray, FloatArray]:
+        gains, surprise = row_scores(self.chain, self.emission, observed)
+        return observed.shown_sums(gains), observed.shown(surprise)
+
+    @cached_property
+    def plain_rows(self) -> PlainRows | None:
+        """None if a row is more than its own cells, so that only the general reader will do."""
+        codes = self.emission.cell_codes
+        if codes is None or self.transforms or self.chain.transitions.covariates or self.labels or self.is_continuous:
+            return None
+        own = tuple(filter(None, self.emission.roles.names))  # a composite reads its columns in its own order
+        return PlainRows.of(codes, own or self.columns, self.uses_times)
+
+    @cached_property
+    def _short(self) -> Short:
+        return Short(self.chain, self.emission, self.plain_rows)
+
+    @cached_property
+    def _short_paths(self) -> Short:
+        return Short(self.path_chain, self.emission, self.plain_rows)
+
+    def log_likelihood(self, data: Any, inputs: Any = None) -> Any:
+        score = self._short.log_likelihood(data) if inputs is None else None
+        return super().log_likelihood(data, inputs) if score is None else score
+
     def viterbi(self, data: Any) -> Path:
         """The most probable path. Ties go to the lowest state."""
+        if found := self._short_paths.best_path(data):
+            return self._as_path(Batch.of(data), self.view.path(found[1]), found[0])
         observed = self.observations(data)
         scores, path = inference.best_paths(self.path_chain, self.emission, observed)
         return self._as_path(
@@ -192,6 +226,8 @@ class DiscreteModel(Model):
         return self._posterior(data, False, out)
 
     def _posterior(self, data: Any, smooth: bool, out: Any) -> Posterior:
+        if out is None and (found := self._short.posterior(data, smooth)):
+            return self._as_posterior(Batch.of(data), self.view.probs(found[1]), found[0])
         observed = self.observations(data)
         batch, is_file = observed.shown_batch, isinstance(out, str | os.PathLike)
         with new_array_file(out, (batch.n_rows, self.n_states)) if is_file else nullcontext(out) as target:
@@ -204,7 +240,7 @@ class DiscreteModel(Model):
 
     def stream(self, lag: int = 0) -> Stream:
         """Follow one sequence live, an observation at a time. Answers come `lag` steps late."""
-        return Stream(self.chain, self.emission, self, self.views, lag)
+        return Stream(self, lag)
 
     def forecast(
         self,
@@ -242,7 +278,8 @@ class DiscreteModel(Model):
         """The share of the steps that each state gets in the long run."""
         if self.end is not None:
             raise ModelError("A model with end probabilities has no long run.")
-        return stationary_distribution(self.matrix)
+        given = getattr(self, "transitions", None)
+        return stationary_distribution(given if hasattr(given, "nnz") else self.matrix)
 
     def sample(
         self,

@@ -54,7 +54,7 @@ class DenseByRow(ByRow):
     is_dense = True
 
     def __init__(self, n_states: int) -> None:
-        self.n_states, self.arcs = n_states, _all_arcs(n_states)
+        self.n_states, self.arcs = n_states, all_arcs(n_states)
 
     @abstractmethod
     def fill(self, gather: Gather, out: FloatArray, space: Workspace) -> None: ...
@@ -77,7 +77,7 @@ def split_log_weights(log_weights: FloatArray) -> tuple[FloatArray, FloatArray]:
 
 
 @cache
-def _all_arcs(n: int) -> Arcs:
+def all_arcs(n: int) -> Arcs:
     return Arcs(np.arange(n + 1) * n, np.tile(np.arange(n), n))
 
 

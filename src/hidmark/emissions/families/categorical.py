@@ -11,7 +11,7 @@ import numpy as np
 from hidmark.arrays import AnyArray, FloatArray, distinct_names, distributions, positive, safe_log
 from hidmark.data.batch import Batch
 from hidmark.data.cells import fold, is_missing, is_missing_cell
-from hidmark.emissions.base import Response, Roles, Support, cells_of, check_width
+from hidmark.emissions.base import CellCodes, Response, Roles, Support, cells_of, check_width
 from hidmark.emissions.standard import StandardEmission
 from hidmark.emissions.statistics import LEAST_COUNT, proportions
 from hidmark.emissions.ties import Ties, checked_ties
@@ -115,6 +115,10 @@ class Categorical(Proportions):
             return np.fromiter(map(self._code_of.__getitem__, column), np.float64, len(column))[:, None]
         except (KeyError, TypeError):
             return np.array([self._code(cell, row, data) for row, cell in enumerate(column)])[:, None]
+
+    @property
+    def cell_codes(self) -> CellCodes:
+        return (self._code_of if self.symbols or self.floor else None,)
 
     def _with_others(self, codes: AnyArray, data: Batch) -> AnyArray:
         if np.fmin.reduce(codes, None) >= 0 and np.fmax.reduce(codes, None) < self.n_symbols:

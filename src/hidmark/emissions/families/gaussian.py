@@ -22,6 +22,7 @@ from hidmark.emissions.covariance import (
 from hidmark.emissions.outliers import fences, tamed
 from hidmark.emissions.standard import StandardEmission
 from hidmark.emissions.statistics import NO_DATA, Moments, ratio
+from hidmark.emissions.tails import Tail, residual_tails
 from hidmark.emissions.ties import Ties, checked_ties, read_ties
 from hidmark.errors import ModelError
 from hidmark.kernels.densities import gaussian as kernels
@@ -312,6 +313,10 @@ class Gaussian(StandardEmission):
         from scipy.special import ndtr
 
         return ndtr((cells_of(x) - by_column(self.means)) / np.sqrt(by_column(self.variances)))
+
+    def tails(self, x: FloatArray, log_weights: FloatArray) -> list[Tail]:
+        spreads = by_column(self.variances) if self._by_cell else self.covariances
+        return residual_tails(cells_of(x) - by_column(self.means), spreads, log_weights)
 
     def expected(self) -> FloatArray:
         return by_column(self.means)

@@ -25,6 +25,7 @@ from hidmark.emissions.families.gaussian import Gaussian
 from hidmark.emissions.links import Link, reshaped
 from hidmark.emissions.standard import StandardEmission
 from hidmark.emissions.statistics import LEAST_COUNT, Moments, proportions
+from hidmark.emissions.tails import Tail
 from hidmark.emissions.ties import Ties, checked_ties, read_ties
 from hidmark.kernels.clustering import k_means, standardize
 from hidmark.kernels.densities.mixture import mix, share_out
@@ -210,6 +211,9 @@ class GaussianMixture(StandardEmission):
     def cdf(self, x: FloatArray) -> FloatArray:
         parts = self.components.cdf(x).reshape(len(x), *self.weights.shape, -1)
         return np.minimum(np.einsum("rncd,nc->rnd", parts, self.weights), 1.0)
+
+    def tails(self, x: FloatArray, log_weights: FloatArray) -> list[Tail]:
+        return self.components.tails(x, (log_weights[:, None] + self._log_weights[..., None]).reshape(-1, len(x)))
 
     def expected(self) -> FloatArray:
         return np.einsum("ncd,nc->nd", self._by_state(self.components.expected()), self.weights)

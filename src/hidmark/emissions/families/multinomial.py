@@ -6,13 +6,14 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from hidmark.arrays import AnyArray, BoolArray, FloatArray, distributions, safe_log, whole_number
+from hidmark.arrays import AnyArray, BoolArray, FloatArray, IntArray, distributions, safe_log, whole_number
 from hidmark.data.batch import Batch
 from hidmark.emissions.base import Support, cells_of
 from hidmark.emissions.families.categorical import Proportions
 from hidmark.emissions.families.poisson import COUNT, count_features_of
 from hidmark.emissions.parametric import combine_logs
 from hidmark.emissions.statistics import ratio
+from hidmark.emissions.tails import SMALL_COUNTS, Cell, Tail, ordered_tail
 from hidmark.emissions.ties import Ties, checked_ties
 from hidmark.errors import DataError
 from hidmark.kernels.products import weighted_sums
@@ -110,5 +111,28 @@ class Multinomial(Proportions):
         within = betainc(np.maximum(totals - limits, 1.0), np.maximum(limits, 0.0) + 1, others)
         return np.where(limits < 0, 0.0, np.where(limits >= totals, 1.0, within))
 
+    def tails(self, x: FloatArray, log_weights: FloatArray) -> list[Tail]:
+        """Each count is binomial, out of what the counts before it have left."""
+        tails, seen = [], ~np.isnan(x)
+        for k, counts in enumerate(x.T):
+            left, mass = np.nansum(x[:, k:], axis=1), self.probs[:, k:] @ seen[:, k:].T
+            cell = _binomial_cell(counts, left, ratio(self.probs[:, k, None] * seen[:, k], mass, 0.0).clip(0.0, 1.0))
+            tails.append(ordered_tail(cell, log_weights))
+            log_weights = log_weights + cell.density(np.arange(len(x)), np.nan_to_num(counts)[:, None])[..., 0]
+        return tails
+
     def expected(self) -> FloatArray:
         return self.trials * self.probs
+
+
+def _binomial_cell(counts: FloatArray, trials: FloatArray, chances: FloatArray) -> Cell:
+    from scipy.stats import binom
+
+    def density(rows: IntArray, values: FloatArray) -> FloatArray:
+        return np.asarray(binom.logpmf(values, trials[rows, None], chances[:, rows, None]))
+
+    def limits(values: FloatArray) -> FloatArray:
+        return np.asarray(binom.cdf(np.stack([values - 1, values]), trials, chances))
+
+    below, at_most = limits(counts[None])
+    return Cell(counts, below, at_most, density, 0.0, trials, True, lambda: limits(SMALL_COUNTS[:, None, None]))

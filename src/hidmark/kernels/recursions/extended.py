@@ -35,7 +35,7 @@ _GAMMA, _LAST, _LAST_EXPONENT, _LAST_GAMMA = range(4)
 _NEGLIGIBLE = 1e-200
 
 
-class _Graph(NamedTuple):
+class Graph(NamedTuple):
     offsets: Pointer
     sources: Pointer
     mantissas: FloatArray
@@ -44,30 +44,30 @@ class _Graph(NamedTuple):
 
 
 @inline
-def _arc_exponent(graph: _Graph, previous: Pointer, arc: int, t: int, lanes: Lanes) -> Vector:
+def _arc_exponent(graph: Graph, previous: Pointer, arc: int, t: int, lanes: Lanes) -> Vector:
     return previous[2 * graph.sources[arc] + 1] + arc_value(graph.exponents, arc, graph.first_step + t, lanes)
 
 
 @inline
-def _arc_term(graph: _Graph, previous: Pointer, arc: int, t: int, top: Vector, lanes: Lanes) -> Vector:
+def arc_term(graph: Graph, previous: Pointer, arc: int, t: int, top: Vector, lanes: Lanes) -> Vector:
     """The weight that flows along an arc, over 2**top."""
     mantissa = previous[2 * graph.sources[arc]] * arc_value(graph.mantissas, arc, graph.first_step + t, lanes)
     return mantissa * power_of_two(_arc_exponent(graph, previous, arc, t, lanes) - top)
 
 
 @inline
-def _predict(graph: _Graph, previous: Pointer, state: int, t: int, lanes: Lanes) -> tuple[Vector, Vector]:
+def predict_state(graph: Graph, previous: Pointer, state: int, t: int, lanes: Lanes) -> tuple[Vector, Vector]:
     """The weight that flows into `state`, as (mantissa, exponent)."""
     top, total = splat(-np.inf, lanes), splat(0.0, lanes)
     for arc in range(graph.offsets[state], graph.offsets[state + 1]):
         top = maximum(_arc_exponent(graph, previous, arc, t, lanes), top)
     for arc in range(graph.offsets[state], graph.offsets[state + 1]):
-        total += _arc_term(graph, previous, arc, t, top, lanes)
+        total += arc_term(graph, previous, arc, t, top, lanes)
     return total, top
 
 
 @inline
-def _forward(group: Group, graph: _Graph, lattice: Pointer, wrap: int, scratch: Pointer, lanes: Lanes) -> Vector:
+def _forward(group: Group, graph: Graph, lattice: Pointer, wrap: int, scratch: Pointer, lanes: Lanes) -> Vector:
     """Fill row `t & wrap` of the lattice with (mantissa, exponent) pairs. Return each lane's log scale."""
     n = group.n_states
     power, last_power = splat(0.0, lanes), splat(0.0, lanes)
@@ -80,7 +80,7 @@ def _forward(group: Group, graph: _Graph, lattice: Pointer, wrap: int, scratch: 
         top = splat(LOWEST, lanes)
         for state in range(n):
             if t:
-                total, exponent = _predict(graph, previous, state, t, lanes)
+                total, exponent = predict_state(graph, previous, state, t, lanes)
                 alpha[2 * state], carry = frexp(alpha[2 * state] * total)
                 alpha[2 * state + 1] += exponent + carry
             top = maximum(alpha[2 * state + 1], top)
@@ -101,7 +101,7 @@ def _forward(group: Group, graph: _Graph, lattice: Pointer, wrap: int, scratch: 
 @inline
 def _backward(
     group: Group,
-    graph: _Graph,
+    graph: Graph,
     lattice: Pointer,
     scratch: Pointer,
     out: Pointer,
@@ -123,10 +123,10 @@ def _backward(
             occupied = out[state, t] > _NEGLIGIBLE
             if not any_lane(occupied):
                 continue
-            total, top = _predict(graph, previous, state, t, lanes)
+            total, top = predict_state(graph, previous, state, t, lanes)
             share = where(occupied & (total > 0.0), out[state, t] / total, 0.0)
             for arc in range(graph.offsets[state], graph.offsets[state + 1]):
-                flow = _arc_term(graph, previous, arc, t, top, lanes) * share
+                flow = arc_term(graph, previous, arc, t, top, lanes) * share
                 gamma[graph.sources[arc]] += flow
                 if mode == COUNT:
                     flows[arc, column] += flow
@@ -175,7 +175,7 @@ def forward_backward(
     offset = 0
     for index in range(len(groups)):
         group = group_at(groups, index, offset, log_density, emission_of, lanes)
-        graph = _Graph(scalars(arcs.offsets), scalars(arcs.sources), mantissas, exponents, offset)
+        graph = Graph(scalars(arcs.offsets), scalars(arcs.sources), mantissas, exponents, offset)
         out = at(vectors(posterior, lanes), 0, offset)
         offset += group.steps
         if not pending[index]:

@@ -107,7 +107,7 @@ def forward(parts: Plain, offsets: IntArray, starts: FloatArray, resumes: bool) 
                 if smooths:
                     place = end
                     end += write_record(work, n, d, finite, diffuse, at(scalars(tape.records), 0, end))
-            distance, own_spread = update_mean(work, row, d, blocks)
+            distance, own_spread = update_mean(work, row, d, blocks, out.innovations, t, ZERO)
             total, spread = total + (constant - 0.5 * distance), spread + own_spread
             possible += total > -math.inf
             copy_cells(state, at(scalars(out.means), t, 0), n if len(out.means) else 0)

@@ -60,6 +60,9 @@ class Estimates(NamedTuple):
     #: (T, modes, 2 + w, D): given the rows before, each mode's probability (in every cell), and the observation's
     #: mean and its variances (w = 1) or covariance matrix (w = D).
     predictions: FloatArray
+    #: (T, modes, 3, D): each mode's predicted log probability (in every cell); and given the cells before it, each
+    #: cell's standard score and log-density. They stay NaN and 0 where there is none.
+    innovations: FloatArray
 
 
 class Tape(NamedTuple):
@@ -237,15 +240,20 @@ def condition(
 
 
 @inline
-def update_mean(work: Work, y: Pointer, d: int, blocks: int) -> tuple[float, float]:
-    """Move the predicted mean to the cells seen. Return their squared distance, and the diffuse log-determinant."""
-    mean, distance, spread = column(work.mean, 0, 0), 0.0, 0.0
+def update_mean(work: Work, y: Pointer, d: int, blocks: int, out: FloatArray, t: int, mode: int) -> tuple[float, float]:
+    """Move the predicted mean to the cells seen. Return their squared distance, and the diffuse log-determinant.
+
+    `out` is the `innovations`.
+    """
+    mean, cells, distance, spread = column(work.mean, 0, 0), packed_at(out, t, mode), 0.0, 0.0
     for row in range(d):
         if y[row] != y[row]:
             continue
         norm, expected = scalars(work.norms)[row], scalars(work.mean)[row]
         if norm == 0:
             distance += math.inf if abs(y[row] - expected) > _MISMATCH * (abs(y[row]) + abs(expected)) else 0.0
+            if len(out) and distance == math.inf:
+                cells[2, row] = -math.inf
             continue
         surprise = (y[row] - expected) * (1 / norm)
         for b in range(row // WIDTH, blocks):
@@ -254,6 +262,10 @@ def update_mean(work: Work, y: Pointer, d: int, blocks: int) -> tuple[float, flo
             spread += math.log(norm)
         else:
             distance += surprise * surprise
+        if len(out):
+            cells[2, row] = -_LOG_ROOT_TWO_PI - math.log(norm)
+            if not scalars(work.is_diffuse)[row]:
+                cells[1, row], cells[2, row] = surprise, cells[2, row] - 0.5 * surprise * surprise
     return distance, spread
 
 

@@ -141,7 +141,9 @@ def forward(
                     write_prediction(system, work, finite, diffuse, out.predictions, t, mode, math.exp(log_prob))
                 _, _, constant = condition(system, work, y, finite, diffuse, blocks, matrices.correlated, tidy)
                 adopt_factor(work, n, d)
-                log_prob += constant - 0.5 * update_mean(work, y, d, blocks)[0]
+                for cell in range(d if len(out.innovations) else 0):
+                    packed_at(out.innovations, t, mode)[0, cell] = log_prob
+                log_prob += constant - 0.5 * update_mean(work, y, d, blocks, out.innovations, t, mode)[0]
                 save_state(work, packed_at(history, now, mode), n, d)
                 packed_at(history, now, mode)[n + 2, 0] = log_prob
             for mode in range(modes):

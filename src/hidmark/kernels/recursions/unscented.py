@@ -128,7 +128,7 @@ def half_step(parts: Plain, images: FloatArray, t: int, observes: bool, half: in
         system, work, y, finite, ZERO, blocks, matrices.correlated, matrices.noiseless
     )
     adopt_factor(work, n, d)
-    distance, _ = update_mean(work, y, d, blocks)
+    distance, _ = update_mean(work, y, d, blocks, out.innovations, t, ZERO)
     save_state(work, packed, n, d)
     _place_points(sigma, n)
     if len(tape.places):

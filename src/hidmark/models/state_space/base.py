@@ -22,6 +22,7 @@ from hidmark.models.state_space import clock
 from hidmark.models.state_space.predictions import Predictions
 from hidmark.models.state_space.results import StateEstimate, StateForecast, StateSample
 from hidmark.models.state_space.rows import NO_GAPS, NO_PLACES, Rows, Task
+from hidmark.models.state_space.scores import scores_of
 from hidmark.models.state_space.stream import StateStream
 from hidmark.results import per_sequence
 from hidmark.transitions.covariate import read_covariates
@@ -220,6 +221,10 @@ class StateSpaceModel(Model):
         return StateForecast(
             ahead, self.states, *observed, *coming.interval(level), elapsed.ravel(), found.probs, self.mode_names
         )
+
+    def row_scores(self, observed: Observations) -> tuple[FloatArray, FloatArray]:
+        gains, surprise = scores_of(self.run(self.rows(observed), self.first_state, Task.INNOVATE).innovations)
+        return observed.shown(gains), observed.shown(surprise)
 
     def predictive_cdf(self, observed: Observations) -> FloatArray:
         """NaN for the cells that pin down a diffuse start."""

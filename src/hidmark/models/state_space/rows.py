@@ -42,9 +42,10 @@ class Rows(NamedTuple):
 class Task(IntEnum):
     SCORE = 0
     PREDICT = 1  # each cell's distribution, given the rows before
-    FILTER = 2
-    FORECAST = 3  # the filter, and each row's joint distribution
-    SMOOTH = 4
+    INNOVATE = 2  # each cell's score, given the cells before
+    FILTER = 3
+    FORECAST = 4  # the filter, and each row's joint distribution
+    SMOOTH = 5
 
 
 def blank_estimates(rows: Rows, starts: FloatArray, task: Task, keeps_ends: bool) -> Estimates:
@@ -57,6 +58,7 @@ def blank_estimates(rows: Rows, starts: FloatArray, task: Task, keeps_ends: bool
         np.empty((steps, n, n)) if has_states else _NOTHING[3],
         _NOTHING[2],
         np.empty((steps, modes, 2 + (d if has_states else 1), d)) if predicts else _NOTHING[4],
+        np.tile([[0.0], [np.nan], [0.0]], (steps, modes, 1, d)) if task is Task.INNOVATE else _NOTHING[4],
     )
 
 

@@ -13,6 +13,8 @@ from hidmark.models.base import Model
 from hidmark.models.state_space import clock
 from hidmark.models.state_space.results import Columns, means_and_sds, with_modes
 from hidmark.models.state_space.rows import NO_GAPS, NO_PLACES, Rows, Task
+from hidmark.models.state_space.scores import scores_of
+from hidmark.results import LatestScores
 
 if TYPE_CHECKING:
     from hidmark.models.state_space.base import StateSpaceModel
@@ -46,7 +48,7 @@ class SwitchingBeliefs(NamedTuple):
     probs: FloatArray
 
 
-class StateStream:
+class StateStream(LatestScores):
     """One endless sequence. The answer for a row comes `lag` rows later, and draws on all rows up to then.
 
     Rows that raise an error leave the stream as it was. A model's stacks are read in order.
@@ -63,6 +65,8 @@ class StateStream:
         # The filtered state at the latest row, and at the last row that has had its answer.
         self._latest = self._answered = model.first_state
         self._waiting: Rows | None = None
+        #: The rows that came last, the state before them, and whether there was a row before.
+        self._taken: tuple[Rows, FloatArray, bool] | None = None
         self._time: Time | None = None
         self._has_stacks, self._n_inputs, self._n_columns = bool(model.stacks), model.n_inputs, model.n_columns
 
@@ -119,12 +123,14 @@ class StateStream:
     def extend(self, rows: Any, inputs: Any = None) -> Beliefs | SwitchingBeliefs:
         """Take several rows. Return the states of those that are now `lag` steps old."""
         if hasattr(rows, "__len__") and not len(rows):
+            self._taken = None
             return self._beliefs([])
         batch, read = self.model.unchecked_rows(rows, inputs)
         if len(batch) > 1:
             raise DataError("A stream follows one sequence. Open one for each.")
         first, last = clock.time_column(batch)[[0, -1]] if self.model.is_continuous else (None, None)
-        return self._beliefs([self._take(read, first, last)])
+        # A copy, for the caller may fill the same array again before it asks for the scores.
+        return self._beliefs([self._take(read.followed_by(read.cut(0, 0)), first, last)])
 
     def _take(self, rows: Rows, first_time: "Time | None", last_time: "Time | None") -> Any:
         count = len(rows.values)
@@ -136,6 +142,7 @@ class StateStream:
             self.model.check_stacks(self.steps + count, "the stream has come to")
             rows = rows._replace(places=read_only(self.steps + (rows.places if count > 1 else np.zeros(1, np.int64))))
         found = self.model.run(rows, self._latest, Task.FILTER, self.steps > 0, True)
+        self._taken = rows, self._latest, self.steps > 0
         self._latest, self._time, self.steps = read_only(found.ends), last_time, self.steps + count
         self.log_likelihood += found.scores.item(0)
         if not self.lag:
@@ -143,6 +150,12 @@ class StateStream:
         # The caller may fill the same array again.
         self._waiting = (self._waiting or rows.cut(0, 0)).followed_by(rows)
         return self._beliefs([self._answer(self._waiting) for _ in range(len(self._waiting.values) - self.lag)])
+
+    def _latest_scores(self) -> tuple[FloatArray, FloatArray]:
+        if self._taken is None:
+            return np.empty(0), np.empty(0)
+        rows, before, resumes = self._taken
+        return scores_of(self.model.run(rows, before, Task.INNOVATE, resumes).innovations)
 
     def _answer(self, waiting: Rows) -> SwitchingBeliefs:
         """Smooth the oldest row that waits, and move the answered state past it."""
