@@ -43,6 +43,25 @@ def test_a_change_spans_missing_rows_but_not_sequences():
     assert timed.log_likelihood({"t": [0, 1, 3], "p": [1.0, 1.01, 1.03]}) == pytest.approx(expected[0])
 
 
+@pytest.mark.parametrize("lag", [0, 3])
+@pytest.mark.parametrize("kind", ["returns", "lagged returns", "steps", "speeds"])
+def test_a_stream_takes_the_tables_own_values(kind, lag):
+    if "returns" in kind:
+        emission = hm.Regression([0, 0], [[0.3], [-0.3]], [1e-4, 9e-4], lags=1) if "lag" in kind else PLAIN.emission
+        model, rows = PLAIN.replace(transform="log-returns", emission=emission), pd.DataFrame({"p": PRICES[:30]})
+    else:
+        model, rows = WALKER, WALKER.sample(30, seed=1).to_frame()[["x", "y"]]
+    if kind == "speeds":
+        emission = hm.Mixed({"speed": MOVES.parts["step"], "angle": MOVES.parts["angle"]})
+        model = model.replace(emission=emission, track=hm.Track("x", "y", interval=1.0), time="t")
+        rows["t"] = np.random.default_rng(0).uniform(0.2, 3, 30).cumsum()
+    rows.iloc[[5, 11, 12, 13, 15], 0] = np.nan
+    stream = model.stream(lag)
+    answers = [stream.push(row) for row in rows.to_dict("records")]
+    assert stream.log_likelihood == pytest.approx(model.log_likelihood(rows))
+    np.testing.assert_allclose(answers[-1], model.smooth(rows).probs[-1 - lag])
+
+
 @pytest.mark.parametrize("kind", BY_HAND)
 def test_a_forecast_is_in_the_tables_units(kind):
     model = hm.HMM([1], [[1]], hm.Gaussian([0.01], [0.0004]), columns=["p"], transform=kind)

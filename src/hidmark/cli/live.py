@@ -75,7 +75,7 @@ def decode_live(model: Any, files: Files, lag: int, output: str | None) -> None:
                     with naming(table.place):
                         if time is not None:
                             sequence.check_order(cell := table.tidy(cells)[time], table.options.date_format)
-                            values = at_time(values, cell, table.options.date_format) if model.uses_times else values
+                            values = at_time(values, cell, table.options.date_format) if model.reads_times else values
                         answers = sequence.stream.extend(values)
                     sequence.waiting.append(row := _Row(cells))
                     unwritten.extend(() if table.live else [row])

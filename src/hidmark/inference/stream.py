@@ -8,6 +8,7 @@ import numpy as np
 from hidmark.arrays import AnyArray, FloatArray, whole_number
 from hidmark.data.batch import Batch
 from hidmark.data.names import if_present
+from hidmark.data.transforms import Transforms
 from hidmark.emissions import Emission
 from hidmark.errors import DataError, ImpossibleSequence
 from hidmark.inference.chain import Chain
@@ -33,7 +34,7 @@ class Reader(Protocol):
     def time(self) -> str | None: ...
 
     @property
-    def uses_times(self) -> bool: ...
+    def reads_times(self) -> bool: ...
 
     def observations(self, data: Any) -> Observations: ...
 
@@ -54,6 +55,9 @@ class Streamed(Reader, Protocol):
 
     @property
     def plain_rows(self) -> PlainRows | None: ...
+
+    @property
+    def transforms(self) -> Transforms | None: ...
 
     @property
     def powers_gaps(self) -> bool: ...
@@ -145,8 +149,7 @@ class Stream(LatestScores):
         places = np.arange(joined.n_rows) if observed.kept is None else observed.kept
         first, new = (0 if self._history is None else int(places[-count - 1]) + 1), places[-count:]
         earlier, trace = self._trace, self._traced(observed, first, count)
-        memory = min(max(self._filter.emission.roles.lags, 1), joined.n_rows)
-        self._history = joined.windows(np.array([joined.n_rows - memory]), np.array([memory]))
+        self._history = self._still_needed(joined, observed)
         self._trace = trace[new - first]
         self._latest = observed.values[new], None if observed.labels is None else observed.labels[new]
         self.steps += count
@@ -159,6 +162,14 @@ class Stream(LatestScores):
             own = trace[part.start - first : part.stop - first]
             answers += self._window_for(moves).add_many(moves, earlier, earlier := own, asks[part])
         return np.concatenate(answers)
+
+    def _still_needed(self, joined: Batch, observed: Observations) -> Batch:
+        """The rows that later ones look back to: for their gap, their lags or their change."""
+        first, transforms = max(joined.n_rows - max(self._filter.emission.roles.lags, 1), 0), self._reader.transforms
+        if transforms is None:
+            return joined.windows(np.array([first]), np.array([joined.n_rows - first]))
+        rows = transforms.needed_rows(observed.unpadded or observed.batch, first)
+        return joined.windows(rows, np.ones_like(rows)).joined()
 
     def _traced(self, observed: Observations, first: int, count: int) -> FloatArray:
         opens = np.zeros(len(observed.values), bool)
@@ -184,7 +195,7 @@ def continued(history: Batch | None, rows: Any, reader: Reader) -> tuple[Batch, 
     batch = copy.copy(Batch.of(rows))
     if len(batch) > 1:
         raise DataError("A stream follows one sequence. Open one for each.")
-    if reader.uses_times and reader.time and batch.times is None and if_present(reader.time, batch.names or ()):
+    if reader.reads_times and reader.time and batch.times is None and if_present(reader.time, batch.names or ()):
         batch.times, fault = batch.read_times(batch.index_of(reader.time))
         if fault:
             raise DataError(fault)
@@ -194,7 +205,7 @@ def continued(history: Batch | None, rows: Any, reader: Reader) -> tuple[Batch, 
         # Rows may come with their columns named or not, and with others beside them.
         history, batch = (reader.own_columns(part) for part in (history, batch))
     joined = batch if history is None else Batch.concatenate([history, batch]).joined()
-    if reader.uses_times and joined.times is not None and (joined.gaps() < 0).any():
+    if reader.reads_times and joined.times is not None and (joined.gaps() < 0).any():
         raise DataError(f"The time {joined.times[joined.gaps().argmin()]} is before the one before it.")
     return joined, batch.n_rows
 

@@ -97,6 +97,11 @@ class Model(Value, ABC):
     def uses_times(self) -> bool:
         return self.is_continuous or self.step not in (None, "row")
 
+    @property
+    def reads_times(self) -> bool:
+        """Whether its moves, or the speeds along its track, depend on the rows' times."""
+        return self.uses_times or (self.track is not None and self.track.interval is not None)
+
     # Columns
 
     @property
