@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.linalg import expm
 
 import hidmark as hm
+from hidmark.learning.checkpoint import Checkpoint
 
 GENERATORS = {
     "plain": [[0, 0.4, 0.1], [0.3, 0, 0.2], [0.05, 0.6, 0]],
@@ -203,3 +204,23 @@ def test_bare_times_are_refused_where_rates_have_covariates():
     rates = hm.Rates(GENERATORS["plain"], coefficients=np.zeros((3, 3, 1)), covariates=["age"])
     with pytest.raises(hm.ModelError, match="the times go in given="):
         model_of("plain").replace(transitions=rates).forecast(TABLE.assign(age=1.0), times=[200])
+
+
+@pytest.mark.parametrize("stop", [1, 3, 6])
+def test_a_fit_resumes_to_the_steps_of_an_unbroken_one(tmp_path, monkeypatch, stop):
+    truth = hm.HMM(
+        [0.5, 0.5], hm.Rates([[0, 0.4], [0.9, 0]]), hm.Gaussian([0.0, 2.0], [1.0, 1.0]), columns=["x"], time="t"
+    )
+    table = truth.sample(times=np.random.default_rng(0).exponential(size=800).cumsum(), seed=0).to_frame()
+    init, record = truth.replace(transitions=hm.Rates([[0, 0.1], [0.1, 0]])), Checkpoint.record
+
+    def interrupted(self, run):
+        record(self, run)
+        if len(run.history) > stop:
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):
+        patched.setattr(Checkpoint, "record", interrupted)
+        init.fit(table, checkpoint=tmp_path / "saved.json")
+    assert (tmp_path / "saved.json").exists()
+    assert init.fit(table, checkpoint=tmp_path / "saved.json").history == init.fit(table).history

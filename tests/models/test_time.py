@@ -38,6 +38,7 @@ def test_every_verb_takes_an_absent_row_as_a_missing_one(name):
     for verb in (model.smooth, model.filter):
         pd.testing.assert_frame_equal(verb(table).to_frame(), verb(padded).to_frame().loc[table.index])
     assert_allclose(hm.residuals(model, table), hm.residuals(model, padded)[table.index], atol=1e-9)
+    assert model.forecast(table, 3).times.tolist() == [120, 121, 122]
     assert_allclose(model.forecast(table, 3).mean, model.forecast(padded, 3).mean)
     stream = model.stream()
     answers = [stream.to_dict(stream.extend(table[first : first + 7])) for first in range(0, len(table), 7)]
@@ -119,13 +120,13 @@ def test_hours_that_move_with_daylight_saving_leave_no_gaps(every):
     padded = dated(times := times[(times.hour >= 10) & (times.hour < 16) & (times.day_of_week < 5)])
     padded.loc[times.day == 19, "x"] = np.nan
     model = hm.fit(padded.dropna(), 2, time="t").model
-    assert model.step.endswith("with summer time")
+    assert model.step.endswith("except Sat,Sun,0:00-10:00,16:00-24:00 in America/New_York")
     assert model.log_likelihood(padded.dropna()) == pytest.approx(model.log_likelihood(padded[["x"]]))
 
 
 @pytest.mark.parametrize(
     ("step", "opens", "closes", "spans"),
-    [("30min", "9:30", "15:30", "9:00-9:30"), ("5min", "9:35", "16:00", "9:00-9:35,16:05-17:00")],
+    [("30min", "9:30", "15:30", "0:00-9:30,16:00-24:00"), ("5min", "9:35", "16:00", "0:00-9:35,16:05-24:00")],
 )
 def test_a_market_may_open_and_close_within_an_hour(step, opens, closes, spans):
     times = pd.date_range("2024-01-01", "2024-02-23 23:59", freq=step)
@@ -133,7 +134,7 @@ def test_a_market_may_open_and_close_within_an_hour(step, opens, closes, spans):
     padded = dated(times[times.day_of_week < 5])
     padded.loc[30:90, "x"] = np.nan
     model = hm.fit(padded.dropna(), 2, time="t").model
-    assert model.step.endswith(f"23h,{spans}")
+    assert model.step.endswith(f"Sun,{spans}")
     assert model.log_likelihood(padded.dropna()) == pytest.approx(model.log_likelihood(padded[["x"]]))
     assert model.forecast(padded).times[0] == pd.Timestamp(f"2024-02-26 {opens}")
 
@@ -197,7 +198,7 @@ def test_sensor_files_fit_with_no_flags(data, name, step):
 @pytest.mark.parametrize(
     ("times", "step"),
     [
-        (pd.bdate_range("2020-01-01", periods=900, tz="Europe/London"), "1d except Sat,Sun from 23h"),
+        (pd.bdate_range("2020-01-01", periods=900, tz="Europe/London"), "1d except Sat,Sun in Europe/London"),
         (
             pd.to_datetime(60_000 * np.arange(900) + np.random.default_rng(0).integers(2000, size=900), unit="ms"),
             "1min",

@@ -46,6 +46,8 @@ class Batch:
     index: Any
     name: str | None
     categorical: frozenset[int]
+    #: The time zone that the frame's dates had, before they were put in UTC.
+    zone: str | None
     ids: list[Any] | None = None
     rows: IntArray | None = None
     by: str | None = None
@@ -80,14 +82,14 @@ class Batch:
         self.flat = _is_flat(sequences[0])
 
     def _set(self, columns: Columns, lengths: IntArray, weights: Any = None) -> Self:
-        self._values, self.names, self.index, self.name, self.categorical = columns
+        self._values, self.names, self.index, self.name, self.categorical, self.zone = columns
         self.lengths, self.n_rows = lengths, count_rows(columns.values)
         self.weights = None if weights is None else _checked_weights(weights, len(lengths))
         return self
 
     @property
     def _columns(self) -> Columns:
-        return Columns(self._values, self.names, self.index, self.name, self.categorical)
+        return Columns(self._values, self.names, self.index, self.name, self.categorical, self.zone)
 
     def _index_at(self, rows: slice | IntArray) -> Any:
         """The index of these rows of the batch, in the batch's order."""
@@ -117,10 +119,13 @@ class Batch:
         return batch
 
     @classmethod
-    def from_frame(cls, frame: Any, by: str | None = None, time: str | None = None, weights: Any = None) -> Self:
+    def from_frame(
+        cls, frame: Any, by: str | None = None, time: str | None = None, weights: Any = None, *, repeats: bool = False
+    ) -> Self:
         """One sequence for each value of the column `by`, in order of first appearance, sorted by the column `time`.
 
         Those two are not observations, and may be levels of a pandas index. `rows` maps results to the frame's order.
+        Unless `repeats`, only a few rows may repeat a time.
         """
         whole = Batch.of(frame).with_index([by, time])
         if whole.names is None:
@@ -137,7 +142,7 @@ class Batch:
         batch, order = cls.__new__(cls), np.argsort(codes, kind="stable")
         if time is not None:
             times, batch.time_fault = whole.read_times(keys[time])
-            order = whole._time_order(keys[time], times, codes, order)
+            order = whole._time_order(keys[time], times, codes, order, repeats)
             batch.times = times[order]
         in_order = bool((order[1:] > order[:-1]).all())
         values = [whole.column(index) if in_order else whole.column(index)[order] for index in kept]
@@ -206,14 +211,14 @@ class Batch:
         except DataError as error:
             return plain_times(as_times(column, locate)), str(error)
 
-    def _time_order(self, index: int, times: AnyArray, codes: IntArray, by_id: IntArray) -> IntArray:
+    def _time_order(self, index: int, times: AnyArray, codes: IntArray, by_id: IntArray, repeats: bool) -> IntArray:
         """Rows of one time keep their order, or the reverse if the table runs from new to old."""
         earlier, later, within = times[by_id][:-1], times[by_id][1:], codes[by_id][1:] == codes[by_id][:-1]
         n_backward = np.count_nonzero((later < earlier) & within)
         order = by_id[::-1] if n_backward > np.count_nonzero((later > earlier) & within) else by_id
         order = order[np.lexsort((times[order], codes[order]))] if n_backward else order
         repeated = (times[order][1:] == times[order][:-1]) & within
-        if repeated.sum() > MOST_REPEATS * len(times):
+        if not repeats and repeated.sum() > MOST_REPEATS * len(times):
             row = int(order[repeated.argmax() + 1])
             cell = self.column(index)[row] if self.time_cells is None else self.time_cells(row)
             spelled = np.datetime_as_string(cell, "auto") if isinstance(cell, np.datetime64) else cell
@@ -300,7 +305,8 @@ class Batch:
 
     def with_values(self, values: Values, names: tuple[str, ...] | None = None) -> Self:
         """The same sequences, with other columns: a (T, D) array, or a list of (T,) arrays. None is `categorical`."""
-        return copy.copy(self)._set(Columns(values, names, self.index, self.name), self.lengths, self.weights)
+        columns = Columns(values, names, self.index, self.name, zone=self.zone)
+        return copy.copy(self)._set(columns, self.lengths, self.weights)
 
     def with_index(self, wanted: Sequence[str | None] | None = None) -> Self:
         """A bare frame, with the `index_levels` that no column is named as, or just those `wanted`, as columns."""
@@ -328,7 +334,7 @@ class Batch:
         cut = [array[rows] if len(starts) == 1 else Pages(array).take(array, rows) for array in arrays]
         values = cut if isinstance(self._values, list) else cut[0]
         batch = Batch.__new__(Batch)
-        columns = Columns(values, self.names, self._index_at(rows), self.name, self.categorical)
+        columns = Columns(values, self.names, self._index_at(rows), self.name, self.categorical, self.zone)
         batch._set(columns, lengths, None if self.weights is None else self.weights[owners])
         batch.ids = self.ids and [self.ids[owner] for owner in owners]
         batch.by, batch.time, batch.flat, batch.time_fault = self.by, self.time, self.flat, self.time_fault

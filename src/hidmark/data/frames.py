@@ -22,6 +22,7 @@ class Columns(NamedTuple):
     index: Any = None  # type: ignore[assignment]
     name: str | None = None
     categorical: frozenset[int] = frozenset()
+    zone: str | None = None
 
 
 def count_rows(values: Values) -> int:
@@ -56,7 +57,8 @@ def _read_mapping(data: Mapping[Any, Any]) -> Columns:
     indexes = [part.index for part in parts if part.index is not None]
     index = indexes[0] if indexes and all(indexes[0].equals(other) for other in indexes[1:]) else None
     categorical = frozenset(place for place, part in enumerate(parts) if part.categorical)
-    return Columns([table[0] for table in tables], tuple(map(str, data)), index, None, categorical)
+    zone = next((part.zone for part in parts if part.zone), None)
+    return Columns([table[0] for table in tables], tuple(map(str, data)), index, None, categorical, zone)
 
 
 def _read_frame(data: Any) -> Columns:
@@ -77,9 +79,11 @@ def _read_frame(data: Any) -> Columns:
     symbolic = (narwhals.Categorical, narwhals.Enum)
     categorical = frozenset(place for place, column in enumerate(columns) if isinstance(column.dtype, symbolic))
     values, index = [column.to_numpy() for column in columns], narwhals.maybe_get_index(frame)
+    zone = next(filter(None, (getattr(column.dtype, "time_zone", None) for column in columns)), None)
+    zone = zone or (str(own) if (own := getattr(index, "tz", None)) else None)
     if isinstance(frame, narwhals.Series):
-        return Columns(values, None, index, None if frame.name in (None, "") else str(frame.name), categorical)
-    return Columns(values, tuple(map(str, frame.columns)), index, None, categorical)
+        return Columns(values, None, index, None if frame.name in (None, "") else str(frame.name), categorical, zone)
+    return Columns(values, tuple(map(str, frame.columns)), index, None, categorical, zone)
 
 
 def index_levels(index: Any) -> dict[str, AnyArray]:
@@ -140,7 +144,7 @@ def join_columns(parts: Sequence[Columns]) -> Columns:
     first = parts[0]
     index = None if any(part.index is None for part in parts) else first.index.append([p.index for p in parts[1:]])
     name = first.name if first.name and all(part.name == first.name for part in parts) else None
-    return Columns(_join_values(parts), first.names, index, name, first.categorical)
+    return Columns(_join_values(parts), first.names, index, name, first.categorical, first.zone)
 
 
 def _join_values(parts: Sequence[Columns]) -> Values:

@@ -6,6 +6,7 @@ from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from functools import lru_cache
+from itertools import takewhile
 from numbers import Real
 from typing import Any
 
@@ -19,7 +20,7 @@ from hidmark.runtime.database import connect, sql_text
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _LOOKS_LIKE_TIME = re.compile(
     rf"\d{{1,4}}([-/.])\d\d?\1\d{{1,4}}(?:[ T,].*)?|\d{{4}}[-/]\d\d?|\d\d?[-/]\d{{4}}"
-    rf"|\d\d?:\d\d.*|\d{{4}}[- ]?[qw]\d\d?|q\d[- ]?\d{{4}}"
+    rf"|-?\d+ days?,? \+?\d\d?:\d\d.*|[01] days|\d\d?:\d\d.*|\d{{4}}[- ]?[qw]\d\d?|q\d[- ]?\d{{4}}"
     rf"|(?:[a-z]+,? )?(?:\d\d?[-. ]+)?{_MONTH}[-, ]+\d.*",
     re.IGNORECASE,
 )
@@ -38,6 +39,8 @@ _CLOCKS = ["%H:%M", "%H:%M:%S", "%H:%M:%S.%f", "%I:%M %p", "%I:%M:%S %p"]
 _FORMATS = [*_DATES, "%Y-%m", "%Y/%m", "%m/%Y", "%b %Y", "%B %Y", "%b-%y", "%b-%Y", *_CLOCKS]
 _FORMATS += [f"{date} {clock}" for date in _DATES for clock in _CLOCKS]
 _PERIOD = re.compile(r"(?:q(\d)[- ]?)?(\d{4})(?:[- ]?[qw](\d\d?))?", re.IGNORECASE)
+#: As pandas and Python write a length of time.
+_DURATION = re.compile(r"(?=.)(?:(-?\d+) days?,? ?)?(?:\+?(\d+):(\d\d):(\d\d(?:\.\d+)?))?")
 _MARKS = re.compile(r"[-/.,:]")
 _CENTURY = timedelta(36525)
 # Between these, a change of zone cannot leave the calendar.
@@ -95,6 +98,9 @@ def sort_key(cell: str, date_format: str | None = None) -> Any:
             return _in_utc(datetime.fromisoformat(cell))
         if period := _PERIOD.fullmatch(cell):
             return float(_period_number(period))
+        if "day" in cell and (duration := _DURATION.fullmatch(cell)):
+            with suppress(OverflowError):
+                return datetime(1970, 1, 1) + timedelta(microseconds=_microseconds(duration))
     readings = {}
     for name in [date_format] if date_format else _formats_like(cell) if looks_like_time(cell) else ():
         with suppress(ValueError, OverflowError, re.error):
@@ -129,6 +135,8 @@ def as_times(
             raise DataError(f"{locate(row)} is empty, but each row needs its time.")
     if not isinstance(cells[0], str):
         return _times_of_objects(column, locate, elapsed)
+    if date_format is None and (durations := _as_durations(cells)) is not None:
+        return durations
     if date_format is None and not looks_like_time(cells[0]):
         return np.asarray(read_numbers(column, locate, required=True, from_file=from_file))
     cells = [" ".join(str(cell).split()) for cell in cells]
@@ -187,6 +195,22 @@ def _times_of_objects(column: AnyArray, locate: Callable[[int], str], elapsed: b
     else:
         return ranks
     return times[ranks]
+
+
+def _as_durations(cells: list[object]) -> AnyArray | None:
+    """None unless all the cells are lengths of time, and some count days or over 23 hours, as no clock does."""
+    found = (_DURATION.fullmatch(str(cell).strip()) for cell in cells)
+    durations = list(filter(None, takewhile(bool, found)))
+    if len(durations) < len(cells) or not any(own[1] or int(own[2]) > 23 for own in durations):
+        return None
+    with suppress(OverflowError):
+        return np.array(list(map(_microseconds, durations)), np.int64).astype("timedelta64[us]")
+    return None
+
+
+def _microseconds(duration: re.Match[str]) -> int:
+    days, hours, minutes, seconds = duration.groups("0")
+    return ((int(days) * 24 + int(hours)) * 60 + int(minutes)) * 60_000_000 + round(float(seconds) * 1e6)
 
 
 def _period_number(period: re.Match[str]) -> int:

@@ -7,6 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from hidmark.errors import FormatError, HMMError
 from hidmark.io import model_file
 from hidmark.learning.em import Run
@@ -28,8 +30,9 @@ class Saved(Value):
     memory: dict[str, Any]
 
     def __post_init__(self) -> None:
-        numbers = [*self.history, *self.memory.values()]
-        if not (isinstance(self.model, Model) and self.history and all(isinstance(n, int | float) for n in numbers)):
+        is_sound = all(isinstance(number, int | float) for number in self.history)
+        is_sound &= all(np.asarray(own).dtype.kind in "bif" for own in self.memory.values())
+        if not (isinstance(self.model, Model) and self.history and is_sound):
             raise FormatError("its model, history or memory is damaged.")
 
 

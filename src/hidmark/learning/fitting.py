@@ -173,7 +173,7 @@ def _with_roles(
         by, time = (
             getattr(options.init, key, None) if name is None else name for key, name in (("by", by), ("time", time))
         )
-        batch = Batch.from_frame(batch, by or None, time or None)
+        batch = Batch.from_frame(batch, by or None, time or None, repeats=getattr(options.init, "takes_repeats", False))
     elif options.init is not None:
         batch = options.init.arranged(batch)
     beside = [*labels, *options.covariates, *covariates_of(options.emission), *getattr(options.init, "covariates", ())]

@@ -33,8 +33,8 @@ from hidmark.transitions.ties import TiedTransitions
 #: Starting values are searched for in a sample of this many rows per state, within these limits.
 _ROWS_PER_STATE, _SMALLEST_SAMPLE, _LARGEST_SAMPLE = 2500, 20_000, 100_000
 _ROWS_FOR_FLOORS = 1024
-#: Unasked, continuous time is tried for this many steps of EM, and for at most this many states.
-_TRIAL_STEPS, _MOST_STATES_UNASKED = 60, 16
+#: Unasked, continuous time is tried for this many steps of EM.
+_TRIAL_STEPS = 60
 # Plain Baum-Welch keeps probabilities off zero by too little to show in any result.
 _PLAIN_LEAST_COUNT = 1e-40
 
@@ -72,17 +72,7 @@ class Training:
         else:
             template, said = options.starting_model(preview), []
             self.family = None if options.emission is None else options.family_beside_init(preview)
-        may_be_continuous = (
-            options.may_be_continuous
-            and 1 < template.n_states <= _MOST_STATES_UNASKED
-            and not template.emission.roles.lags
-        )
-        self._timing = timing.Timing(template.step)
-        if "step" in template.fields() and (options.step != "auto" or template.step is None):
-            asked = "continuous" if options.is_continuous else options.step
-            self._timing = timing.choose_step(asked, preview, may_be_continuous)
-        elif "step" not in template.fields():
-            self._timing = timing.fixed_step(template, options.step, preview)
+        self._timing = timing.timing_for(template, options, preview)
         self.choices = [*source.said, *(preview.choices or ()), *said, *self._timing.said]
         if options.init is None and (options.is_continuous or self._timing.has_rival):
             gaps = preview.gaps()

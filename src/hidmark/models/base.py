@@ -31,6 +31,8 @@ from hidmark.runtime.files import PathLike
 from hidmark.transitions.covariate import read_covariates
 from hidmark.values import Value
 
+_LONGEST_GAP = 2.0**53
+
 
 class Estimate(NamedTuple):
     """An array of parameters as users see it, and its range: "real", "positive", "probability" or "covariance"."""
@@ -52,6 +54,8 @@ class Model(Value, ABC):
     fit_options: ClassVar[tuple[str, ...]] = ()
     #: Whether the hidden state moves by the time between rows, which every row then needs.
     is_continuous: ClassVar[bool] = False
+    #: Whether many rows may share a time, as those of several sensors do. Otherwise an id column is wanting.
+    takes_repeats: ClassVar[bool] = False
 
     states: tuple[Any, ...]
     emission: Emission
@@ -101,6 +105,22 @@ class Model(Value, ABC):
     def reads_times(self) -> bool:
         """Whether its moves, or the speeds along its track, depend on the rows' times."""
         return self.uses_times or (self.track is not None and self.track.interval is not None)
+
+    @property
+    def has_own_moves(self) -> bool:
+        """Whether it was given a move for each row, which must then span any gap before that row."""
+        return False
+
+    def _gaps(self, batch: Batch) -> FloatArray | None:
+        """The time or the steps since the row before; None if each row is one step."""
+        if self.is_continuous:
+            return batch.gaps()
+        if self.grid is None or batch.times is None:
+            return None
+        steps = self.grid.steps_between(batch)
+        if steps.max() > _LONGEST_GAP:
+            raise DataError(f"{batch.locate(int(steps.argmax()))} comes {steps.max():g} steps after the row before.")
+        return steps if (steps != 1).any() else None
 
     # Columns
 
@@ -153,7 +173,7 @@ class Model(Value, ABC):
 
     def batch(self, frame: Any) -> Batch:
         """Split and sort a data frame by this model's id and time columns."""
-        return Batch.from_frame(frame, by=self.by or None, time=self.time or None)
+        return Batch.from_frame(frame, by=self.by or None, time=self.time or None, repeats=self.takes_repeats)
 
     def arranged(self, data: Any) -> Batch:
         """`data` as a Batch. A frame is split and sorted by those of this model's id and time columns that it has."""
@@ -165,7 +185,7 @@ class Model(Value, ABC):
         names = batch.with_index([self.by, self.time]).names or ()
         by, time = if_present(self.by, names), if_present(self.time, names)
         if by or time:
-            batch = Batch.from_frame(batch, by, time)
+            batch = Batch.from_frame(batch, by, time, repeats=self.takes_repeats)
             batch.single = len(batch) == 1
         return batch
 
@@ -185,7 +205,7 @@ class Model(Value, ABC):
             return batch
         # A batch needs some column besides its keys.
         columns = [*map(batch.column, range(batch.n_columns)), np.zeros(batch.n_rows)]
-        batch = Batch.from_frame(batch.with_values(columns, (*names, " ")), by, own)
+        batch = Batch.from_frame(batch.with_values(columns, (*names, " ")), by, own, repeats=self.takes_repeats)
         batch.single, batch.in_frame_order = len(batch) == 1, not isinstance(given, Batch)
         return batch
 

@@ -11,9 +11,10 @@ import numpy as np
 from hidmark import inference
 from hidmark.arrays import AnyArray, FloatArray, IntArray, whole_number
 from hidmark.data.batch import Batch
+from hidmark.data.grid import padded_counts
 from hidmark.emissions.families.categorical import label_codes
 from hidmark.emissions.protocols import Simulates, offering
-from hidmark.errors import DataError, ModelError, argument
+from hidmark.errors import ModelError
 from hidmark.inference import Chain, Counts, Observations
 from hidmark.inference.alternatives import drawn_paths, ranked_paths
 from hidmark.inference.online import row_scores
@@ -30,10 +31,8 @@ from hidmark.transitions.covariate import read_covariates
 from hidmark.transitions.stationary import stationary_distribution
 
 #: A gap is crossed by a power of the matrix in a chain of up to this many states. Each row then has N * N weights.
+#: Larger chains, and those with covariates, fill in the missing steps.
 _MOST_STATES_POWERED = 24
-#: Larger chains, and those with covariates, fill in the missing steps: up to this many for each row, or in all.
-_MOST_PADDING, _MOST_PADDED_ROWS = 10, 10_000_000
-_LONGEST_GAP = 2.0**53
 
 
 class DiscreteModel(Model):
@@ -111,17 +110,6 @@ class DiscreteModel(Model):
         names = self.driving_columns
         return read_covariates(batch, names, self.chain.transitions.is_continuous) if names else None
 
-    def _gaps(self, batch: Batch) -> FloatArray | None:
-        """The time or the steps since the row before; None if each row is one step."""
-        if self.is_continuous:
-            return batch.gaps()
-        if self.grid is None or batch.times is None:
-            return None
-        steps = self.grid.steps_between(batch)
-        if steps.max() > _LONGEST_GAP:
-            raise DataError(f"{batch.locate(int(steps.argmax()))} comes {steps.max():g} steps after the row before.")
-        return steps if (steps != 1).any() else None
-
     @property
     def pads_gaps(self) -> bool:
         return self.grid is not None and (bool(self.driving_columns) or self.chain.n_states > _MOST_STATES_POWERED)
@@ -135,14 +123,8 @@ class DiscreteModel(Model):
             return observed
         if not self.pads_gaps:
             return Observations(observed.batch, observed.values, observed.covariates, observed.labels, gaps[:, None])
-        if gaps.sum() > max(_MOST_PADDING * len(gaps), _MOST_PADDED_ROWS):
-            place = observed.batch.locate(int(gaps.argmax()))
-            raise DataError(
-                f"{place} follows a gap of {gaps.max():,.0f} steps, too long for this model to fill in. "
-                f"Make it a new sequence, or give {argument('step', 'row')}."
-            )
         # Such a chain has no move that stays in one step, so a repeated time is a step of its own.
-        return observed.padded(np.maximum(gaps, 1), self._blank_row)
+        return observed.padded(padded_counts(gaps, observed.batch.locate), self._blank_row)
 
     @property
     def _blank_row(self) -> FloatArray:

@@ -52,7 +52,9 @@ class Tabular(Protocol):
 
     def times(self, name: str) -> AnyArray: ...
 
-    def batch(self, readings: Mapping[str, str], by: str | None = None, time: str | None = None) -> Batch: ...
+    def batch(
+        self, readings: Mapping[str, str], by: str | None = None, time: str | None = None, repeats: bool = False
+    ) -> Batch: ...
 
 
 class FrameTable:
@@ -117,6 +119,8 @@ class FrameTable:
     def times(self, name: str) -> AnyArray:
         return as_times(self._cells(name), partial(self._locate, name))
 
-    def batch(self, readings: Mapping[str, str], by: str | None = None, time: str | None = None) -> Batch:
+    def batch(
+        self, readings: Mapping[str, str], by: str | None = None, time: str | None = None, repeats: bool = False
+    ) -> Batch:
         own = self._frame.select([*readings, *filter(None, (by, time))])
-        return Batch.from_frame(own, by, time) if by or time else own
+        return Batch.from_frame(own, by, time, repeats=repeats) if by or time else own

@@ -36,11 +36,13 @@ class Plan:
     said: tuple[str, ...] | None = None
     #: If each row is a sequence: the column of each step. They are read as the first of `readings` says.
     wide: tuple[str, ...] = ()
+    #: Whether any number of rows may share a time.
+    repeats: bool = False
 
     def batch(self, table: Tabular) -> Batch:
         if self.wide:
             return self.renamed(self._from_rows(table))
-        return self.renamed(table.batch(self.readings, self.by or None, self.time or None))
+        return self.renamed(table.batch(self.readings, self.by or None, self.time or None, self.repeats))
 
     def _from_rows(self, table: Tabular) -> Batch:
         (_, reading), *beside = self.readings.items()
@@ -168,7 +170,8 @@ def plan_for_model(
         )
     beside = {name: reading for name, reading in beside.items() if table.name(name) not in roles.observed}
     names = (*own, *beside) if columns and own else None
-    return Plan(dict(zip(roles.observed, readings)) | beside, roles.observed, roles.by, roles.time, names)
+    read = dict(zip(roles.observed, readings)) | beside
+    return Plan(read, roles.observed, roles.by, roles.time, names, repeats=model.takes_repeats)
 
 
 def batch_for_model(table: Table, model: Any, columns: Sequence[str] | None, by: str | None, time: str | None) -> Batch:

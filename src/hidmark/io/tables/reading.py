@@ -220,7 +220,9 @@ class Table:
             if self.name(name) in map(self.name, observed):
                 raise DataError(f"The column {name!r} cannot be both an observation and the id or the time.")
 
-    def batch(self, readings: Mapping[str, str], by: str | None = None, time: str | None = None) -> Batch:
+    def batch(
+        self, readings: Mapping[str, str], by: str | None = None, time: str | None = None, repeats: bool = False
+    ) -> Batch:
         """The named columns, each read as `readings` says, split by the column `by` and sorted by `time`."""
         self.check_roles(readings, by, time)
         columns = {name: self.column(name, reading) for name, reading in readings.items()}
@@ -237,7 +239,7 @@ class Table:
         whole.time_fault = fault
         whole.categorical = frozenset(k for k, name in enumerate(columns) if self.name(name) in self.categorical)
         whole.row_numbers, whole.time_cells = self.row_number, lambda row: self.cell(row, time or "")
-        batch = Batch.from_frame(whole, by, time)
+        batch = Batch.from_frame(whole, by, time, repeats=repeats)
         report_similar_ids(batch.ids or [])
         return batch
 

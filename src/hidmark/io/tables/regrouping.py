@@ -201,7 +201,7 @@ class Regrouped:
         whole.time_fault, whole.row_numbers = self._time_fault, origins.row_number
         whole.time_cells = partial(origins.cell, plan.time or "")
         with naming(self.name(part)):
-            batch = Batch.from_frame(whole, None if is_one else _SEQUENCE, plan.time or None)
+            batch = Batch.from_frame(whole, None if is_one else _SEQUENCE, plan.time or None, repeats=plan.repeats)
         batch.ids = self._meanings[plan.by][self._id_codes[batch.ids or sequences]].tolist() if plan.by else None
         batch.by = plan.by
         return plan.renamed(batch)

@@ -25,7 +25,7 @@ from hidmark.kernels.recursions.kalman_factors import (
     vector_count,
     write_covariance,
 )
-from hidmark.kernels.recursions.kalman_matrices import Matrices, Series, new_window
+from hidmark.kernels.recursions.kalman_matrices import Matrices, Series, new_window, time_passes
 from hidmark.kernels.recursions.kalman_steps import (
     Estimates,
     Plain,
@@ -85,7 +85,7 @@ def forward(parts: Plain, offsets: IntArray, starts: FloatArray, resumes: bool) 
         load_state(packed_at(starts, sequence if len(starts) > 1 else 0, 0), work, n, d)
         settled, constant, total, spread, possible = False, 0.0, 0.0, 0.0, offsets[sequence]
         for t in range(offsets[sequence], offsets[sequence + 1]):
-            row, moves = at(y, t, 0), resumes or t > offsets[sequence]
+            row, moves = at(y, t, 0), (resumes or t > offsets[sequence]) and time_passes(series, t)
             if t == first or varies or (timed and scalars(series.gaps)[t] != scalars(series.gaps)[t - 1]):
                 if t == first or sensor_varies:
                     load_sensor(system, matrices, series, ZERO, t)

@@ -40,7 +40,7 @@ class Series(NamedTuple):
 
     values: FloatArray  # (modes, T, D) observations, less the inputs' effect on them
     pushes: FloatArray  # (modes, T, n) the inputs' effect on the state
-    gaps: FloatArray  # the time since the row before
+    gaps: FloatArray  # the time since the row before; in steps, 1 or 0
     places: IntArray  # each row's place in the stacks
 
 
@@ -150,6 +150,12 @@ def new_window(matrices: Matrices, n: int) -> Window:
 
 
 @inline
+def time_passes(series: Series, t: int) -> bool:
+    """False for a further reading of the instant before, into which nothing moves."""
+    return len(series.gaps) == 0 or scalars(series.gaps)[t] > 0
+
+
+@inline
 def matrix_at(stack: FloatArray, series: Series, mode: int, t: int) -> Pointer:
     rows = stack.shape[1]
     return at(scalars(stack), mode * rows + (scalars(series.places)[t] if rows > 1 else 0), 0)
@@ -182,6 +188,10 @@ def move_each(
     window = new_window(matrices, n)
     for t in range(len(out)):
         if modes[t] < 0:
+            continue
+        if not time_passes(series, t):
+            for i in range(n):
+                out[t, i] = before[t, i]
             continue
         dynamics, root = motion_at(matrices, series, window, modes[t], t, n)
         for i in range(n):

@@ -26,7 +26,7 @@ from hidmark.kernels.recursions.kalman_factors import (
     vector_count,
     write_covariance,
 )
-from hidmark.kernels.recursions.kalman_matrices import Matrices, Series, new_window
+from hidmark.kernels.recursions.kalman_matrices import Matrices, Series, new_window, time_passes
 from hidmark.kernels.recursions.kalman_steps import (
     Estimates,
     System,
@@ -123,7 +123,7 @@ def forward(
         copy_cells(packed_at(starts, sequence if len(starts) > 1 else 0, 0), packed_at(history, now, 0), size)
         for t in range(offsets[sequence], offsets[sequence + 1]):
             moves, before, now = (
-                resumes or t > offsets[sequence],
+                (resumes or t > offsets[sequence]) and time_passes(series, t),
                 now,
                 t - offsets[0] if len(history) > 2 else (now + 1) % 2,
             )
@@ -203,9 +203,9 @@ def _trace_pair(
     # The last rows hold the earlier state itself, in place of its z.
     for k in range(n):
         copy_cells(at(earlier, k, 0), at(scalars(system.units), k, d + n), n)
-    predict_mean(system, work, series, pair % modes, t, YES, blocks)
+    predict_mean(system, work, series, pair % modes, t, time_passes(series, t), blocks)
     copy_cells(at(earlier, n, 0), at(scalars(work.mean), 0, d + n), n)
-    finite, diffuse = predict_factor(system, work, YES, shocks, blocks, YES)
+    finite, diffuse = predict_factor(system, work, time_passes(series, t), shocks, blocks, YES)
     finite, _, _ = condition(system, work, scalars(system.unseen), finite, diffuse, blocks, NO, YES)
     for k in range(n):
         log_prior -= math.log(scalars(work.norms)[d + k]) if scalars(work.norms)[d + k] else 0.0
@@ -277,7 +277,10 @@ def backward(
                 shocks = load_motion(system, matrices, series, window, later, t + 1)
                 for mode in range(modes):
                     earlier, ahead = packed_at(history, now, mode), packed_at(history, now + 1, later)
-                    log_prior = earlier[n + 2, 0] + log_transitions[mode, later]
+                    stays = 0.0 if mode == later else -math.inf
+                    log_prior = earlier[n + 2, 0] + (
+                        log_transitions[mode, later] if time_passes(series, t + 1) else stays
+                    )
                     _trace_pair(
                         system, work, series, origins, earlier, ahead, mode * modes + later, t + 1, shocks, log_prior
                     )

@@ -18,7 +18,7 @@ from hidmark.kernels.recursions.kalman_factors import (
     vector_count,
     write_covariance,
 )
-from hidmark.kernels.recursions.kalman_matrices import Matrices, Series, new_window
+from hidmark.kernels.recursions.kalman_matrices import Matrices, Series, new_window, time_passes
 from hidmark.kernels.recursions.kalman_steps import (
     Estimates,
     Plain,
@@ -121,7 +121,8 @@ def half_step(parts: Plain, images: FloatArray, t: int, observes: bool, half: in
     if observes:
         load_sensor(system, matrices, series, ZERO, t)
     else:
-        finite = add_noise(system, work, finite, load_motion(system, matrices, series, window, ZERO, t), blocks)
+        shocks = load_motion(system, matrices, series, window, ZERO, t)
+        finite = add_noise(system, work, finite, shocks * time_passes(series, t), blocks)
     if observes and len(out.predictions):
         write_prediction(system, work, finite, ZERO, out.predictions, t, ZERO, 1.0)
     finite, diffuse, constant = condition(

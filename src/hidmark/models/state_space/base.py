@@ -9,9 +9,10 @@ import numpy as np
 
 from hidmark.arrays import AnyArray, FloatArray, IntArray, read_only, whole_number
 from hidmark.data.batch import Batch
+from hidmark.data.grid import timeline
 from hidmark.emissions import Gaussian
 from hidmark.emissions.families.gaussian import MEASUREMENT
-from hidmark.errors import DataError
+from hidmark.errors import DataError, ModelError
 from hidmark.inference import Observations
 from hidmark.inference.sampling import LONGEST_SAMPLE
 from hidmark.kernels.recursions.kalman_steps import Estimates
@@ -32,13 +33,13 @@ MOST_DIMENSIONS = 2048
 
 
 class StateSpaceModel(Model):
-    """A kind supplies `first_state`, `run` and `draw`.
+    """A kind supplies `first_state`, `run_steps` and `draw`.
 
     The `covariates` of its Observations have all that drives a row, so that it stays with the row wherever a fit
-    keeps it: the inputs; then, in continuous time, the gap; then, with stacks, the row's place in them.
+    keeps it: the inputs; then, if it uses times, the gap; then, with stacks, the row's place in them.
     """
 
-    has_m_step = False
+    has_m_step, takes_repeats = False, True
     fit_options: ClassVar[tuple[str, ...]] = ("inputs", "free")
     input_columns: Any
     #: The observed columns that are angles.
@@ -65,10 +66,22 @@ class StateSpaceModel(Model):
         """(1, modes, n + 3, n): the start, packed as in `kalman_steps`."""
 
     @abstractmethod
+    def run_steps(self, rows: Rows, starts: FloatArray, task: Task, resumes: bool, keeps_ends: bool) -> Estimates:
+        """`run`, on rows between which no step is missing."""
+
     def run(
         self, rows: Rows, starts: FloatArray, task: Task, resumes: bool = False, keeps_ends: bool = False
     ) -> Estimates:
         """`starts` are the states at each sequence's first row; or, if the run `resumes`, at the row before."""
+        rows, kept = self._in_steps(rows, resumes)
+        found = self.run_steps(rows, starts, task, resumes, keeps_ends)
+        if kept is None:
+            return found
+        by_row = {name: own for name, own in found._asdict().items() if name not in ("scores", "ends") and len(own)}
+        return found._replace(**{name: own[kept] for name, own in by_row.items()})
+
+    def _in_steps(self, rows: Rows, resumes: bool = False) -> tuple[Rows, IntArray | None]:
+        return rows.padded(resumes) if len(rows.gaps) and not self.is_continuous else (rows, None)
 
     @abstractmethod
     def draw(self, rows: Rows, rng: np.random.Generator) -> tuple[FloatArray, FloatArray, IntArray]:
@@ -77,6 +90,17 @@ class StateSpaceModel(Model):
     def __getstate__(self) -> dict[str, Any]:
         """Cached arrays would come back writable, and Numba would compile the kernels again for those."""
         return Value.fields(self)
+
+    def _set_names(self, columns: Any, count: int, by: str | None, time: str | None) -> None:
+        if self.step == "continuous" or (self.is_continuous and self.step is not None):
+            raise ModelError(
+                f"step is {self.step!r}. Continuous time comes from `LinearGaussian.continuous`, which has no step."
+            )
+        super()._set_names(columns, count, by, time)
+
+    @cached_property
+    def has_own_moves(self) -> bool:
+        return any(name.rpartition(".")[2] in ("dynamics", "dynamics_noise") for name in self.stacks)
 
     # Data
 
@@ -108,9 +132,18 @@ class StateSpaceModel(Model):
                     f"{name} is a stack of {length:,} matrices, one for each row, but {reason} {count:,} rows."
                 )
 
+    def _row_gaps(self, batch: Batch) -> FloatArray:
+        """Empty if each row is one step."""
+        if self.is_continuous:
+            return clock.gaps(batch, self.time)
+        if not (self.uses_times or self.has_own_moves):
+            clock.check_one_row_a_step(batch)
+        return NO_GAPS if (steps := self._gaps(batch)) is None else steps
+
     def _driven(self, observed: Observations) -> Observations:
-        batch = observed.batch
-        drivers: list[AnyArray] = [clock.gaps(batch, self.time)] if self.is_continuous else []
+        batch, gaps = observed.batch, self._row_gaps(observed.batch)
+        # Every part of a fit's data has the same columns, whether or not it has a gap.
+        drivers: list[AnyArray] = [gaps if len(gaps) else np.ones(batch.n_rows)] if self.uses_times else []
         drivers += [_places(batch)] if self.stacks else []
         if not drivers:
             return observed
@@ -124,7 +157,7 @@ class StateSpaceModel(Model):
     def rows(self, observed: Observations) -> Rows:
         batch, k = observed.batch, self.n_inputs
         drivers = observed.values if observed.covariates is None else observed.covariates
-        gaps = read_only(np.ascontiguousarray(drivers[:, k])) if self.is_continuous else NO_GAPS
+        gaps = read_only(np.ascontiguousarray(drivers[:, k])) if self.uses_times else NO_GAPS
         places = read_only(drivers[:, -1].astype(np.int64)) if self.stacks else NO_PLACES
         return Rows(observed.values, drivers[:, :k], gaps, places, batch.offsets, batch.locate)
 
@@ -197,7 +230,7 @@ class StateSpaceModel(Model):
         """The next `steps` observations and states of each sequence. Nothing is drawn, so `seed` plays no part.
 
         Their inputs are `future_inputs`, with a row for each; or are `given` as a frame with the `input_columns`.
-        In continuous time, that frame may have their times; without, they are the data's median gap apart.
+        If the model uses times, that frame may have theirs. Without, they are a step apart, or the data's median gap.
         Stacks must go on past the data, with the steps ahead of each sequence in turn.
         """
         (batch, rows), needed = self.unchecked_rows(data, inputs), self.covariates if future_inputs is None else ()
@@ -206,7 +239,11 @@ class StateSpaceModel(Model):
         planned = (
             read_covariates(future, needed) if needed else self._read_inputs(future_inputs, ahead, "future_inputs")
         )
-        gaps = clock.gaps_ahead(batch, rows.gaps, future, ahead) if self.is_continuous else NO_GAPS
+        gaps = NO_GAPS
+        if self.uses_times and (line := timeline(batch, future, int(ahead.lengths[0]), self.grid)):
+            is_ahead = np.arange(line.n_rows) % line.lengths[0] > 0
+            ahead.time, ahead.times = batch.time, clock.time_column(line)[is_ahead]
+            gaps = (self.grid.steps_between(line) if self.grid else line.gaps())[is_ahead]
         places = batch.n_rows + np.arange(ahead.n_rows)
         unseen = self._unseen_rows(ahead, planned, gaps, places, lambda row: f"Step {ahead.column(0)[row]} ahead")
         past = self.run(rows, self.first_state, Task.PREDICT, keeps_ends=True)
@@ -215,9 +252,7 @@ class StateSpaceModel(Model):
             raise DataError("There are too few observations to pin down the diffuse start, so nothing can be forecast.")
         coming = Predictions(found.predictions, self.angles)
         observed = (*coming.moments(), found.means, found.covariances, batch.names or self.observed_columns, level)
-        elapsed = gaps.reshape(len(ahead), -1).cumsum(axis=1)
-        if self.is_continuous:
-            ahead.time, ahead.times = batch.time, clock.times_ahead(batch, future, elapsed)
+        elapsed = (gaps if self.is_continuous else NO_GAPS).reshape(len(ahead), -1).cumsum(axis=1)
         return StateForecast(
             ahead, self.states, *observed, *coming.interval(level), elapsed.ravel(), found.probs, self.mode_names
         )
@@ -250,10 +285,12 @@ class StateSpaceModel(Model):
         self.check_stacks(batch.n_rows, "the sample has", exactly=True)
         is_named = given is not None and self.covariates
         inputs = read_covariates(batch, self.covariates) if is_named else self._read_inputs(inputs, batch)
-        gaps = clock.gaps(batch, self.time) if self.is_continuous else NO_GAPS
-        rows = self._unseen_rows(batch, inputs, gaps, _places(batch), batch.locate)
-        states, values, modes = map(batch.as_given, self.draw(rows, np.random.default_rng(seed)))
-        time = self.time or "time" if self.is_continuous else None
+        rows, kept = self._in_steps(
+            self._unseen_rows(batch, inputs, self._row_gaps(batch), _places(batch), batch.locate)
+        )
+        drawn = self.draw(rows, np.random.default_rng(seed))
+        states, values, modes = (batch.as_given(own if kept is None else own[kept]) for own in drawn)
+        time = self.time or "time" if self.uses_times and batch.times is not None else None
         return StateSample(batch, self.states, states, values, self.observed_columns, modes, self.mode_names, time)
 
     def _blank_batch(self, length: int | None, sequences: int | None) -> Batch:

@@ -1,10 +1,11 @@
-"""The times of a model in continuous time: those of its data, and of the steps ahead."""
+"""The times of a state-space model: those of its data, and of the steps ahead."""
 
 import numpy as np
 
 from hidmark.arrays import AnyArray, FloatArray
 from hidmark.data.batch import Batch
-from hidmark.data.clock import gap_between
+from hidmark.data.clock import Time, gap_between
+from hidmark.data.grid import Grid, has_many_repeats, timed
 from hidmark.errors import DataError, argument
 
 
@@ -20,23 +21,19 @@ def with_unit_steps(batch: Batch, name: str | None) -> Batch:
     return batch
 
 
-def gaps_ahead(batch: Batch, past: FloatArray, future: Batch | None, ahead: Batch) -> FloatArray:
-    """Those that the `future` has, if it has times. Otherwise the median of the `past` ones, or one unit."""
-    if future is None or future.times is None:
-        return np.full(ahead.n_rows, np.median(past[past > 0]) if past.any() else 1.0)
-    own = future.gaps()
-    for last, first in zip(batch.offsets[1:] - 1, future.offsets[:-1]):
-        own[first] = gap_between(time_column(batch)[last], future.times[first])
-    return own
+def check_one_row_a_step(batch: Batch) -> None:
+    if batch.times is not None and not batch.time_fault and has_many_repeats(batch):
+        row = int(np.setdiff1d(np.flatnonzero(batch.gaps() == 0), batch.offsets)[0])
+        raise DataError(
+            f"{batch.locate(row)} repeats the time of another, as many do, and this model takes rows as steps. For "
+            f"several readings of one instant, give it a {argument('step')} or use `LinearGaussian.continuous`. "
+            f"For several sequences, name their id column with {argument('by')}."
+        )
 
 
-def times_ahead(batch: Batch, future: Batch | None, elapsed: FloatArray) -> AnyArray:
-    """Those that the `future` has; or else each sequence's last time, with its row of `elapsed` added."""
-    if future is not None and future.times is not None:
-        return future.times
-    last = time_column(batch)[batch.offsets[1:] - 1, None]
-    passed = np.rint(elapsed * 86400e6).astype("timedelta64[us]") if last.dtype.kind == "M" else elapsed
-    return (last + passed).ravel()
+def steps_between(earlier: Time, later: Time, grid: Grid) -> float:
+    gap_between(earlier, later)  # checks their kinds and their order
+    return float(grid.steps_between(timed(np.array([earlier, later]), 2))[1])
 
 
 def time_column(batch: Batch) -> AnyArray:

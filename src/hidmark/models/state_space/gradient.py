@@ -24,7 +24,7 @@ def gradient(parts: Parts, series: Series, rows: Rows, weights: FloatArray) -> P
     """The gradient for each matrix, where both noise covariances have an inverse. `weights` has one for each row."""
     means, covariances = _smooth_pairs(parts, series, rows)
     n, firsts = len(parts["start_mean"]), rows.offsets[:-1]
-    moving = weights.copy()
+    moving = weights * (rows.gaps if len(rows.gaps) else 1.0)
     moving[firsts] = 0.0
     return {
         **_of_start(parts, means[firsts, :n], covariances[firsts, :n, :n], weights[firsts]),

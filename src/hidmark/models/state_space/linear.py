@@ -47,7 +47,7 @@ class LinearGaussian(SingleMode):
     dynamics_noise, observation_noise : (n, n) and (D, D) covariances, which may be singular
     control, observation_control : (n, K) and (D, K). With either, the methods need (T, K) `inputs`.
     states : the names of the state's n parts
-    columns, by, time : as for HMM
+    columns, by, time, step : as for HMM
     input_columns : the names of the K columns that hold the inputs, where `inputs` is not given
 
     A covariance may also be given as its diagonal, or as one variance for all. Any matrix but the start's may be a
@@ -67,6 +67,7 @@ class LinearGaussian(SingleMode):
     input_columns: Any = None
     by: str | None = None
     time: str | None = None
+    step: str | float | None = None
 
     def __post_init__(self) -> None:
         n, (dynamics, noise), may_stack = self._set_start(), self.motion_names, not self.is_continuous
@@ -135,9 +136,7 @@ class LinearGaussian(SingleMode):
     def matrices(self) -> Matrices:
         return matrices_of([self.linear], self.is_continuous)
 
-    def run(
-        self, rows: Rows, starts: FloatArray, task: Task, resumes: bool = False, keeps_ends: bool = False
-    ) -> Estimates:
+    def run_steps(self, rows: Rows, starts: FloatArray, task: Task, resumes: bool, keeps_ends: bool) -> Estimates:
         found = run_kalman(self.matrices, series_of([self], rows), rows, starts, task, resumes, keeps_ends)
         return with_offsets([self], rows, found) if self.n_inputs else found
 
@@ -162,8 +161,8 @@ class LinearGaussian(SingleMode):
         terms, nothing = super().expect(observed)
         if self.stacks or self.is_continuous or not has_gradient(self.arrays):
             return terms, nothing
-        rows, batch = self.rows(observed), observed.batch
-        weights = np.ones(batch.n_rows) if batch.weights is None else np.repeat(batch.weights, batch.lengths)
+        rows, weights = self._in_steps(self.rows(observed))[0], observed.batch.weights
+        weights = np.ones(len(rows.values)) if weights is None else np.repeat(weights, np.diff(rows.offsets))
         return terms, gradient(self.arrays, series_of([self], rows), rows, weights)
 
     def slopes(self, counts: dict[str, FloatArray], constraints: Constraints) -> dict[str, FloatArray]:
@@ -188,6 +187,7 @@ class ContinuousGaussian(LinearGaussian):
 
     dynamics: None = field(init=False, default=None)
     dynamics_noise: None = field(init=False, default=None)
+    step: None = field(init=False, default=None)
     drift: Any = field(kw_only=True)
     diffusion: Any = field(kw_only=True)
 

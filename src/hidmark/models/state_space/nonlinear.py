@@ -40,8 +40,8 @@ class NonlinearGaussian(SingleMode):
 
     Parameters
     ----------
-    start_mean, start_covariance, dynamics_noise, observation_noise, states, columns, by, time : as for LinearGaussian,
-        but the start cannot be diffuse
+    start_mean, start_covariance, dynamics_noise, observation_noise, states, columns, by, time, step : as for
+        LinearGaussian, but the start cannot be diffuse
     dynamics, observation : matrices or stacks; or functions from (points, n) to (points, n) and (points, D) arrays
     angles : the observed columns that wrap, in radians: their places or their names
     alpha, beta, kappa : of the scaled sigma points. By default kappa is 3 - n.
@@ -61,6 +61,7 @@ class NonlinearGaussian(SingleMode):
     columns: Any = None
     by: str | None = None
     time: str | None = None
+    step: str | float | None = None
 
     input_columns, fit_options = None, ("free",)
 
@@ -123,9 +124,7 @@ class NonlinearGaussian(SingleMode):
         bend = (math.sqrt(max(1 + n * (self.beta - self.alpha**2) / spread, 0.0)) - 1) / n
         return np.isin(np.arange(self.n_columns), self.angles), math.sqrt(spread), bend
 
-    def run(
-        self, rows: Rows, starts: FloatArray, task: Task, resumes: bool = False, keeps_ends: bool = False
-    ) -> Estimates:
+    def run_steps(self, rows: Rows, starts: FloatArray, task: Task, resumes: bool, keeps_ends: bool) -> Estimates:
         out, n = blank_estimates(rows, starts, task, keeps_ends), self.n_states
         for sequence in range(len(out.scores)):
             sigma = Sigma(np.empty((2 * n + 1, n)), starts[None, sequence % len(starts)].copy(), *self._shape_of_points)
@@ -150,7 +149,10 @@ class NonlinearGaussian(SingleMode):
         place_points(sigma)
         for t in steps:
             for observes, name, images in halves[not resumes and t == steps.start :]:
-                self._apply(name, points, rows, t, images)
+                if observes or not len(rows.gaps) or rows.gaps[t]:
+                    self._apply(name, points, rows, t, images)
+                else:
+                    images[:] = points
                 gain = half_step(parts, images, t, observes, 2 * (t - steps.start) + observes)
                 if gain == math.inf:
                     raise _not_finite(name, points, images, rows.locate(t))
@@ -202,6 +204,8 @@ class NonlinearGaussian(SingleMode):
         for step in range(1, lengths.max()):
             own = firsts[lengths > step] + step
             states[own] += self._images("dynamics", states[own - 1], rows, own, n)
+            again = own[rows.gaps[own] == 0] if len(rows.gaps) else own[:0]
+            states[again] = states[again - 1]
         seen = self._images("observation", states.copy(), rows, np.arange(count), self.n_columns)
         return states, wrap(seen + self.draw_errors(rows, rng), self.angles), np.zeros(count, np.int64)
 

@@ -86,7 +86,7 @@ class StateForecast(Result):
 
     @property
     def times(self) -> AnyArray | None:
-        """In continuous time, the time of each step ahead."""
+        """The time of each step ahead, if the model and the data have times."""
         return self.batch.times
 
     @property
@@ -115,7 +115,7 @@ class StateSample(Result):
     columns: tuple[str, ...]
     modes: IntArray
     mode_names: tuple[Any, ...]
-    time: str | None  # the name of the time column, in continuous time
+    time: str | None  # the name of the time column, if the rows have times
 
     by_row = ("states", "observations", "modes")
 

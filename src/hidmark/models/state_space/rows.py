@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hidmark.arrays import AnyArray, FloatArray, IntArray, read_only
+from hidmark.data.grid import padded_counts
 from hidmark.errors import DataError, ImpossibleSequence
 from hidmark.kernels.recursions.kalman_steps import Estimates
 
@@ -19,7 +20,7 @@ class Rows(NamedTuple):
 
     values: FloatArray  # (T, D)
     inputs: FloatArray  # (T, K)
-    gaps: FloatArray  # the time since the row before
+    gaps: FloatArray  # the time, or the steps of a grid, since the row before
     places: IntArray  # each row's place in the model's stacks
     offsets: IntArray
     locate: Callable[[int], str]  # names a row for a message
@@ -37,6 +38,24 @@ class Rows(NamedTuple):
         """Of one sequence."""
         values, inputs, gaps, places = (read_only(np.concatenate(pair)) for pair in zip(self._arrays, other._arrays))
         return Rows(values, inputs, gaps, places, np.array([0, len(values)]), self.locate)
+
+    def padded(self, resumes: bool) -> tuple["Rows", IntArray | None]:
+        """With an empty row for each missing step, driven as the next row is; and where these rows then stand."""
+        steps = self.gaps.copy()
+        if not resumes:
+            steps[self.offsets[:-1]] = 1.0
+        if steps.max() <= 1:
+            return self._replace(gaps=read_only(steps)), None
+        counts = padded_counts(steps, self.locate).astype(np.int64)
+        kept = counts.cumsum() - 1
+        values = np.full((kept[-1] + 1, self.values.shape[1]), np.nan)
+        values[kept] = self.values
+        driving = (self.inputs, np.minimum(steps, 1.0), self.places)
+        inputs, gaps, places = (read_only(own.repeat(counts, axis=0) if len(own) else own) for own in driving)
+        offsets = np.append(0, kept + 1)[self.offsets]
+        return Rows(
+            read_only(values), inputs, gaps, places, offsets, lambda row: self.locate(int(np.searchsorted(kept, row)))
+        ), kept
 
 
 class Task(IntEnum):

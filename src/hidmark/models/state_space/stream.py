@@ -6,6 +6,7 @@ import numpy as np
 
 from hidmark.arrays import FloatArray, read_only, whole_number
 from hidmark.data.clock import Time, gap_between, read_time, time_of
+from hidmark.data.names import if_present
 from hidmark.emissions.families.gaussian import MEASUREMENT
 from hidmark.errors import DataError
 from hidmark.inference.stream import LONGEST_LAG, one_row
@@ -68,6 +69,7 @@ class StateStream(LatestScores):
         #: The rows that came last, the state before them, and whether there was a row before.
         self._taken: tuple[Rows, FloatArray, bool] | None = None
         self._time: Time | None = None
+        self._uses_times = model.uses_times
         self._has_stacks, self._n_inputs, self._n_columns = bool(model.stacks), model.n_inputs, model.n_columns
 
     def push(self, observation: Any, inputs: Any = None, *, time: Any = None) -> Belief | SwitchingBelief | None:
@@ -76,16 +78,17 @@ class StateStream(LatestScores):
         Return the belief about the state `lag` steps back, or None while there is no such row.
         """
         model, is_named = self.model, hasattr(observation, "keys")
-        if time is not None and not model.is_continuous:
+        if time is not None and not model.uses_times:
             raise DataError("This model takes rows as steps, so it has no use for time=.")
-        if model.is_continuous and time is None:
+        has_time = is_named and model.grid is not None and if_present(model.time, list(map(str, observation.keys())))
+        if time is None and (model.is_continuous or has_time):
             time = time_of(observation if is_named else {}, model.time)
         if observation is None:
             observation = [None] * self._n_columns
         rows = self._plain_row(observation, inputs, is_named)
         if rows is None:
             rows = self._general_row(observation, inputs)
-        now = read_time(time) if model.is_continuous else None
+        now = None if time is None and not model.is_continuous else read_time(time)
         answers = self._take(rows, now, now)
         if not len(answers.means):
             return None
@@ -128,15 +131,16 @@ class StateStream(LatestScores):
         batch, read = self.model.unchecked_rows(rows, inputs)
         if len(batch) > 1:
             raise DataError("A stream follows one sequence. Open one for each.")
-        first, last = clock.time_column(batch)[[0, -1]] if self.model.is_continuous else (None, None)
+        has_times = self._uses_times and batch.times is not None
+        first, last = clock.time_column(batch)[[0, -1]] if has_times else (None, None)
         # A copy, for the caller may fill the same array again before it asks for the scores.
         return self._beliefs([self._take(read.followed_by(read.cut(0, 0)), first, last)])
 
     def _take(self, rows: Rows, first_time: "Time | None", last_time: "Time | None") -> Any:
         count = len(rows.values)
-        if first_time is not None:
+        if self._uses_times:
             gaps = rows.gaps.copy() if count > 1 else np.zeros(1)
-            gaps[0] = 0.0 if self._time is None else gap_between(self._time, first_time)
+            gaps[0] = self._gap_to(first_time)
             rows = Rows(rows.values, rows.inputs, read_only(gaps), *rows[3:])
         if self._has_stacks:
             self.model.check_stacks(self.steps + count, "the stream has come to")
@@ -156,6 +160,13 @@ class StateStream(LatestScores):
             return np.empty(0), np.empty(0)
         rows, before, resumes = self._taken
         return scores_of(self.model.run(rows, before, Task.INNOVATE, resumes).innovations)
+
+    def _gap_to(self, time: "Time | None") -> float:
+        """A row with no time is one step."""
+        if self._time is None or time is None:
+            return 1.0
+        grid = self.model.grid
+        return clock.steps_between(self._time, time, grid) if grid else gap_between(self._time, time)
 
     def _answer(self, waiting: Rows) -> SwitchingBeliefs:
         """Smooth the oldest row that waits, and move the answered state past it."""

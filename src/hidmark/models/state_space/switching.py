@@ -47,10 +47,11 @@ class SwitchingGaussian(StateSpaceModel):
 
     Parameters
     ----------
-    start, transitions : (modes,) and (modes, modes) probabilities, as for HMM. A transition is from row to row.
+    start, transitions : (modes,) and (modes, modes) probabilities, as for HMM. A transition is from step to step; in
+        continuous time, from one time in the data to the next.
     modes : a LinearGaussian for each mode, or a dict of them by name. All are in continuous time, or none is.
     mode_names : by default the dict's keys, or 0, 1, ...
-    states, columns, input_columns, by, time : as for LinearGaussian; by default those of the modes
+    states, columns, input_columns, by, time, step : as for LinearGaussian; by default those of the modes
     """
 
     start: Any
@@ -62,6 +63,7 @@ class SwitchingGaussian(StateSpaceModel):
     input_columns: Any = None
     by: str | None = None
     time: str | None = None
+    step: str | float | None = None
 
     def __post_init__(self) -> None:
         is_named = isinstance(self.modes, Mapping)
@@ -79,6 +81,7 @@ class SwitchingGaussian(StateSpaceModel):
         self.set_fields(
             states=column_names("states", self.states, first.n_states) or first.states,
             input_columns=column_names("input_columns", self._own_or_shared("input_columns"), self.n_inputs),
+            step=self._own_or_shared("step"),
         )
         self._set_names(self._own_or_shared("columns"), first.n_columns, *map(self._own_or_shared, ("by", "time")))
         check_stack_lengths(self.stacks)
@@ -114,9 +117,7 @@ class SwitchingGaussian(StateSpaceModel):
     def _matrices(self) -> tuple[Matrices, FloatArray]:
         return matrices_of([mode.linear for mode in self.modes], self.is_continuous), safe_log(self.transitions)
 
-    def run(
-        self, rows: Rows, starts: FloatArray, task: Task, resumes: bool = False, keeps_ends: bool = False
-    ) -> Estimates:
+    def run_steps(self, rows: Rows, starts: FloatArray, task: Task, resumes: bool, keeps_ends: bool) -> Estimates:
         series = series_of(self.modes, rows)
 
         def run_some(offsets: IntArray, starts: FloatArray, out: Estimates) -> None:
@@ -132,7 +133,10 @@ class SwitchingGaussian(StateSpaceModel):
 
     def draw(self, rows: Rows, rng: np.random.Generator) -> tuple[FloatArray, FloatArray, IntArray]:
         walker = Walker(self.start, Dense(self.transitions), None)
-        path = np.concatenate([walker.path(length, rng) for length in np.diff(rows.offsets).tolist()])
+        moves = rows.gaps > 0 if len(rows.gaps) else np.ones(len(rows.values), bool)
+        moves[rows.offsets[:-1]] = True
+        lengths = np.add.reduceat(moves, rows.offsets[:-1]).tolist()
+        path = np.concatenate([walker.path(length, rng) for length in lengths])[moves.cumsum() - 1]
         return *draw_along(self.modes, self._matrices[0], path, rows, rng), path
 
     # Fitting. A mode's parameters are named as in "turning.dynamics_noise". A start that all modes share has no prefix.
