@@ -1,96 +1,125 @@
 """k-means, for starting values."""
 
+import math
+
 import numpy as np
 
 from hidmark.arrays import FloatArray, IntArray
 from hidmark.kernels.simd.jit import inline, kernel
-from hidmark.kernels.simd.pointer import scalars, vectors
-from hidmark.kernels.simd.vector import fma, minimum, splat, where
+from hidmark.kernels.simd.pointer import Pointer, scalars, vectors
+from hidmark.kernels.simd.vector import fma, minimum, splat, sum_lanes, where
 
 _ROUNDS = 10
+#: The points are standardised, and centres whose squared moves add up to less than this have settled.
+_SETTLED = 1e-3
+_WIDTH = 16
 
 
 def standardize(x: FloatArray) -> FloatArray:
     """(rows, D) values as (D, rows) points with mean 0 and variance 1 in each coordinate. NaN becomes 0."""
     points = np.array(x.T, dtype=np.float64, order="C")
     missing = np.isnan(points)
-    counts = np.maximum((~missing).sum(axis=1, keepdims=True), 1)
+    has_missing = missing.any()
+    counts = np.maximum((~missing).sum(axis=1, keepdims=True), 1) if has_missing else len(x)
     # The second round removes the rounding error of the first, which matters under a large offset.
-    for _ in range(2):
-        points[missing] = 0.0
-        points -= points.sum(axis=1, keepdims=True) / counts
-    points[missing] = 0.0
-    spread = np.sqrt((points**2).sum(axis=1, keepdims=True) / counts)
-    return points / np.where(spread > 0, spread, 1.0)
+    for is_last in (False, False, True):
+        if has_missing:
+            points[missing] = 0.0
+        if not is_last:
+            points -= points.sum(axis=1, keepdims=True) / counts
+    spread = np.sqrt(np.einsum("ij,ij->i", points, points)[:, None] / counts)
+    points *= 1 / np.where(spread > 0, spread, 1.0)
+    return points
 
 
-def k_means(points: FloatArray, k: int, rng: np.random.Generator, rows: IntArray | None = None) -> IntArray:
-    """Label each of the (D, rows) points, a multiple of 8 of them. The centres are learned from `rows`, or all."""
-    training = points if rows is None else np.ascontiguousarray(points[:, np.resize(rows, -(-len(rows) // 8) * 8)])
-    centres, totals = np.zeros((k, len(points))), np.zeros((k, len(points) + 1))
-    _learn_centres(
-        training, rng.random(k), centres, totals, np.empty(training.shape[1]), np.empty(training.shape[1], int)
-    )
-    labels = np.empty(points.shape[1], np.int64)
-    _assign(points, centres, k, np.empty(len(labels)), labels)
-    return labels
+def k_means(points: FloatArray, k: int, rng: np.random.Generator, rows: IntArray | int) -> IntArray:
+    """Label each of the (D, rows) points, a multiple of 16 of them.
+
+    The centres are learned from the `rows` with these numbers, or from this many of the first.
+    """
+    count, training = (rows, points) if isinstance(rows, int) else (len(rows), _taken(points, rows))
+    centres, nearest = np.empty((k, len(points))), np.empty((2, max(points.shape[1], training.shape[1])))
+    _k_means(training, count, rng.random(k), centres, nearest, points)
+    return nearest[1, : points.shape[1]].astype(np.int64)
 
 
-@kernel
-def _assign(points: FloatArray, centres: FloatArray, k: int, distances: FloatArray, labels: IntArray) -> None:
-    """Find the nearest of the first k centres to each point."""
-    x = vectors(points, 8)
-    for chunk in range(points.shape[1] // 8):
-        nearest, label = splat(np.inf, 8), splat(0, 8)
-        for centre in range(k):
-            distance = splat(0.0, 8)
-            for axis in range(len(points)):
-                difference = x[axis, chunk] - scalars(centres)[centre, axis]
-                distance = fma(difference, difference, distance)
-            # The margin sends ties to the first centre whatever the rounding, and so whatever the data's units.
-            label = where(distance < nearest - 1e-6, centre, label)
-            nearest = minimum(distance, nearest)
-        vectors(distances, 8)[chunk], vectors(labels, 8)[chunk] = nearest, label
+def _taken(points: FloatArray, rows: IntArray) -> FloatArray:
+    return points.take(np.resize(rows, -(-len(rows) // _WIDTH) * _WIDTH), axis=1)
 
 
 @inline
-def _draw_far_point(distances: FloatArray, uniform: float) -> int:
-    total = 0.0
-    for row in range(len(distances)):
-        total += distances[row]
-    remaining = total * uniform
-    for row in range(len(distances)):
-        remaining -= distances[row]
-        if remaining < 0:
-            return row
-    return int(uniform * len(distances))
+def _approach(points: FloatArray, centres: Pointer, first: int, last: int, nearest: Pointer) -> None:
+    """Update each point's squared distance from its nearest centre, and that centre's number, for these centres."""
+    x = vectors(points, _WIDTH)
+    for chunk in range(points.shape[1] // _WIDTH):
+        least, label = nearest[0, chunk] if first else splat(math.inf, _WIDTH), nearest[1, chunk]
+        for centre in range(first, last):
+            distance = splat(0.0, _WIDTH)
+            for axis in range(len(points)):
+                difference = x[axis, chunk] - centres[centre, axis]
+                distance = fma(difference, difference, distance)
+            # The margin sends ties to the first centre whatever the rounding, and so whatever the data's units.
+            label = where(distance < least - 1e-6, centre, label)
+            least = minimum(distance, least)
+        nearest[0, chunk], nearest[1, chunk] = least, label
+
+
+@inline
+def _draw_far_point(nearest: Pointer, count: int, uniform: float) -> int:
+    """With chances in proportion to the squared distances, among the first `count` points."""
+    distances, totals = scalars(nearest), splat(0.0, _WIDTH)
+    for row in range(count, -(-count // _WIDTH) * _WIDTH):
+        distances[row] = 0.0
+    for chunk in range(-(-count // _WIDTH)):
+        totals += nearest[chunk]
+    remaining, row = sum_lanes(totals) * uniform, 0
+    while row + _WIDTH < count and remaining >= sum_lanes(nearest[row // _WIDTH]):
+        remaining, row = remaining - sum_lanes(nearest[row // _WIDTH]), row + _WIDTH
+    while row + 1 < count and remaining >= distances[row]:
+        remaining, row = remaining - distances[row], row + 1
+    return row
+
+
+@inline
+def _recentre(points: FloatArray, count: int, nearest: Pointer, k: int, centres: Pointer) -> float:
+    """Move each centre to the mean of its points. Return the sum of the squared moves."""
+    x, n_axes, moved = vectors(points, _WIDTH), len(points), 0.0
+    for row in range(count, -(-count // _WIDTH) * _WIDTH):
+        scalars(nearest)[1, row] = -1.0
+    for centre in range(k):
+        size = splat(0.0, _WIDTH)
+        for chunk in range(-(-count // _WIDTH)):
+            size += where(nearest[1, chunk] == centre, 1.0, 0.0)
+        for axis in range(n_axes if sum_lanes(size) else 0):
+            total = splat(0.0, _WIDTH)
+            for chunk in range(-(-count // _WIDTH)):
+                total += where(nearest[1, chunk] == centre, x[axis, chunk], 0.0)
+            step = sum_lanes(total) / sum_lanes(size) - centres[centre, axis]
+            centres[centre, axis] += step
+            moved += step * step
+    return moved
 
 
 @kernel
-def _learn_centres(
-    points: FloatArray,
+def _k_means(
+    training: FloatArray,
+    count: int,
     uniforms: FloatArray,
-    centres: FloatArray,
-    totals: FloatArray,
-    distances: FloatArray,
-    labels: IntArray,
+    means: FloatArray,
+    work: FloatArray,
+    points: FloatArray,
 ) -> None:
-    """Seed as k-means++ does, then take Lloyd's steps."""
-    k, n_axes = centres.shape
-    x, sums = scalars(points), scalars(totals)
+    """Seed as k-means++ does, then take Lloyd's steps. Leave the labels of the `points` in `work[1]`."""
+    k, centres, nearest = len(means), scalars(means), vectors(work, _WIDTH)
     for centre in range(k):
-        row = _draw_far_point(distances, uniforms[centre]) if centre else int(uniforms[0] * len(distances))
-        for axis in range(n_axes):
-            centres[centre, axis] = x[axis, row]
-        _assign(points, centres, centre + 1, distances, labels)
+        uniform = scalars(uniforms)[centre]
+        row = _draw_far_point(nearest, count, uniform) if centre else int(uniform * count)
+        for axis in range(len(training)):
+            centres[centre, axis] = scalars(training)[axis, row]
+        _approach(training, centres, centre, centre + 1, nearest)
+    zero = np.intp(0)  # a literal would compile `_approach` a second time
     for _ in range(_ROUNDS):
-        for cell in range(totals.size):
-            sums[cell] = 0.0
-        for row in range(len(labels)):
-            sums[labels[row], n_axes] += 1.0
-            for axis in range(n_axes):
-                sums[labels[row], axis] += x[axis, row]
-        for centre in range(k):
-            for axis in range(n_axes if sums[centre, n_axes] else 0):
-                centres[centre, axis] = sums[centre, axis] / sums[centre, n_axes]
-        _assign(points, centres, k, distances, labels)
+        if _recentre(training, count, nearest, k, centres) < _SETTLED:
+            break
+        _approach(training, centres, zero, k, nearest)
+    _approach(points, centres, zero, k, nearest)

@@ -17,7 +17,7 @@ from hidmark.inference import Observations
 from hidmark.learning.expectation import InMemory
 from hidmark.learning.fitting import fit, take_roles
 from hidmark.learning.outcome import Fit
-from hidmark.learning.search import Race
+from hidmark.learning.race import Race
 from hidmark.learning.sources import Source
 from hidmark.learning.starts import Starts
 from hidmark.learning.timing import choose_step

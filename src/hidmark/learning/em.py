@@ -13,7 +13,9 @@ from hidmark.learning.expectation import Evidence
 from hidmark.models.constraints import Constraints
 
 # Gains per row below this are rounding error.
-_NOISE = 1e-11
+NOISE = 1e-11
+#: How many steps' worth the first extrapolation may go.
+FIRST_LONGEST_STEP = 4.0
 #: A run that has not converged after this many steps starts to extrapolate.
 _PLAIN_STEPS = 12
 
@@ -60,7 +62,7 @@ class BaumWelch(Run):
 
     def __init__(self, model: Any, evidence: Evidence, constraints: Constraints, extrapolates: bool = True) -> None:
         super().__init__(evidence, constraints)
-        self.history, self.memory = [], {"reviving": False, "longest_step": 4.0, "to_gain": np.inf}
+        self.history, self.memory = [], {"reviving": False, "longest_step": FIRST_LONGEST_STEP, "to_gain": np.inf}
         self._extrapolates, self._use = extrapolates, np.full(model.n_states, np.inf)
         self._move_to(model, *evidence.expect(model))
 
@@ -77,7 +79,7 @@ class BaumWelch(Run):
         if len(self.history) < 2:
             return np.inf
         gain = self.history[-1] - self.history[-2]
-        if abs(gain) <= _NOISE * self.evidence.n_rows:
+        if abs(gain) <= NOISE * self.evidence.n_rows:
             return 0.0
         if len(self.history) < 3 or (previous := self.history[-2] - self.history[-3]) <= gain:
             return np.inf

@@ -7,15 +7,15 @@ from dataclasses import replace
 import numpy as np
 
 from hidmark.arrays import FloatArray
-from hidmark.emissions import Emission, Family, Gaussian, Regression, fitting
+from hidmark.emissions import Emission, Family, Gaussian, Regression
 from hidmark.emissions.base import as_block
 from hidmark.emissions.outliers import tamed
 from hidmark.inference import Observations
 from hidmark.learning import structure
-from hidmark.learning.em import BaumWelch
 from hidmark.learning.expectation import InMemory
 from hidmark.learning.labels import starts_from_labels
-from hidmark.learning.search import Race, Search
+from hidmark.learning.race import Candidate, Finish, ModelRunner, Race, winner
+from hidmark.learning.search import Search, runner_for
 from hidmark.learning.starts import Starts
 from hidmark.learning.workers import Workers
 from hidmark.models.constraints import Constraints
@@ -31,7 +31,10 @@ _SETTLING = ((None, 30),)
 
 
 class Initializer:
-    """Searches of one `sample`, which stands for `n_rows`. Cells beyond the `fences` are wild."""
+    """Searches of one `sample`, which stands for `n_rows`. Cells beyond the `fences` are wild.
+
+    If the final run is of the same model on the same rows, `finish` says how that ends.
+    """
 
     def __init__(
         self,
@@ -43,8 +46,9 @@ class Initializer:
         advance: Callable[[int], None],
         workers: Workers,
         exact: Collection[int] = (),
+        finish: Finish | None = None,
     ) -> None:
-        self.exact = exact
+        self.exact, self.finish = exact, finish
         self.sample, self.n_rows, self.fences, self.rng = sample, n_rows, fences, rng
         # Windows begin at arbitrary points, and ties need the states in a certain order: the search drops both.
         stationary = constraints.stationary and sample.batch.n_rows == n_rows
@@ -60,46 +64,56 @@ class Initializer:
         forms = {**forms, _RICHEST[type(emission)]: emission}
         searched = [emission] if is_ample else [next(iter(forms.values()))]
         searched += [emission] * (not is_ample and rows >= _SCANT_ROWS * emission.n_states * emission.n_columns)
-        found = [self.best(template.replace(emission=own)) for own in searched]
+        found = [self._found(template.replace(emission=own)) for own in searched]
         chosen = forms if may_choose else {"": emission}
-        runs = [(self.race([self._as(m, form)], _SETTLING), name) for name, form in chosen.items() for m in found]
-        run, name = min(runs, key=lambda pair: (_is_singular(pair[0]), self._bic(pair[0].objective, pair[0].model)))
-        return self._reopened(run.model, template), [f"BIC chose {name}."] * may_choose
+        runs = [(run, name) for name, form in chosen.items() for run in self._settled(found, template, form)]
+        run, name = min(runs, key=lambda pair: (_is_singular(pair[0]), self._bic(pair[0])))
+        return self._finished(run), [f"BIC chose {name}."] * may_choose
 
-    def _as(self, model: HMM, form: Emission) -> HMM:
-        """`model`, with an emission of another form that explains the same rows."""
-        if model.emission.free_parameters() == form.free_parameters():
-            return model
-        block, weights = as_block(self.sample.values), as_block(self.race.evidence.posterior(model), fill=0.0)
-        return model.replace(emission=fitting.restart(form, block, weights, self.rng, self.race.constraints.settings))
+    def _settled(self, found: list[Candidate], template: HMM, form: Emission) -> list[Candidate]:
+        """Each of `found`, with an emission of this form that explains the same rows."""
+        runner = runner_for(self._starts(template.replace(emission=form)), self.race)
+        return runner.advance([runner.take_over(run) for run in found], _SETTLING[0][1])
 
-    def _bic(self, log_likelihood: float, model: HMM) -> float:
+    def _bic(self, run: Candidate) -> float:
         """Of all the rows. In the sample and in the whole alike, each parameter gains half a nat by fitting noise."""
-        size, ratio = sum(model.emission.free_parameters().values()), self.n_rows / self.sample.batch.n_rows
-        return size * math.log(self.n_rows) - (2 * log_likelihood - size) * ratio - size
+        size, ratio = sum(run.template.emission.free_parameters().values()), self.n_rows / self.sample.batch.n_rows
+        return size * math.log(self.n_rows) - (2 * run.objective - size) * ratio - size
 
     def best(self, template: HMM) -> HMM:
         """The best plain HMM with the template's zeros and form."""
-        starts = Starts(template, self.sample, self.race.constraints, self.rng)
+        return self._finished(self._found(template))
+
+    def _starts(self, template: HMM) -> Starts:
+        return Starts(template, self.sample, self.race.constraints, self.rng)
+
+    def _found(self, template: HMM) -> Candidate:
+        starts = self._starts(template)
+        given = ModelRunner(starts, self.race).given
         if self.sample.labels is not None:
             models = list(starts_from_labels(starts, self.sample.labels, self.exact))
-            return models[0] if len(models) == 1 else self._reopened(self.race(models).model, template)
-        allowed = template.transitions > 0
-        free = structure.blank_model(template.emission, allowed | True, template.end is not None, self.sample.batch)
+            return given(models[0] if len(models) == 1 else self.race(models).model)
+        if template.transitions.all():
+            return self._found_without_zeros(starts)
+        everywhere = np.ones_like(template.transitions, bool)
+        free = structure.blank_model(template.emission, everywhere, template.end is not None, self.sample.batch)
         free = template.replace(start=free.start, transitions=free.transitions, end=free.end)
-        rivals = [Search(starts.for_template(free), self.race).best(), *self._with_wild_state(free)]
-        best = self.race(rivals, _SETTLING).model if len(rivals) > 1 else rivals[0]
-        if not allowed.all():
-            return self._reopened(structure.best_with_zeros(Search(starts, self.race), best), template)
-        best = self._reopened(best, template)
-        if not template.emission.free_parameters():
-            return best
-        return structure.reordered(best, structure.stable_order(self.sample.values, self.race.evidence.posterior(best)))
+        best = self._found_without_zeros(starts.for_template(free))
+        return given(structure.best_with_zeros(Search(starts, self.race), best.model))
 
-    @staticmethod
-    def _reopened(model: HMM, template: HMM) -> HMM:
-        """EM settles the first state early and cannot undo that, so it is opened again once the rest is known."""
-        return model.replace(start=template.start)
+    def _found_without_zeros(self, starts: Starts) -> Candidate:
+        best, runner = Search(starts, self.race).best(), ModelRunner(starts, self.race)
+        if rivals := list(self._with_wild_state(starts.template)):
+            return winner(runner.advance, [runner.given(model) for model in (best.model, *rivals)], _SETTLING)
+        return best
+
+    def _finished(self, run: Candidate) -> HMM:
+        """Its model, with the states in a stable order unless labels or zeros have fixed theirs."""
+        template, model = run.template, run.finished(self.finish)
+        if self.sample.labels is not None or not (template.transitions.all() and template.emission.free_parameters()):
+            return model
+        order = structure.stable_order(self.sample.values, run.posterior[:, : self.sample.batch.n_rows].T)
+        return structure.reordered(model, order)
 
     def _with_wild_state(self, free: HMM) -> Iterator[HMM]:
         """If there are wild cells: the best fit to the other rows with a state fewer, and that state for them."""
@@ -111,15 +125,15 @@ class Initializer:
             free.emission.take(np.arange(n - 1)), np.ones((n - 1, n - 1), bool), False, tame.batch
         )
         race = Race(InMemory(tame), replace(constraints, prior=None), self.race.after_step, self.race.workers)
-        probs = race.evidence.posterior(Search(Starts(fewer, tame, constraints, self.rng), race).best())
+        probs = Search(Starts(fewer, tame, constraints, self.rng), race).best().posterior[:, : len(values)].T
         wild = np.isnan(values).all(axis=1, keepdims=True) & ~np.isnan(self.sample.values).all(axis=1, keepdims=True)
         weights = as_block(np.hstack([probs * ~wild, wild]), fill=0.0)
         yield Starts(free, self.sample, constraints, self.rng).from_weights(weights, 0.01, blur=0.0)
 
 
-def _is_singular(run: BaumWelch) -> bool:
+def _is_singular(run: Candidate) -> bool:
     """Whether a state has too few rows for a full covariance of its own, which then fits them without bound."""
-    emission, rows = run.model.emission, run.model.occupancy(run.counts)
+    emission, rows = run.template.emission, run.posterior.sum(axis=1)
     return getattr(emission, "covariance", "") == "full" and bool(
         ((rows > 0.5) & (rows < emission.n_columns + 2)).any()
     )

@@ -12,6 +12,7 @@ from hidmark.emissions.fitting import settings_for
 from hidmark.emissions.outliers import fences, tamed
 from hidmark.emissions.statistics import LEAST_COUNT
 from hidmark.errors import DataError, ModelError, argument
+from hidmark.inference import Observations
 from hidmark.learning import structure, timing, variational
 from hidmark.learning.anderson import Anderson
 from hidmark.learning.em import BaumWelch, Run
@@ -20,6 +21,7 @@ from hidmark.learning.initial import Initializer
 from hidmark.learning.options import FitOptions
 from hidmark.learning.outcome import Fit, diagnosed
 from hidmark.learning.quasi_newton import QuasiNewton
+from hidmark.learning.race import Finish
 from hidmark.learning.search import STARTS_PER_SEARCH
 from hidmark.learning.sources import Source
 from hidmark.learning.transforming import transformed_template
@@ -159,7 +161,9 @@ class Training:
             raise
         plain = replace(self.constraints, prior=options.prior)
         exact = [template.states.index(name) for name in checked_exact(options.exact, template.states) or ()]
-        initializer = Initializer(sample, n_rows, plain, self._fences, rng, advance, workers, exact)
+        initializer = Initializer(
+            sample, n_rows, plain, self._fences, rng, advance, workers, exact, self._finish(sample)
+        )
         first, choices = initializer.best_form(template, self.family)
         self.choices += choices
         best = self.begin_from(first)
@@ -167,6 +171,13 @@ class Training:
             rival = self.begin_from(initializer.best(template.replace(emission=first.emission)))
             best = max(best, rival, key=self._final_merit)
         return self._or_continuous(best) if self._timing.has_rival else best
+
+    def _finish(self, sample: Observations) -> Finish | None:
+        options, prior = self.options, self.constraints.prior
+        is_searched = sample.batch.n_rows == self.evidence.n_rows and self._reader is self.template
+        if options.tol is None or options.method != "em" or self.constraints.ties or not is_searched:
+            return None
+        return Finish(0.0 if prior is None else float(np.max(prior.start)), options.max_iter, options.tol)
 
     def _or_continuous(self, by_rows: Run) -> Run:
         merit = self._final_merit(by_rows)

@@ -1,0 +1,84 @@
+"""Default fits of small data beside hmmlearn's default fit: python -m benchmarks.small_fits
+
+hmmlearn takes at most ten steps from one start, in its faster mode. After each ratio: our log-likelihood less its own.
+"""
+
+import argparse
+import logging
+import warnings
+from functools import partial
+
+import hmmlearn.hmm
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+import hidmark as hm
+from benchmarks.timing import best_time, geometric_mean, milliseconds, print_header, print_row
+from benchmarks.workloads import Workload
+from hidmark.hmmlearn import hmm
+
+SMALL_FITS = [
+    Workload("diag", 2, 1, 1, 300),
+    Workload("diag", 3, 1, 1, 1000),
+    Workload("diag", 5, 1, 1, 4000),
+    Workload("diag", 4, 3, 1, 2000),
+    Workload("diag", 3, 6, 20, 50),
+    Workload("full", 2, 2, 1, 500),
+    Workload("full", 4, 4, 10, 300),
+    Workload("categorical", 2, 4, 1, 400),
+    Workload("categorical", 3, 6, 1, 2000),
+    Workload("categorical", 5, 8, 100, 30),
+    Workload("poisson", 2, 1, 1, 300),
+    Workload("poisson", 4, 2, 8, 400),
+]
+ESTIMATORS = {"categorical": "CategoricalHMM", "poisson": "PoissonHMM", "diag": "GaussianHMM", "full": "GaussianHMM"}
+
+
+def drawn(workload, seed):
+    if workload.family != "poisson":
+        return workload.build(seed)[1:]
+    rng, n = np.random.default_rng(seed), workload.n_states
+    rates = rng.permuted(np.tile((1 + np.arange(n)) ** 2.0, (workload.size, 1)), axis=1).T
+    model = hm.HMM(np.full(n, 1 / n), 0.8 * np.eye(n) + 0.2 * rng.dirichlet(np.ones(n), n), hm.Poisson(rates))
+    x = np.concatenate([model.sample(workload.steps, rng).observations for _ in range(workload.sequences)])
+    return x, np.full(workload.sequences, workload.steps)
+
+
+def fitters(workload, x, lengths):
+    """The same fit through the library, the adapter and hmmlearn."""
+    form = {"covariance_type": workload.family} if workload.family in ("diag", "full") else {}
+    family = hm.Gaussian.family(covariance=workload.family) if form else workload.family
+
+    def estimator(module):
+        kind = getattr(module, ESTIMATORS[workload.family])
+        return kind(workload.n_states, random_state=0, implementation="scaling", **form).fit(x, lengths)
+
+    def library():
+        return hm.fit(hm.Batch.from_lengths(x, lengths), workload.n_states, family)
+
+    return library, partial(estimator, hmm), partial(estimator, hmmlearn.hmm)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seed", type=int, default=0, help="of the data")
+    seed = parser.parse_args().seed
+    warnings.simplefilter("ignore")
+    logging.getLogger("hmmlearn").setLevel(logging.ERROR)
+    print_header("workload", "hmmlearn, ms", "library", "adapter")
+    ratios = []
+    for workload in SMALL_FITS:
+        x, lengths = drawn(workload, seed)
+        library, adapter, peer = fitters(workload, x, lengths)
+        with threadpool_limits(1):  # on so few rows, threads only slow it
+            theirs, their_score = best_time(peer, 0.02, 2), peer().score(x, lengths)
+        ours = [best_time(call, 0.02, 2) for call in (library, adapter)]
+        gains = np.array([library().log_likelihood, adapter().score(x, lengths)]) - their_score
+        ratios.append([theirs / own for own in ours])
+        cells = (f"{milliseconds(own)} = **{theirs / own:.2f}x**, {gain:+.1f}" for own, gain in zip(ours, gains))
+        print_row(workload, milliseconds(theirs), *cells)
+    print_row("geometric mean", "", *(f"**{geometric_mean(own):.2f}x**" for own in zip(*ratios)))
+
+
+if __name__ == "__main__":
+    main()
