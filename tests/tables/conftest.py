@@ -1,7 +1,7 @@
 import pytest
 
 import hidmark as hm
-from hidmark.io.tables import ReadOptions, read_table
+from hidmark.io.tables import ReadOptions, parts, pieces, read_table, stretches
 
 
 @pytest.fixture
@@ -17,6 +17,20 @@ def cells(tmp_path):
             return table.names, list(map(list, zip(*columns)))
 
     return read
+
+
+@pytest.fixture
+def in_pieces(monkeypatch):
+    """Call it to make a file of a few kilobytes large, and its parts small."""
+
+    def shrink(characters=4000, rows=150):
+        monkeypatch.setattr(pieces, "LARGE_BYTES", 2000)
+        monkeypatch.setattr(pieces, "PIECE_CHARACTERS", characters)
+        monkeypatch.setattr(pieces, "PIECE_CELLS", 900)
+        monkeypatch.setattr(parts, "PART_ROWS", rows)
+        monkeypatch.setattr(stretches, "LOOK_BACK", 5)
+
+    return shrink
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import hidmark as hm
-from hidmark.io.tables import parts, pieces
+from hidmark.io.tables import pieces
 
 TRUTH = hm.HMM([0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]], hm.Gaussian([0, 2], [1, 0.5]), columns=["x"])
 MODEL = TRUTH.replace(by="shop", time="day", step="1d")
@@ -41,19 +41,6 @@ def assert_same(fit, other):
     assert (fit.model.by, fit.model.time, fit.model.step) == (other.model.by, other.model.time, other.model.step)
     assert fit.history == pytest.approx(other.history, rel=1e-10)
     assert fit.model.transitions == pytest.approx(other.model.transitions, abs=1e-9)
-
-
-@pytest.fixture
-def in_pieces(monkeypatch):
-    """Call it to make a file of a few kilobytes large, and its parts small."""
-
-    def shrink():
-        monkeypatch.setattr(pieces, "LARGE_BYTES", 2000)
-        monkeypatch.setattr(pieces, "PIECE_CHARACTERS", 4000)
-        monkeypatch.setattr(pieces, "PIECE_CELLS", 900)
-        monkeypatch.setattr(parts, "PART_ROWS", 150)
-
-    return shrink
 
 
 def test_a_file_a_day_is_the_single_file(run):

@@ -1,8 +1,10 @@
 """Scoring and decoding many files, or a large batch: one part at a time, or across a Dask cluster."""
 
 import os
+from collections import Counter
 from collections.abc import Iterator
 from functools import partial
+from itertools import accumulate, chain, pairwise, starmap
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +18,11 @@ from hidmark.io.tables.folders import Files, Reader, result_name
 from hidmark.io.tables.parts import Part, Parts, parts_of
 from hidmark.io.tables.pieces import unreported
 from hidmark.io.tables.regrouping import Regrouped
-from hidmark.io.tables.writing import check_joinable, table_text, write_joined, write_pieces
+from hidmark.io.tables.stretches import encoded
+from hidmark.io.tables.writing import check_joinable, table_text, write_each, write_joined
 from hidmark.learning.workers import Workers, workers_for
 from hidmark.models.base import Model
+from hidmark.models.discrete import DiscreteModel
 from hidmark.runtime.files import PathLike
 
 METHODS = ("viterbi", "smooth", "filter")
@@ -35,23 +39,28 @@ def score(model: Model, data: Any, client: Any = None) -> FloatArray:
 def score_files(model: Model, files: Files, client: Any = None) -> Iterator[dict[str, Any]]:
     """For each part: its sequences' `ids` (or None), `rows` and `log_likelihood`, and the name `by` of the ids.
 
-    `file` is the part's file, if there are several and they stay apart.
+    If there are several files and they stay apart, a part is one file, which is `file`.
     """
     workers = workers_for(client)
     _, parts = _opened(model, files, workers)
-    are_apart = len(files.paths) > 1 and not (parts.regrouped and parts.regrouped.joins)
-    return workers.each("Scoring", partial(_score_part, model, are_apart), parts.each)
+    return chain.from_iterable(workers.each("Scoring", partial(_score_part, model, len(files.paths) > 1), parts.each))
 
 
-def _opened(model: Model, files: Files, workers: Workers) -> tuple[Reader, Parts]:
+def _opened(model: Model, files: Files, workers: Workers, cut: bool = True) -> tuple[Reader, Parts]:
     read = next(workers.map(partial(Files.reader_for_model, model=model), [files]))
-    return read, parts_of(files.paths, read, model.file_rules, workers)
+    return read, parts_of(files.paths, read, model.file_rules, workers, cut)
 
 
-def _score_part(model: Model, are_apart: bool, part: Part) -> dict[str, Any]:
-    with part.open() as batch:
-        scores = {"rows": batch.lengths, "log_likelihood": model.log_likelihood(batch)}
-        return {"file": part.name if are_apart else None, "by": batch.by, "ids": batch.ids, **scores}
+def _score_part(model: Model, names_files: bool, part: Part) -> list[dict[str, Any]]:
+    with encoded(part, model.encoder) as observed:
+        batch, scores = observed.shown_batch, model.log_likelihoods(observed)
+    counts = Counter(part.files) if len(part.files) > 1 else {part.files[0] if part.files else None: len(batch)}
+    each = zip(counts, starmap(slice, pairwise([0, *accumulate(counts.values())])))
+    return [
+        {"file": file if names_files else None, "by": batch.by, "ids": batch.ids and batch.ids[own]}
+        | {"rows": batch.lengths[own], "log_likelihood": scores[own]}
+        for file, own in each
+    ]
 
 
 def decode(model: Model, data: Any, output: PathLike | None = None, method: str = "viterbi", client: Any = None) -> Any:
@@ -62,16 +71,27 @@ def decode(model: Model, data: Any, output: PathLike | None = None, method: str 
     """
     if method not in METHODS:
         raise ModelError(f"method is {method!r}, but must be one of: {', '.join(METHODS)}.")
-    workers, files = workers_for(client), Files.of(data, model)
-    if files is None:
-        parts = workers.each("Decoding", getattr(model, method), _parts(model, data, client))
-        return [result for part in parts for result in part]
-    targets = _targets(files, output)
-    read, (each, _, regrouped) = _opened(model, files, workers)
+    if (files := Files.of(data, model)) is not None:
+        return write_beside(model, files, method, output, client)
+    parts = workers_for(client).each("Decoding", getattr(model, method), _parts(model, data, client))
+    return [result for part in parts for result in part]
+
+
+def write_beside(model: Model, files: Files, method: str, output: PathLike | None, client: Any = None) -> None:
+    """Write the files' rows with the columns of the model's result for `method`, as `decode` says."""
+    workers, targets = workers_for(client), _targets(files, output)
+    read, (each, _, regrouped) = _opened(
+        model, files, workers, cut=isinstance(model, DiscreteModel) and method in METHODS
+    )
     work = partial(_decode_file, model, method, read)
     if regrouped is not None:
-        for index, results in enumerate(workers.each("Decoding", partial(_decode_part, model, method), each)):
-            regrouped.keep(index, results)
+        # A cluster sends each part's results at once. Here, a long sequence's come a stretch at a time.
+        decoded = workers.each(
+            "Decoding", partial(_decode_at_once if workers.remote else _decoded, model, method), each
+        )
+        for stretches, results in zip(regrouped.parts, decoded, strict=True):
+            for stretch, columns in zip(stretches, results, strict=True):
+                regrouped.keep(stretch, columns)
         with unreported():
             _write_regrouped(regrouped, list(map(read.found, files.paths)), targets, output)
     elif targets is not None:
@@ -79,7 +99,6 @@ def decode(model: Model, data: Any, output: PathLike | None = None, method: str 
     else:
         texts = workers.each("Decoding", work, [(path, Ellipsis) for path in files.paths])
         write_joined(zip(files.paths, texts), output)
-    return None
 
 
 def _parts(model: Model, data: Any, client: Any) -> list[Batch]:
@@ -122,16 +141,24 @@ def _with_folder(target: PathLike | None) -> PathLike | None:
     return target
 
 
-def _decode_part(model: Model, method: str, part: Part) -> dict[str, AnyArray]:
-    with part.open() as batch:
-        return getattr(model, method)(batch).to_dict(keys=False)
+def _decoded(model: Model, method: str, part: Part) -> Iterator[dict[str, AnyArray]]:
+    if len(part.stretches) > 1 and isinstance(model, DiscreteModel):
+        yield from (result.to_dict(keys=False) for result in model.decode_stretches(part, method))
+        return
+    with part.stretches[0]() as batch:
+        columns = getattr(model, method)(batch).to_dict(keys=False)
+    yield columns
+
+
+def _decode_at_once(model: Model, method: str, part: Part) -> list[dict[str, AnyArray]]:
+    return list(_decoded(model, method, part))
 
 
 def _write_regrouped(
     regrouped: Regrouped, paths: list[str], targets: list[PathLike | None] | None, output: PathLike | None
 ) -> None:
     if targets is None:
-        pieces = ((path, *piece) for path in regrouped.paths for piece in regrouped.results(path))
-        return write_joined(((path, table_text(columns, table)) for path, table, columns in pieces), output)
-    for path, target in zip(paths, targets):
-        write_pieces(path, regrouped.results(path), _with_folder(target))
+        tables = regrouped.results(regrouped.paths)
+        return write_joined(((next(iter(table.files)), table_text(added, table)) for table, added in tables), output)
+    target_of = dict(zip(paths, targets))
+    write_each(regrouped.results(paths), lambda path: _with_folder(target_of[path]))

@@ -18,13 +18,14 @@ from hidmark.learning.expectation import InMemory, joined
 from hidmark.learning.workers import Workers
 from hidmark.models.base import Model
 from hidmark.runtime import progress
+from hidmark.runtime.pages import Pages
 
 #: Gives a part's name for messages, and its observations.
 Loader = Callable[[], tuple[str, Observations]]
 
 
 class _Held:
-    """A part that stays in memory, on a worker."""
+    """A part that stays where it is: in memory on a worker, or in a temporary file of its own."""
 
     def __init__(self, name: str, observed: Observations) -> None:
         self.name, self.evidence = name, InMemory(observed)
@@ -81,7 +82,9 @@ class Sharded:
             weakref.finalize(self, file.close)
             with progress.task("Reading", len(loaders)) as advance:
                 for loader in loaders:
-                    self._shards.append(_Spooled(*loader(), file))
+                    name, observed = loader()
+                    is_kept = Pages(observed.values).are_mapped
+                    self._shards.append(_Held(name, observed) if is_kept else _Spooled(name, observed, file))
                     advance(1)
         self.n_rows, self.n_sequences = sum(self._each("n_rows")), sum(self._each("n_sequences"))
         self.n_rows_read = n_rows_read

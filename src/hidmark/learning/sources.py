@@ -15,7 +15,8 @@ from hidmark.errors import DataError
 from hidmark.inference import Observations
 from hidmark.io.tables.folders import Files, Reader
 from hidmark.io.tables.joining import Rules
-from hidmark.io.tables.parts import Part, parts_of
+from hidmark.io.tables.parts import Opener, Part, parts_of
+from hidmark.io.tables.stretches import encoded
 from hidmark.learning.expectation import InMemory, spread_windows
 from hidmark.learning.labels import split_off_labels
 from hidmark.learning.shards import Sharded
@@ -56,8 +57,9 @@ class Source:
     def preview(self) -> tuple[Batch, Batch | None]:
         """Enough of the data, and of its labels, to choose families. No symbol or label is left out."""
         if self.files is not None:
-            rows = max(PREVIEW_ROWS // len(self._parts), 100)
-            previews, sizes, walks = zip(*self.workers.each("Surveying", partial(_preview_part, rows), self._parts))
+            stretches = [opened for part in self._parts for opened in part.stretches]
+            rows = max(PREVIEW_ROWS // len(stretches), 100)
+            previews, sizes, walks = zip(*self.workers.each("Surveying", partial(_preview_part, rows), stretches))
             self._n_rows, self.walks = sum(sizes), agreed_walks(walks, sizes)
             return split_off_labels(Batch.concatenate(previews), self.labels)
         self.walks = random_walks(self.batch)
@@ -97,15 +99,19 @@ def _beside(batch: Batch, known: Batch) -> Batch:
 
 
 def _load_part(model: Model, labels: str | None, part: Part) -> tuple[str, Observations]:
-    with part.open() as batch:
-        observed = _observe(model, *split_off_labels(batch, labels))
-        model.emission.check_support(observed.values, observed.batch)
-    bare = Batch.from_lengths(observed.values, observed.batch.lengths)
-    return part.name, Observations(bare, *observed.parts)
+    with encoded(part, model.encoder._replace(observe=partial(_observe_checked, model, labels))) as observed:
+        bare = Batch.from_lengths(observed.values, observed.batch.lengths)
+    return part.name, observed if len(part.stretches) > 1 else Observations(bare, *observed.parts)
 
 
-def _preview_part(rows: int, part: Part) -> tuple[Batch, int, dict[str, str]]:
-    with part.open() as batch:
+def _observe_checked(model: Model, labels: str | None, batch: Batch) -> Observations:
+    observed = _observe(model, *split_off_labels(batch, labels))
+    model.emission.check_support(observed.values, observed.batch)
+    return observed
+
+
+def _preview_part(rows: int, opened: Opener) -> tuple[Batch, int, dict[str, str]]:
+    with opened() as batch:
         return _preview(batch, rows), batch.n_rows, random_walks(batch)
 
 

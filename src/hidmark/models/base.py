@@ -1,7 +1,7 @@
 """What every kind of model has: it reads data, scores it, can be fitted, and can be saved."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -24,7 +24,8 @@ from hidmark.inference import Observations
 from hidmark.io import model_file
 from hidmark.io.tables.folders import Files
 from hidmark.io.tables.joining import Rules
-from hidmark.io.tables.parts import parts_of
+from hidmark.io.tables.parts import Part, parts_of, read_whole
+from hidmark.io.tables.stretches import Encoder, encoded
 from hidmark.models.constraints import Constraints
 from hidmark.results import RowScores, per_sequence
 from hidmark.runtime.files import PathLike
@@ -214,7 +215,7 @@ class Model(Value, ABC):
         if isinstance(data, Observations):
             return data
         if (files := Files.of(data, self)) is not None:
-            data = Batch.concatenate(list(self._each_part(files, whole=True)))
+            data = Batch.concatenate(list(map(read_whole, self._parts_of(files, whole=True))))
         observed = self._observe(self.arranged(data), inputs)
         observed.in_frame_order = not isinstance(data, Batch)
         return observed
@@ -257,15 +258,22 @@ class Model(Value, ABC):
     def file_rules(self) -> Rules:
         return Rules(has_course=self.has_course, grid=self.grid)
 
-    def _each_part(self, files: Files, whole: bool = False) -> Iterator[Batch]:
-        for part in parts_of(files.paths, files.reader_for_model(self), self.file_rules, whole=whole).each:
-            with part.open() as batch:
-                yield batch
+    @property
+    def encoder(self) -> Encoder:
+        """How it reads a sequence that comes in stretches."""
+        return Encoder(self.observations)
+
+    def _parts_of(self, files: Files, whole: bool = False) -> list[Part]:
+        return parts_of(files.paths, files.reader_for_model(self), self.file_rules, whole=whole).each
+
+    def _score_part(self, part: Part) -> FloatArray:
+        with encoded(part, self.encoder) as observed:
+            return self.log_likelihoods(observed)
 
     def log_likelihood(self, data: Any, inputs: Any = None) -> Any:
         """log P(observations): a float, or an array with one for each sequence of a Batch. -inf if impossible."""
         if inputs is None and (files := Files.of(data, self)) is not None:
-            return np.concatenate([self.log_likelihood(batch) for batch in self._each_part(files)])
+            return np.concatenate(list(map(self._score_part, self._parts_of(files))))
         observed = self.observations(data, inputs)
         scores = self.log_likelihoods(observed)
         return per_sequence(scores, observed.batch) if isinstance(data, Batch | Observations) else float(scores.sum())

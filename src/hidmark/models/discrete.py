@@ -2,6 +2,7 @@
 
 import os
 from abc import abstractmethod
+from collections.abc import Iterator
 from contextlib import nullcontext
 from functools import cached_property
 from typing import Any, Self
@@ -22,11 +23,14 @@ from hidmark.inference.plain import PlainRows
 from hidmark.inference.sampling import LONGEST_SAMPLE, Walker, paths_from
 from hidmark.inference.short import Short
 from hidmark.inference.stream import Stream
+from hidmark.io.tables.parts import Part
+from hidmark.io.tables.stretches import Encoder, by_stretch, encoded
 from hidmark.models.base import Model
 from hidmark.models.constraints import Constraints
 from hidmark.models.forecast import Forecast, forecast, predictive_cdf
 from hidmark.results import Path, Posterior, Sample, View, per_sequence
 from hidmark.runtime.files import new_array_file
+from hidmark.runtime.pages import scratch_array
 from hidmark.transitions.covariate import read_covariates
 from hidmark.transitions.stationary import stationary_distribution
 
@@ -117,6 +121,10 @@ class DiscreteModel(Model):
     @property
     def powers_gaps(self) -> bool:
         return self.grid is not None and not self.pads_gaps
+
+    @property
+    def encoder(self) -> Encoder:
+        return Encoder(self.observations, needs_origin=self.powers_gaps)
 
     def _timed(self, observed: Observations, gaps: FloatArray | None) -> Observations:
         if gaps is None:
@@ -219,6 +227,23 @@ class DiscreteModel(Model):
             if target is not direct:
                 target[...], probs = probs, target
         return self._as_posterior(batch, np.load(out, mmap_mode="r") if is_file else probs, per_sequence(scores, batch))
+
+    def decode_stretches(self, part: Part, method: str) -> Iterator[Path | Posterior]:
+        """`viterbi`, `smooth` or `filter`, for a sequence that is too long for memory: each stretch's result."""
+        with encoded(part, self.encoder) as observed:
+            if method == "viterbi":
+                out = scratch_array((observed.batch.n_rows,), np.int64)
+                scores, _ = inference.best_paths(self.path_chain, self.emission, observed, out)
+            else:
+                out = scratch_array((observed.batch.n_rows, self.n_states))
+                scores, _ = inference.posteriors(
+                    self.chain, self.emission, observed, method == "smooth", out, self.view
+                )
+        for batch, own in by_stretch(out, part, self.encoder):
+            if method == "viterbi":
+                yield self._as_path(batch, self.view.path(own), scores)
+            else:
+                yield self._as_posterior(batch, own, scores)
 
     def stream(self, lag: int = 0) -> Stream:
         """Follow one sequence live, an observation at a time. Answers come `lag` steps late."""

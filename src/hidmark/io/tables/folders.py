@@ -13,9 +13,10 @@ from typing import Any
 from hidmark.data.batch import Batch
 from hidmark.errors import DataError, naming
 from hidmark.io.tables.dialect import ReadOptions, report
+from hidmark.io.tables.loading import partitions_of, read_table
 from hidmark.io.tables.models import Plan, plan_for_fitting, plan_for_model
 from hidmark.io.tables.pieces import is_large, read_piece, show_roles, stacked, times_in, unreported
-from hidmark.io.tables.reading import Table, partitions_of, read_table
+from hidmark.io.tables.reading import Table
 from hidmark.io.tables.roles import is_time, present
 
 _TABLE = re.compile(r"\.(csv|tsv|txt|parquet|pq|xls[xmb]?|ods)(\.gz)?$", re.IGNORECASE)
@@ -157,16 +158,16 @@ class Reader:
     def batch(self, table: Table) -> Batch:
         return (self.plan if isinstance(self.plan, Plan) else reported(self.plan(table))).batch(table)
 
-    def named(self, batch: Batch, path: str) -> Batch:
-        """With the file as the id, if that was asked for and there is no other. A model then remembers it."""
+    def named(self, batch: Batch, paths: list[str]) -> Batch:
+        """With each sequence's file as its id, if that was asked for and there is no other. A model remembers that."""
         if self.by_file and not batch.by:
-            batch.by, batch.ids = _FILE, [path]
+            batch.by, batch.ids = _FILE, paths
         return batch
 
     @contextmanager
     def __call__(self, path: str) -> Iterator[Batch]:
         with self.table(path) as table:
-            yield self.named(self.batch(table), path)
+            yield self.named(self.batch(table), [path])
 
 
 def _found(path: str, home: str | None) -> str:

@@ -1,14 +1,13 @@
 """Which files' rows continue each other, and in what order the files come."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from hidmark.arrays import AnyArray, BoolArray, IntArray
-from hidmark.data.batch import Batch
-from hidmark.data.grid import Grid, find_grid
+from hidmark.data.grid import Grid, find_grid, timed
 from hidmark.errors import file_argument
 
 #: Without a model's step, the grid is found from about this many times.
@@ -55,9 +54,9 @@ class Joining(NamedTuple):
 
 
 def join_files(
-    spans: list[Spans], by: str | None, time: str | None, rules: Rules, times_of: Callable[[int], AnyArray]
+    spans: list[Spans], by: str | None, time: str | None, rules: Rules, times_of: Callable[[int], Iterable[AnyArray]]
 ) -> Joining:
-    """`times_of` gives all of a file's times."""
+    """`times_of` gives a file's times in order, some at a time."""
     order = np.argsort([span.first.min() for span in spans], kind="stable").tolist()
     whole = Spans.concatenate([spans[file] for file in order])
     alone = np.arange(len(whole.ids))
@@ -104,7 +103,7 @@ def _join_ids(whole: Spans, by: str) -> tuple[IntArray, str]:
     return keys, f"except for {len(clashing):,} whose times overlap: those are a sequence in each file"
 
 
-def _join_stretches(whole: Spans, rules: Rules, times_of: Callable[[int], AnyArray]) -> tuple[IntArray, str]:
+def _join_stretches(whole: Spans, rules: Rules, times_of: Callable[[int], Iterable[AnyArray]]) -> tuple[IntArray, str]:
     """With no id, each file has one span."""
     alone = np.arange(len(whole.ids))
     if rules.has_course:
@@ -113,23 +112,17 @@ def _join_stretches(whole: Spans, rules: Rules, times_of: Callable[[int], AnyArr
         return alone, "since their times overlap"
     longest, opening, n_rows = 0.0, [], 0
     for place in alone.tolist():
-        times = np.sort(times_of(place))
-        longest = max(longest, _timed(times, len(times)).gaps().max())
-        if n_rows < _TIMES_EXAMINED:
-            opening.append(times[:_TIMES_EXAMINED])
-            n_rows += len(times)
-    seams = _timed(np.stack([whole.last[:-1], whole.first[1:]], axis=1).ravel(), 2)
+        last = whole.first[place : place + 1]
+        for times in times_of(place):
+            longest, last = max(longest, timed(np.append(last, times), len(times) + 1).gaps().max()), times[-1:]
+            if n_rows < _TIMES_EXAMINED:
+                opening.append(times[:_TIMES_EXAMINED])
+                n_rows += len(times)
+    seams = timed(np.stack([whole.last[:-1], whole.first[1:]], axis=1).ravel(), 2)
     breaks = seams.gaps()[1::2] > longest * (1 + 1e-6)
     times = np.concatenate(opening)
-    if breaks.any() and (grid := rules.grid or find_grid(_timed(times, len(times)))):
+    if breaks.any() and (grid := rules.grid or find_grid(timed(times, len(times)))):
         breaks &= grid.steps_between(seams)[1::2] > 1
     gap = "longer than a step and than any within a file"
     why = f"since the gaps between them are {gap}" if breaks.all() else f"but not across {breaks.sum():,} gap(s) {gap}"
     return np.append(0, breaks.cumsum()), why if breaks.any() else ""
-
-
-def _timed(times: AnyArray, length: int) -> Batch:
-    """Sequences of this length, which have only times."""
-    batch = Batch.from_lengths(np.zeros(len(times), np.int8), np.full(len(times) // length, length))
-    batch.times = times
-    return batch

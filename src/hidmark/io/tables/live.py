@@ -23,7 +23,7 @@ from hidmark.io.tables.parquet import PARQUET_MAGIC
 from hidmark.io.tables.reading import NUMBERS, SYMBOLS, WORDS
 from hidmark.io.tables.records import Records
 from hidmark.io.tables.text import fit_to_header
-from hidmark.io.tables.totals import SUM_LABELS
+from hidmark.io.tables.totals import is_sum_label
 from hidmark.io.tables.workbooks import WORKBOOK_MAGIC
 from hidmark.runtime import progress
 from hidmark.runtime.files import PathLike
@@ -76,7 +76,7 @@ class LiveTable:
             blank = self._faults[None] = 0
             latest = [unguarded(cell.strip()) for cell in cells]
             yield latest
-        if label := next((cell for cell in latest if cell.lower() in SUM_LABELS), None):
+        if label := next((cell for cell in latest if is_sum_label(cell)), None):
             report(f"The last row, {label!r}, is kept as data, since the rows are read one at a time.")
 
     @property

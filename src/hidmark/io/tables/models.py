@@ -14,7 +14,8 @@ from hidmark.emissions.choice import FAMILIES, canonical_name, covariates_of
 from hidmark.errors import DataError, file_argument, naming
 from hidmark.io.tables.dialect import ReadOptions
 from hidmark.io.tables.frames import Tabular
-from hidmark.io.tables.reading import EITHER, NUMBERS, SYMBOLS, WORDS, Table, read_table, reading_for_symbols
+from hidmark.io.tables.loading import read_table
+from hidmark.io.tables.reading import EITHER, NUMBERS, SYMBOLS, WORDS, Table, reading_for_symbols
 from hidmark.io.tables.roles import assign_roles, present
 from hidmark.runtime import progress
 from hidmark.runtime.files import PathLike

@@ -2,7 +2,8 @@
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,6 +13,25 @@ if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
 PARQUET_MAGIC = b"PAR1"
+
+
+def listed(files: Sequence[Path]) -> str:
+    return f"[{', '.join(sql_text(str(file)) for file in files)}]"
+
+
+def schemas(database: "DuckDBPyConnection", files: Sequence[Path]) -> list[list[tuple[object, ...]]]:
+    """Each file's names and types."""
+    nodes = database.execute(f"FROM parquet_schema({listed(files)})").fetchall()
+    found: dict[str, list[tuple[object, ...]]] = {str(file): [] for file in files}
+    for file, *node in nodes:
+        found[file].append(tuple(node))
+    return list(found.values())
+
+
+def count_rows(database: "DuckDBPyConnection", files: Sequence[Path]) -> list[int]:
+    query = f"SELECT file_name, num_rows FROM parquet_file_metadata({listed(files)})"
+    counts = dict(database.execute(query).fetchall())
+    return [counts[str(file)] for file in files]
 
 
 def column_names(database: "DuckDBPyConnection", file: Path) -> list[str]:
@@ -27,14 +47,13 @@ def column_names(database: "DuckDBPyConnection", file: Path) -> list[str]:
     return names
 
 
-def declared_categories(database: "DuckDBPyConnection", file: Path) -> set[str]:
-    """The columns that were categorical in the pandas frame that was saved."""
-    query = f"SELECT value FROM parquet_kv_metadata({sql_text(str(file))}) WHERE key = 'pandas'"
-    try:
-        columns = json.loads(database.sql(query).fetchall()[0][0])["columns"]
-        return {column["name"] for column in columns if column["pandas_type"] == "categorical"}
-    except (ValueError, LookupError, TypeError):
-        return set()
+def declared_categories(database: "DuckDBPyConnection", files: Sequence[Path]) -> set[str]:
+    """The columns that were categorical in the pandas frames that were saved."""
+    query, names = f"SELECT DISTINCT value FROM parquet_kv_metadata({listed(files)}) WHERE key = 'pandas'", set[str]()
+    for (frame,) in database.execute(query).fetchall():
+        with suppress(ValueError, LookupError, TypeError):
+            names |= {own["name"] for own in json.loads(frame)["columns"] if own["pandas_type"] == "categorical"}
+    return names
 
 
 def rename_columns(file: Path, names: Mapping[str, str]) -> None:

@@ -1,5 +1,7 @@
-"""Files as parts that each hold whole sequences, and fit in memory. Every use of files goes through these."""
+"""Files as parts that each hold whole sequences. Every use of files goes through these."""
 
+import itertools
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
@@ -7,17 +9,20 @@ from functools import partial
 from typing import NamedTuple, Protocol, TypeVar
 
 from hidmark.data.batch import Batch
-from hidmark.errors import naming
+from hidmark.errors import DataError, naming
 from hidmark.io.tables.columns import Extract, extracts
 from hidmark.io.tables.folders import Reader, reported
 from hidmark.io.tables.joining import NO_TIME, Rules, said_apart
 from hidmark.io.tables.models import Plan
 from hidmark.io.tables.pieces import is_large
-from hidmark.io.tables.regrouping import Regrouped, Survey
+from hidmark.io.tables.regrouping import Regrouped
+from hidmark.io.tables.stacks import grouped
+from hidmark.io.tables.survey import Survey
 
 #: A part has about this many rows, or fewer if that would be more than so many cells.
 PART_ROWS, _PART_CELLS = 1_000_000, 8_000_000
 T = TypeVar("T")
+Opener = Callable[[], AbstractContextManager[Batch]]
 
 
 class Runner(Protocol):
@@ -25,14 +30,17 @@ class Runner(Protocol):
 
     remote: bool
 
-    def each(self, description: str, function: Callable[..., T], items: Sequence[str]) -> Iterator[T]: ...
+    def each(self, description: str, function: Callable[..., T], items: Sequence[list[str]]) -> Iterator[T]: ...
 
 
 class Part(NamedTuple):
     #: Its file, or "" if its rows come from several.
     name: str
-    #: Within the `with` block, errors name the file.
-    open: Callable[[], AbstractContextManager[Batch]]
+    #: One batch; or the stretches, in order, of a sequence that is too long for one. Within a `with` block, errors
+    #: name the file.
+    stretches: list[Opener]
+    #: If the files stay apart: each sequence's file, or the one file of them all.
+    files: Sequence[str] = ()
 
 
 class Parts(NamedTuple):
@@ -43,40 +51,71 @@ class Parts(NamedTuple):
     regrouped: Regrouped | None = None
 
 
-def parts_of(paths: list[str], read: Reader, rules: Rules, runner: Runner | None = None, whole: bool = False) -> Parts:
-    """With `whole`, the parts follow each other as the files' rows do, whatever their size."""
-    plan, rules = read.plan, replace(rules, join=read.join)
-    files = [Part(path, partial(read, path)) for path in paths]
+def parts_of(
+    paths: list[str], read: Reader, rules: Rules, runner: Runner | None = None, cut: bool = True, whole: bool = False
+) -> Parts:
+    """Long sequences come in stretches, if they may be `cut`. With `whole`, a part may be of any size.
+
+    Then the parts follow each other as the files' rows do.
+    """
+    plan, rules, is_remote = read.plan, replace(rules, join=read.join), runner is not None and runner.remote
+    files = [Part(path, [partial(read, path)], [path]) for path in paths]
     if not isinstance(plan, Plan):
         return Parts(files)
-    plan, paths = reported(plan), list(map(read.found, paths))
-    large = set(filter(is_large, paths))
-    if not large and (len(paths) == 1 or not (rules.join or (rules.join is None and plan.time))):
-        return Parts(files, said_apart(len(paths), NO_TIME if rules.join is None else "as asked", rules))
-    small, extract = [path for path in paths if path not in large], partial(_extract_whole, plan, read)
-    extracted = runner.each("Reading", extract, small) if runner else map(extract, small)
-    pieces = (extracts(plan, read.options, path) if path in large else next(extracted) for path in paths)
-    survey = Survey(paths, plan, read.options, pieces)
-    list(extracted)  # ends its progress bar
-    part_rows = float("inf") if whole else min(PART_ROWS, _PART_CELLS // len(plan.readings))
-    regrouped, is_remote = Regrouped(survey, rules, part_rows), runner is not None and runner.remote
-    if is_remote and not (regrouped.joins or large):
+    plan, groups = reported(plan), grouped(list(map(read.found, paths)))
+    has_large = any(is_large(path) for path, *_ in groups)
+    must_regroup = has_large or (len(paths) > 1 and (rules.join or (rules.join is None and plan.time)))
+    as_they_are = Parts(files, said_apart(len(paths), NO_TIME if rules.join is None else "as asked", rules))
+    if not must_regroup and (is_remote or len(groups) == len(paths)):
+        return as_they_are
+    rows = math.inf if whole else min(PART_ROWS, _PART_CELLS // len(plan.readings))
+    try:
+        survey = Survey(plan, read.options, _extracts(plan, read, groups, runner))
+        regrouped = Regrouped(survey, rules, rows, 2 * rows if cut and not is_remote else math.inf)
+    except DataError:
+        if must_regroup:
+            raise
+        return as_they_are  # each may have its own kind of times
+    if is_remote and not (regrouped.joins or has_large):
         return Parts(files, regrouped.said)
-    return Parts([_part(regrouped, read, k, is_remote) for k in range(len(regrouped))], regrouped.said, regrouped)
+    each = [_part(regrouped, read, index, is_remote) for index in range(len(regrouped.parts))]
+    return Parts(each, regrouped.said, regrouped)
 
 
-def _extract_whole(plan: Plan, read: Reader, path: str) -> list[Extract]:
-    return list(extracts(plan, read.options, read.found(path)))
+def read_whole(part: Part) -> Batch:
+    (opened,) = part.stretches
+    with opened() as batch:
+        return batch
+
+
+def _extracts(plan: Plan, read: Reader, groups: list[list[str]], runner: Runner | None) -> Iterator[Extract]:
+    """A large file is read here, a piece at a time. The others may be read anywhere."""
+    extract = partial(_extract_whole, plan, read)
+    for are_large, run in itertools.groupby(groups, lambda group: is_large(group[0])):
+        own = list(run)
+        if are_large:
+            yield from extracts(plan, read.options, [path for (path,) in own])
+        else:
+            yield from itertools.chain.from_iterable(
+                runner.each("Reading", extract, own) if runner else map(extract, own)
+            )
+
+
+def _extract_whole(plan: Plan, read: Reader, paths: list[str]) -> list[Extract]:
+    found = dict(zip(map(read.found, paths), paths))  # a worker may have another working folder
+    each = extracts(plan, read.options, list(found))
+    return [own._replace(files={found[path]: n_rows for path, n_rows in own.files.items()}) for own in each]
 
 
 def _part(regrouped: Regrouped, read: Reader, index: int, is_remote: bool) -> Part:
-    name = regrouped.name(index)
-    # Workers cannot see the temporary file, so they are sent the rows.
-    load = partial(Batch.of, regrouped.batch(index)) if is_remote else partial(regrouped.batch, index)
-    return Part(name, partial(_opened, name, load, read))
+    name, files = regrouped.name(index), regrouped.files(index)
+    loads: list[Callable[[], Batch]] = [partial(regrouped.batch, stretch, name) for stretch in regrouped.parts[index]]
+    if is_remote:  # workers cannot see the temporary file, so they are sent the rows
+        loads = [partial(Batch.of, load()) for load in loads]
+    return Part(name, [partial(_opened, name, load, read, files) for load in loads], files)
 
 
 @contextmanager
-def _opened(name: str, load: Callable[[], Batch], read: Reader) -> Iterator[Batch]:
+def _opened(name: str, load: Callable[[], Batch], read: Reader, files: list[str]) -> Iterator[Batch]:
     with naming(name):
-        yield read.named(load(), name)
+        yield read.named(load(), files)

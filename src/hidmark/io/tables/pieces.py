@@ -3,10 +3,11 @@
 import itertools
 import os
 import warnings
+from bisect import bisect_left
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import IO
 
@@ -14,14 +15,18 @@ import numpy as np
 
 from hidmark.arrays import IntArray
 from hidmark.errors import FormatError, ReadWarning
-from hidmark.io.tables.dialect import SAMPLE_LINES, Dialect, ReadOptions, open_table_text
-from hidmark.io.tables.parquet import PARQUET_MAGIC, column_names
-from hidmark.io.tables.reading import Table, copy_into, filled_table, load_parquet, load_text, read_table
+from hidmark.io.tables.dialect import SAMPLE_LINES, Dialect, ReadOptions, open_table_text, report
+from hidmark.io.tables.loading import copy_file, empty_table, fill, load_lines, load_parquet, magic_of, read_table
+from hidmark.io.tables.parquet import PARQUET_MAGIC, column_names, listed
+from hidmark.io.tables.reading import Table
+from hidmark.io.tables.records import ends_within_quotes
 from hidmark.io.tables.roles import present
-from hidmark.io.tables.totals import drop_totals
+from hidmark.io.tables.stacks import grouped, stacks_of
+from hidmark.io.tables.text import SPACE, report_blank_rows
+from hidmark.io.tables.totals import ROWS_COMPARED, Totals, Verdict, foot_of, labels_in, numbers_in, stands_out
 from hidmark.io.tables.workbooks import WORKBOOK_MAGIC
-from hidmark.runtime.database import builtin_errors, connect, count_of, scratch_folder, sql_text, using_scratch_space
-from hidmark.runtime.files import GZIP_MAGIC, blaming_space_on, open_bytes
+from hidmark.runtime.database import builtin_errors, count_of, scratch_folder, sql_text, using_scratch_space
+from hidmark.runtime.files import GZIP_MAGIC, blaming_space_on
 
 #: A file above this size is read in pieces of so many characters or, for Parquet, cells.
 LARGE_BYTES, PIECE_CHARACTERS, PIECE_CELLS = 64 << 20, 24 << 20, 4 << 20
@@ -38,12 +43,23 @@ def is_large(path: str) -> bool:
         return False
     with open(path, "rb") as stream:
         is_gzipped = stream.read(2) == GZIP_MAGIC
-    return (is_gzipped or size > LARGE_BYTES) and _magic(path) not in WORKBOOK_MAGIC
+    return (is_gzipped or size > LARGE_BYTES) and magic_of(path) not in WORKBOOK_MAGIC
 
 
-def _magic(path: str) -> bytes:
-    with open_bytes(path) as stream:
-        return stream.read(4)
+def read_files(paths: Sequence[str], options: ReadOptions) -> Generator[Table, None, None]:
+    """The files' rows in order, as tables that each have several files, one, or a piece of one."""
+    for stack in (stack for group in grouped(paths) for stack in stacks_of(group, options)):
+        if stack.load:
+            with empty_table(options) as table:
+                try:
+                    fill(table, stack.paths, stack.load)
+                except FormatError:
+                    pass  # the file at fault is named below
+                else:
+                    yield table
+                    continue
+        for path in stack.paths:
+            yield from read_pieces(path, options)
 
 
 def read_pieces(path: str, options: ReadOptions) -> Generator[Table, None, None]:
@@ -52,12 +68,12 @@ def read_pieces(path: str, options: ReadOptions) -> Generator[Table, None, None]
         with read_table(path, options) as table:
             yield table
         return
-    is_empty = True
-    for table in (_parquet_pieces if _magic(path) == PARQUET_MAGIC else _text_pieces)(path, options):
+    n_pieces = 0
+    for table in (_parquet_pieces if magic_of(path) == PARQUET_MAGIC else _text_pieces)(path, options):
         if table.n_rows:
-            is_empty = False
+            table.piece, n_pieces = n_pieces, n_pieces + 1
             yield table
-    if is_empty:
+    if not n_pieces:
         raise FormatError(f"{path}: The table has no rows of data.")
 
 
@@ -78,57 +94,97 @@ def unreported() -> Iterator[None]:
 
 
 def _text_pieces(path: str, options: ReadOptions) -> Iterator[Table]:
-    dialect, lines = None, 0
+    """Totals take a pass of their own, so they are looked for only once a row seems to be one."""
+    verdict, first = None, 0
+    for table, could_be_last in _text_as_it_is(path, options):
+        is_suspect = could_be_last and (table.n_rows < ROWS_COMPARED or stands_out(foot_of(table)))
+        if verdict is None and (is_suspect or labels_in(table)):
+            status = os.stat(path)
+            verdict = _totals(os.path.abspath(path), options, (status.st_size, status.st_mtime_ns))
+        end, rows = first + table.n_rows, verdict.rows if verdict else []
+        table.drop_rows([row - first for row in rows[bisect_left(rows, first) : bisect_left(rows, end)]])
+        table.files, first = {path: table.n_rows}, end
+        yield table
+    if verdict:
+        verdict.report()
+
+
+@lru_cache(maxsize=8)
+def _totals(path: str, options: ReadOptions, _version: tuple[int, int]) -> Verdict:
+    totals = None
+    with unreported():
+        for table, _ in _text_as_it_is(path, replace(options, partitions=())):
+            totals = totals or Totals(len(table.names))
+            if table.n_rows:
+                totals.add(numbers_in(table), labels_in(table))
+    return totals.verdict() if totals else Verdict([], [])
+
+
+def _text_as_it_is(path: str, options: ReadOptions) -> Iterator[tuple[Table, bool]]:
+    """Each piece, and whether the line after it is blank or absent."""
+    seen = _Seen()
     with open_table_text(path, options) as stream:
-        text = "".join(itertools.islice(stream, SAMPLE_LINES + (options.skip or 0)))
-        text = _whole_records(text, stream, options)
-        while text:
-            following = stream.read(1)
-            load = partial(_load_lines, dialect, not following)
-            with filled_table(path, options, load, partial(_write_lines, text)) as table:
-                lines, text = lines + text.count("\n"), ""
-                yield table
-                dialect = table.dialect and table.dialect._replace(first_line=lines, titles=[])
-            text = _whole_records(following, stream, options)
+        following = "".join(itertools.islice(stream, SAMPLE_LINES + (options.skip or 0)))
+        while following:
+            with empty_table(options) as table:
+                fill(table, [path], partial(seen.load, _whole_records(following, stream, options)))
+                following = stream.readline()
+                yield table, not following.strip(SPACE + ',;|"')
+    report_blank_rows(seen.n_blank - seen.n_trailing)
+    if seen.late:
+        report(f"Left out: the unnamed column{'s' * (len(seen.late) > 1)} {', '.join(seen.late)} (empty at first).")
 
 
 def _whole_records(opening: str, stream: IO[str], options: ReadOptions) -> str:
     """A piece that ends with a line, and not within a quoted cell."""
     lines = [opening + stream.read(PIECE_CHARACTERS) + stream.readline()]
-    is_open = options.quotes is not False and lines[0].count('"') % 2 == 1
+    is_open = options.quotes is not False and ends_within_quotes(lines[0])
     while is_open and len(lines) < _LONGEST_CELL:
         lines.append(stream.readline())
-        is_open ^= lines[-1].count('"') % 2 == 1
+        is_open = ends_within_quotes(f'"{lines[-1]}')
     return "".join(lines)
 
 
-def _write_lines(text: str, folder: Path) -> Path:
-    (folder / "copy").write_bytes(text.encode())
-    return folder / "copy"
+class _Seen:
+    """What the earlier pieces of a text file have shown."""
 
+    def __init__(self) -> None:
+        self._dialect: Dialect | None = None
+        self._columns: tuple[list[str], list[str], set[str]] | None = None
+        self._n_lines = self.n_blank = self.n_trailing = 0
+        self.late: dict[str, None] = {}
 
-def _load_lines(dialect: Dialect | None, is_last: bool, table: Table, copy: Path) -> None:
-    load_text(table, copy, replace(table.options, encoding=None), dialect)
-    if is_last:
-        drop_totals(table)
+    def load(self, lines: str, table: Table) -> list[int]:
+        text = load_lines(table, lines, self._dialect)
+        text.dialect.report_titles()
+        self._n_lines += lines.count("\n")
+        self._dialect = text.dialect._replace(first_line=self._n_lines, titles=[])
+        self.n_blank += text.n_blank
+        self.n_trailing = text.census.trailing + (0 if table.n_rows else self.n_trailing)
+        # A column with no name may be empty in some pieces.
+        names, fields, table.aside = self._columns = self._columns or (table.names, table.fields, table.aside)
+        self.late |= dict.fromkeys(sorted(set(table.names).difference(names)))
+        table.names, table.fields = list(names), list(fields)
+        return [table.n_rows]
 
 
 def _parquet_pieces(path: str, options: ReadOptions) -> Iterator[Table]:
     with scratch_folder() as folder:
         with blaming_space_on(folder.parent):
-            copy, first = copy_into(path, folder), 0
+            copy, first = copy_file(path, folder / "copy"), 0
         while True:
-            with filled_table(path, options, partial(_load_rows, first), lambda _: copy) as table:
+            with empty_table(options) as table:
+                fill(table, [path], partial(_load_rows, copy, first))
                 if not table.n_rows:
                     return
                 yield table
                 first += table.n_rows
 
 
-def _load_rows(first: int, table: Table, copy: Path) -> None:
+def _load_rows(copy: Path, first: int, table: Table) -> list[int]:
     count = max(PIECE_CELLS // len(column_names(table.database, copy)), 1)
-    load_parquet(table, copy, f"LIMIT {count} OFFSET {first}")
     table.row_numbers = partial(int.__add__, first + 1)
+    return load_parquet(table, [copy], f"LIMIT {count} OFFSET {first}")
 
 
 @dataclass(frozen=True)
@@ -141,6 +197,8 @@ class Origins:
     ends: IntArray
     #: Each row's place in its piece; None if the pieces are whole.
     rows: IntArray | None = None
+    #: Whether a row's file must be named, since messages will not begin with it.
+    names_files: bool = True
 
     @contextmanager
     def _opened(self, row: int) -> Iterator[tuple[Table, int, str]]:
@@ -152,8 +210,7 @@ class Origins:
 
     def row_number(self, row: int) -> int | str:
         with self._opened(row) as (table, place, path):
-            is_one_file = all(other == path for other, _ in self.pieces)
-            return table.row_number(place) if is_one_file else f"{table.row_number(place)} of {path}"
+            return f"{table.row_number(place)} of {path}" if self.names_files else table.row_number(place)
 
     def cell(self, name: str, row: int) -> str:
         with self._opened(row) as (table, place, _):
@@ -176,35 +233,34 @@ def stacked(first: Table, paths: Sequence[str], clocks: list[str]) -> Iterator[T
     """The opening rows of the files as one table, with the columns of `first`, the first piece."""
     options = replace(first.options, decimal=first.decimal or None)
     saved: list[Path] = []
-    pieces, counts, times = [], [], set[tuple[str, ...]]()
-    with scratch_folder() as folder, connect(folder) as database:
+    pieces, counts, times = list[tuple[str, int]](), list[int](), set[tuple[str, ...]]()
+    with empty_table(options) as table:
         with closing(_from_first(first, paths)) as tables:
-            for path, index, table in tables:
-                saved.append(folder / f"{len(saved)}.parquet")
-                pieces.append((path, index))
-                counts.append(_save(table, first.names, saved[-1]))
-                times |= times_in(table, clocks)
+            for piece in tables:
+                saved.append(table.folder / f"{len(saved)}.parquet")
+                _save(piece, first.names, saved[-1])
+                pieces += [(path, piece.piece) for path in piece.files]
+                counts += piece.files.values()
+                times |= times_in(piece, clocks)
                 if show_roles(sum(counts), len(times)):
                     break
-        files = ", ".join(sql_text(str(file)) for file in saved)
-        source = f"read_parquet([{files}], union_by_name=true, hive_partitioning=false)"
-        count_of(database, f"CREATE TABLE cells AS FROM {source}")
-        table = Table(folder, database, options)
+        source = f"read_parquet({listed(saved)}, union_by_name=true, hive_partitioning=false)"
+        count_of(table.database, f"CREATE TABLE cells AS FROM {source}")
         table.names, table.fields = first.names, [f"c{index}" for index in range(len(first.names))]
         table.categorical, table.aside = first.categorical, first.aside
-        table.row_numbers = Origins(first.options, pieces, np.cumsum(counts)).row_number
+        table.row_numbers = Origins(first.options, pieces, np.cumsum(counts), None, len(dict(pieces)) > 1).row_number
         yield table
 
 
-def _from_first(first: Table, paths: Sequence[str]) -> Generator[tuple[str, int, Table], None, None]:
-    yield paths[0], 0, first
+def _from_first(first: Table, paths: Sequence[str]) -> Generator[Table, None, None]:
+    yield first
     # A pipe can be read only once.
-    for path in filter(os.path.isfile, paths if is_large(paths[0]) else paths[1:]):
-        with closing(read_pieces(path, first.options)) as tables:
-            yield from ((path, index, table) for index, table in enumerate(tables) if index or path != paths[0])
+    others = list(filter(os.path.isfile, paths if is_large(paths[0]) else paths[1:]))
+    with closing(read_files(others, first.options)) as tables:
+        yield from (table for table in tables if table.piece or paths[0] not in table.files)
 
 
-def _save(table: Table, names: list[str], file: Path) -> int:
+def _save(table: Table, names: list[str], file: Path) -> None:
     # A nested column is never used, and its type may differ from file to file.
     fields = [
         f"{'[0]' if table.is_nested(name) else table.field(name)} AS c{index}"
@@ -213,4 +269,4 @@ def _save(table: Table, names: list[str], file: Path) -> int:
     ]
     with using_scratch_space(table.database):
         query = f"SELECT {', '.join(fields) or 'NULL::VARCHAR AS c0'} FROM cells"
-        return count_of(table.database, f"COPY ({query}) TO {sql_text(str(file))} (FORMAT parquet)")
+        count_of(table.database, f"COPY ({query}) TO {sql_text(str(file))} (FORMAT parquet)")

@@ -1,29 +1,21 @@
-"""Reading a table, and its columns as numbers or words."""
+"""A table, and its columns as numbers or words."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
-from dataclasses import replace
+from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-from urllib.parse import unquote
 
 import numpy as np
 
 from hidmark.arrays import AnyArray
 from hidmark.data.batch import Batch
-from hidmark.data.cells import MISSING_NUMBERS, fold, read_ids, read_numbers, read_words, to_number
+from hidmark.data.cells import MISSING_NUMBERS, fold, marks_that_fit, read_ids, read_numbers, read_words, to_number
 from hidmark.data.names import index_of
 from hidmark.data.times import as_times, is_iso, iso_in_sql, looks_like_time
-from hidmark.errors import DataError, FormatError, HMMError, file_argument
+from hidmark.errors import DataError, file_argument
 from hidmark.io.tables.dialect import Dialect, ReadOptions, report
-from hidmark.io.tables.parquet import PARQUET_MAGIC, column_names, declared_categories
 from hidmark.io.tables.text import TextTable
-from hidmark.io.tables.totals import drop_totals
-from hidmark.io.tables.workbooks import WORKBOOK_MAGIC, sheet_to_csv
-from hidmark.results import unused_name
-from hidmark.runtime.database import connect, count_of, scratch_folder, sql_text, using_scratch_space
-from hidmark.runtime.files import PathLike, open_bytes
+from hidmark.runtime.database import sql_text
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -32,9 +24,8 @@ if TYPE_CHECKING:
 #: otherwise as words in any letter case; or as its cells suggest.
 NUMBERS, WORDS, SYMBOLS, EITHER = "numbers", "words", "symbols", "either"
 _NESTED_TYPES = ("STRUCT", "MAP", "UNION", "VARIANT", "BLOB", "GEOMETRY")
-#: A column of words shows itself within so many rows, as a rule.
-_FIRST_ROWS = 1000
-_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
+#: A query costs as much as many cells do, so columns are fetched together until they have this many.
+_CELLS_AT_ONCE = 1 << 20
 
 
 class Table:
@@ -49,7 +40,10 @@ class Table:
         self.names: list[str] = []
         #: For each of `names`, its column's name in the database.
         self.fields: list[str] = []
-        #: The columns that came from folders' names, with their values.
+        #: The files that its rows come from, in order, each with its number of rows; and which piece of a large one.
+        self.files: dict[str, int] = {}
+        self.piece = 0
+        #: The columns that came from folders' names, with their values for the first file.
         self.partitions: dict[str, str] = {}
         #: The columns that the file declares to be categorical.
         self.categorical: set[str] = set()
@@ -61,6 +55,8 @@ class Table:
         #: What messages call each row, if it is not a whole file's.
         self.row_numbers: Callable[[int], int | str] | None = None
         self._columns: dict[str, AnyArray] = {}
+        self._places: dict[str, int] = {}
+        self._are_plain: dict[str, bool] = {}
         self._read: dict[tuple[str, str], AnyArray] = {}
 
     @cached_property
@@ -86,10 +82,21 @@ class Table:
         return self.dialect.decimal if self.dialect else self.options.decimal or ""
 
     def ask(self, *expressions: str, where: str = "true") -> tuple[Any, ...]:
-        return self.database.sql(f"SELECT {', '.join(expressions)} FROM cells WHERE {where} LIMIT 1").fetchall()[0]
+        return self.database.execute(f"SELECT {', '.join(expressions)} FROM cells WHERE {where} LIMIT 1").fetchall()[0]
 
     def has_row(self, where: str) -> bool:
-        return bool(self.database.sql(f"SELECT 1 FROM cells WHERE {where} LIMIT 1").fetchall())
+        return bool(self.database.execute(f"SELECT 1 FROM cells WHERE {where} LIMIT 1").fetchall())
+
+    def drop_rows(self, rows: list[int]) -> None:
+        if rows:
+            self.database.register("dropped", {"id": self._fetch("rowid")[rows]})
+            self.database.execute("DELETE FROM cells WHERE rowid IN (FROM dropped)")
+            self.n_rows, self._columns, self._are_plain = self.ask("count(*)")[0], {}, {}
+
+    def _place(self, name: str) -> int:
+        if len(self._places) != len(self.names):
+            self._places = {own: place for place, own in enumerate(self.names)}
+        return self._places[name] if name in self._places else index_of(name, self.names)
 
     def has_blanks(self, name: str) -> bool:
         return self.has_row(f"coalesce(trim({self.field(name)}::VARCHAR), '') = ''")
@@ -100,10 +107,18 @@ class Table:
 
     def name(self, name: str) -> str:
         """The table's own spelling of a column's name."""
-        return self.names[index_of(name, self.names)]
+        return self.names[self._place(name)]
 
     def field(self, name: str) -> str:
-        return self.fields[index_of(name, self.names)]
+        return self.fields[self._place(name)]
+
+    def is_text(self, name: str) -> bool:
+        return self.types[self.field(name)] == "VARCHAR"
+
+    def is_all_numbers(self, name: str) -> bool:
+        """Whether the column is known to hold only plain numbers, from having been read."""
+        numbers = self._columns.get(self.cast_in_sql(name))
+        return numbers is not None and not np.isnan(numbers).any()
 
     def is_nested(self, name: str) -> bool:
         kind = self.types[self.field(name)]
@@ -123,14 +138,13 @@ class Table:
         query = f"SELECT coalesce({self.field(name)}::VARCHAR, '') FROM cells LIMIT 1 OFFSET {row}"
         return self.database.sql(query).fetchall()[0][0].strip()
 
-    def _fetch(self, expression: str) -> AnyArray:
+    def _fetch(self, expression: str, *ahead: str) -> AnyArray:
+        """The expressions `ahead` are fetched in the same query, for later."""
         if expression not in self._columns:
-            column: Any = self.database.sql(f"SELECT {expression} AS cell FROM cells").fetchnumpy()["cell"]
-            if np.ma.is_masked(column):
-                kind = column.dtype.kind
-                blank = np.nan if kind in "fiub" else np.datetime64("NaT") if kind == "M" else None
-                column = np.where(column.mask, blank, column.data)  # type: ignore[arg-type]
-            self._columns[expression] = np.asarray(column)
+            wanted = [one for one in dict.fromkeys([expression, *ahead]) if one not in self._columns]
+            items = ", ".join(f"{one} AS o{index}" for index, one in enumerate(wanted))
+            found = self.database.execute(f"SELECT {items} FROM cells").fetchnumpy().values()
+            self._columns.update(zip(wanted, map(_unmasked, found)))
         return self._columns[expression]
 
     def _flat_field(self, name: str) -> str:
@@ -149,18 +163,49 @@ class Table:
         """A column's cells: text, unless the file has types of its own."""
         return self._fetch(self._cells(name))
 
+    def cast_in_sql(self, name: str) -> str:
+        """The expression for a column of text as numbers, where they are as programs write them."""
+        text = f"translate({self._cells(name)}, ',.', '.!')" if self.decimal == "," else self._cells(name)
+        has_underscores = self.text is None or self.text.census.underscored  # DuckDB would read 1_2 as 12
+        return f"try_cast(replace({text}, '_', '!') AS DOUBLE)" if has_underscores else f"try_cast({text} AS DOUBLE)"
+
+    def _neighbours(self, name: str) -> list[str]:
+        """The columns of text from this one on, as many as are fetched together."""
+        following = self.names[self._place(name) :][: max(_CELLS_AT_ONCE // max(self.n_rows, 1), 1)]
+        return [own for own in following if self.is_text(own)]
+
+    def cast(self, name: str) -> AnyArray:
+        """`cast_in_sql`, with NaN for other cells."""
+        own = self.cast_in_sql(name)
+        return (
+            self._columns[own] if own in self._columns else self._fetch(*map(self.cast_in_sql, self._neighbours(name)))
+        )
+
     def _plain_numbers(self, name: str) -> AnyArray | None:
         """The column, if every cell is blank or a number as programs write them: the common case, done in bulk."""
-        cells = self._cells(name)
-        if self.types[self.field(name)] != "VARCHAR" or self.decimal is None:
+        name = self.name(name)
+        if self.types[self._flat_field(name)] != "VARCHAR" or self.decimal is None:
             return None
-        text = f"translate({cells}, ',.', '.!')" if self.decimal == "," else cells
-        number = f"try_cast(replace({text}, '_', '!') AS DOUBLE)"
-        odd = f"CASE WHEN {number} IS NULL THEN NOT {_among(cells, MISSING_NUMBERS)} END"
-        if self.has_row(f"rowid < {_FIRST_ROWS} AND {odd}"):
-            return None
-        numbers = self._fetch(number)
-        return None if np.isnan(numbers).any() and self.has_row(odd) else numbers
+        numbers = self.cast(name)
+        if name not in self._are_plain and np.isnan(numbers).any():
+            doubtful = [own for own in self._neighbours(name) if np.isnan(self.cast(own)).any()]
+            odd = (
+                f"CASE WHEN {self.cast_in_sql(own)} IS NULL THEN NOT {_among(self._cells(own), MISSING_NUMBERS)} END"
+                for own in doubtful
+            )
+            found = [self.has_row(*odd)] if len(doubtful) == 1 else self.ask(*(f"bool_or({one})" for one in odd))
+            self._are_plain.update((own, not is_odd) for own, is_odd in zip(doubtful, found))
+        return numbers if self._are_plain.get(name, True) else None
+
+    def decimal_mark(self, name: str) -> tuple[int, str] | None:
+        """For a column of numbers: its first row with a point or a comma, and the decimal mark that it was read by."""
+        field = f"{self.field(name)}::VARCHAR"
+        has_mark = f"(contains({field}, '.') OR contains({field}, ',')) AND regexp_matches({field}, '\\d')"
+        query = f"SELECT row_number() OVER () - 1, {field} FROM cells QUALIFY {has_mark} LIMIT 1"
+        for row, cell in self.database.execute(query).fetchall():
+            marks = (mark for mark in marks_that_fit(cell) if to_number(cell, mark) == self.column(name, NUMBERS)[row])
+            return next(((row, mark) for mark in marks), None)
+        return None
 
     def column(self, name: str, reading: str = EITHER) -> AnyArray:
         """A column as numbers with NaN where missing, or as words with None."""
@@ -207,7 +252,7 @@ class Table:
         """A column of dates, times or numbers, as `as_times` gives it."""
         if not (self.options.date_format or self.holds_dates(name)):
             return self.column(name, NUMBERS)
-        if self.types[self.field(name)] == "VARCHAR" and not self.options.date_format and is_iso(self.cell(0, name)):
+        if self.is_text(name) and not self.options.date_format and is_iso(self.cell(0, name)):
             times = self._fetch(f"make_timestamp({iso_in_sql(self._cells(name))})")  # the common case, done in bulk
             if not np.isnat(times).any():
                 return times
@@ -244,6 +289,14 @@ class Table:
         return batch
 
 
+def _unmasked(column: AnyArray) -> AnyArray:
+    if type(column) is np.ndarray:
+        return column
+    kind = column.dtype.kind
+    blank = np.nan if kind in "fiub" else np.datetime64("NaT") if kind == "M" else None
+    return np.where(np.ma.getmask(column), blank, np.asarray(column)) if np.ma.is_masked(column) else np.asarray(column)  # type: ignore[arg-type]
+
+
 def report_similar_ids(ids: list[Any]) -> None:
     spellings: dict[str, str] = {}
     for name in ids if ids and isinstance(ids[0], str) else ():
@@ -259,110 +312,5 @@ def reading_for_symbols(symbols: Collection[object] | None) -> str:
     return WORDS if respelled or read_words(np.array(words, object)).tolist() != words else SYMBOLS
 
 
-def partitions_of(path: PathLike) -> dict[str, str]:
-    """The columns and values that the folders above `path` spell as key=value."""
-    pairs = (part.partition("=") for part in Path(path).parent.parts)
-    return {unquote(key): "" if value == _HIVE_NULL else unquote(value) for key, sign, value in pairs if key and sign}
-
-
 def _among(field: str, words: Iterable[str]) -> str:
     return f"(lower(trim({field})) IN ({', '.join(sql_text(word.strip().lower()) for word in sorted(words))}))"
-
-
-def read_table(path: PathLike, options: ReadOptions | None = None) -> AbstractContextManager[Table]:
-    """Open a CSV, TSV or Parquet file or a workbook, which may be gzipped; `-` is standard input.
-
-    Lines that are left out are reported by a `ReadWarning`.
-    """
-    return filled_table(path, options or ReadOptions(), _load, partial(copy_into, path))
-
-
-@contextmanager
-def filled_table(
-    path: PathLike, options: ReadOptions, load: Callable[[Table, Path], None], fetch: Callable[[Path], Path]
-) -> Iterator[Table]:
-    """A table of the file `path`, or of some of it. `fetch` gets a scratch folder, and gives the file to `load`."""
-    import duckdb
-
-    with scratch_folder() as folder, connect(folder) as database:
-        table = Table(folder, database, options)
-        with using_scratch_space(database):
-            copy = fetch(folder)
-        try:
-            with using_scratch_space(database):
-                load(table, copy)
-                _add_partitions(table, path)
-        except (duckdb.Error, HMMError) as error:
-            raise FormatError(f"{path}: {str(error).splitlines()[0].replace(str(copy), 'The file')}") from None
-        yield table
-
-
-def copy_into(path: PathLike, folder: Path) -> Path:
-    """A private copy spares DuckDB pipes, and names that it would take for patterns or addresses."""
-    with open_bytes(path) as source, open(folder / "copy", "wb") as target:
-        # A read at a time, so that a signal is heard between them.
-        target.writelines(iter(lambda: source.read1(1 << 20), b""))  # type: ignore[attr-defined]
-    return folder / "copy"
-
-
-def _load(table: Table, copy: Path) -> None:
-    options = table.options
-    with open(copy, "rb") as stream:
-        magic = stream.read(4)
-    if magic == PARQUET_MAGIC:
-        load_parquet(table, copy)
-    else:
-        if magic in WORKBOOK_MAGIC:
-            _refuse_options(options, "a workbook", "encoding", "separator", "quotes")
-            sheet_to_csv(copy, options.sheet, copy, options.decimal or ".")
-            options = replace(options, separator=",", quotes=True, decimal=options.decimal or ".", sheet=None)
-        load_text(table, copy, options)
-        drop_totals(table)
-    if not table.n_rows:
-        raise FormatError("The table has no rows of data.")
-
-
-def load_parquet(table: Table, copy: Path, limits: str = "") -> None:
-    _refuse_options(table.options, "a Parquet file", "sheet", "encoding", "separator", "quotes", "skip", "header")
-    names = column_names(table.database, copy)
-    fields = ", ".join(f"c{index}" for index in range(len(names)))
-    source = f"read_parquet({sql_text(str(copy))}, hive_partitioning=false)"
-    count_of(table.database, f"CREATE TABLE cells AS FROM {source} AS source({fields}) {limits}")
-    table.categorical = declared_categories(table.database, copy)
-    _name_columns(table, names)
-
-
-def load_text(table: Table, copy: Path, options: ReadOptions, dialect: Dialect | None = None) -> None:
-    _refuse_options(options, "a text file", "sheet")
-    table.text = TextTable(table.database, copy, options, dialect)
-    _name_columns(table, table.text.dialect.names)
-
-
-def _refuse_options(options: ReadOptions, kind: str, *names: str) -> None:
-    for name in names:
-        if (value := getattr(options, name)) is not None:
-            raise FormatError(f"{file_argument(name, value)} does not apply to {kind}.")
-
-
-def _name_columns(table: Table, names: list[str]) -> None:
-    """Name the columns that have no name, or drop them if they are empty too."""
-    seen, apart = set(), False
-    for index, name in enumerate(names):
-        if name and name in seen:
-            raise FormatError(f"Two columns are named {name!r}. Rename one.")
-        seen.add(name)
-        if name or table.has_row(f"trim(c{index}::VARCHAR) <> ''"):
-            table.names.append(name or unused_name(f"column{index + 1}", filter(None, names)))
-            table.fields.append(f"c{index}")
-            table.aside.update(table.names[-1:] * apart)
-        else:
-            apart = bool(table.names)
-
-
-def _add_partitions(table: Table, path: PathLike) -> None:
-    for index, (name, value) in enumerate(partitions_of(path).items()):
-        if name in table.options.partitions and name not in table.names:
-            table.database.execute(f"ALTER TABLE cells ADD COLUMN p{index} VARCHAR DEFAULT {sql_text(value)}")
-            table.names.append(name)
-            table.fields.append(f"p{index}")
-            table.partitions[name] = value

@@ -2,8 +2,11 @@
 
 import csv
 import re
+from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
+
+import numpy as np
 
 from hidmark.data.cells import is_missing_number
 from hidmark.errors import FormatError, file_argument
@@ -11,12 +14,27 @@ from hidmark.errors import FormatError, file_argument
 if TYPE_CHECKING:
     from _csv import Reader
 
+_QUOTED_CELL = re.compile(r'(?<![^\n,;|\t]) *"[^"]*(?:""[^"]*)*("?)')
 _NUMBER_LIKE = re.compile(r"\W*\d")
 
 
 def split_lines(lines: Iterable[str], separator: str, quotes: bool | None = None, strict: bool = False) -> "Reader":
     quoting = csv.QUOTE_NONE if quotes is False else csv.QUOTE_MINIMAL
     return csv.reader(lines, delimiter=separator, quoting=quoting, skipinitialspace=True, strict=strict)  # type: ignore[arg-type]
+
+
+def has_open_quote(text: str) -> bool:
+    """Whether any line has an odd number of quotes. If none has, each line is a record."""
+    if '"' not in text:
+        return False
+    codes = np.frombuffer(text.encode() + b"\n", np.uint8)
+    return bool((np.flatnonzero(codes == ord('"')).searchsorted(np.flatnonzero(codes == ord("\n"))) % 2).any())
+
+
+def ends_within_quotes(text: str) -> bool:
+    """A quote opens a cell only at its beginning. Elsewhere, as in 5" pipe, it is a plain character."""
+    last = deque(_QUOTED_CELL.finditer(text), 1) if has_open_quote(text) else ()
+    return any(not cell[1] for cell in last)
 
 
 class Records:

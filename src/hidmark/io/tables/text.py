@@ -12,17 +12,18 @@ from hidmark.errors import FormatError, file_argument
 from hidmark.io.tables.dialect import SAMPLE_LINES, Dialect, ReadOptions, find_dialect, open_table_text, report
 from hidmark.io.tables.formulas import GUARD, unguarded_in_sql
 from hidmark.io.tables.records import Records, split_lines
+from hidmark.io.tables.totals import could_have_labels
 from hidmark.runtime.database import count_of, sql_text
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
 _CHUNK = 1 << 18
-_SPACE = " \t\r\n\u00a0"
+SPACE = " \t\r\n\u00a0"
 
 
 @dataclass
-class _Census:
+class Census:
     """What is noted of the lines below the header as they are copied."""
 
     lines: int = 0
@@ -30,7 +31,10 @@ class _Census:
     trailing: int = 0  # blank lines at the very end, which need no mention
     quoted: bool = False
     padded: bool = False  # spaces before a quote, of which DuckDB allows only one
+    spaced: bool = False
     guarded: bool = False
+    underscored: bool = False
+    labelled: bool = False  # perhaps with a row of totals
 
     def add(self, text: str, separator: str) -> bytes:
         """Note some whole lines, and give them back as UTF-8."""
@@ -38,11 +42,14 @@ class _Census:
         ends = np.frombuffer(data, np.uint8) == ord("\n")
         self.lines += int(np.count_nonzero(ends))
         self.empty += int(np.count_nonzero(ends[1:] & ends[:-1])) + int(ends[0])
-        filled = len(text.rstrip(_SPACE + separator))
+        filled = len(text.rstrip(SPACE + separator))
         self.trailing = text.count("\n", filled) + (-1 if filled else self.trailing)
         self.quoted |= b'"' in data
         self.padded |= self.quoted and b'  "' in data
         self.guarded |= b"'" in data and GUARD.search(data) is not None
+        self.spaced |= b" " in data or not data.isascii()
+        self.underscored |= b"_" in data
+        self.labelled = self.labelled or could_have_labels(data)
         return data
 
 
@@ -52,20 +59,18 @@ class TextTable:
     def __init__(
         self, database: "DuckDBPyConnection", source: Path, options: ReadOptions, dialect: Dialect | None = None
     ) -> None:
-        """A `dialect` is that of a file whose later lines these are."""
+        """With a `dialect`, the source has no header."""
         self._database, self._quotes, self._body = database, options.quotes, source.with_name("body")
         with open_table_text(source, options) as stream:
             lines = list(itertools.islice(stream, SAMPLE_LINES + (options.skip or 0)))
             self.dialect: Dialect = dialect or find_dialect(lines, options)
-            self._census = self._copy_body("".join(lines[0 if dialect else self.dialect.first_line :]), stream)
+            self.census = self._copy_body("".join(lines[0 if dialect else self.dialect.first_line :]), stream)
         self._width = len(self.dialect.names)
-        used = self._load_plain_lines() or self._load_records()
-        self.dialect.report_titles()
-        if (blank := self._census.lines - self._census.trailing - used) > 0:
-            report(f"Left out: {blank:,} blank row{'s' * (blank > 1)}. To keep a missing step, write NA.")
+        #: The lines that hold no row, with those at the end.
+        self.n_blank = self.census.lines - (self._load_plain_lines() or self._load_records())
 
-    def _copy_body(self, opening: str, rest: IO[str]) -> _Census:
-        census = _Census()
+    def _copy_body(self, opening: str, rest: IO[str]) -> Census:
+        census = Census()
         with open(self._body, "wb") as target:
             for text in filter(None, itertools.chain([opening], iter(lambda: rest.read(_CHUNK) + rest.readline(), ""))):
                 target.write(census.add(text if text.endswith("\n") else text + "\n", self.dialect.separator))
@@ -75,16 +80,20 @@ class TextTable:
         """The usual case, in which each line is blank or one whole row. Gives the number of rows, or else 0."""
         import duckdb
 
-        if self._census.padded:
+        if self.census.padded:
             return 0
         try:
             # Even in strict mode, DuckDB can end at an unclosed quote without a word. The count shows that.
             found = self._read_csv(self._body, self.dialect.separator, self._quotes is not False)
         except duckdb.InvalidInputException:
             return 0
-        if found != self._census.lines - self._census.empty:
+        if found != self.census.lines - self.census.empty:
             return 0
-        rows, ragged = self._drop_blank_rows(), f"c{self._width - 1} IS NULL OR trim(c{self._width}) <> ''"
+        # One look settles the usual case. Text that begins with a visible ASCII character sorts within that range.
+        ragged = f"c{self._width - 1} IS NULL OR (c{self._width} NOTNULL AND trim(c{self._width}) <> '')"
+        if not self._count(f"SELECT count(*) FROM cells WHERE c0 NOT BETWEEN '!' AND '~' OR {ragged}"):
+            return found
+        rows = self._drop_blank_rows()
         return 0 if self._count(f"SELECT count(*) FROM cells WHERE {ragged}") else rows
 
     def _load_records(self) -> int:
@@ -111,16 +120,15 @@ class TextTable:
         reader = (
             f"read_csv({sql_text(str(file))}, columns={dict.fromkeys(fields, 'VARCHAR')}, auto_detect=false, "
             f"delim={sql_text(separator)}, header=false, quote={quote}, escape={quote}, nullstr=chr(1), "
-            f"null_padding=true, strict_mode=true, parallel={not self._census.quoted})"
+            f"null_padding=true, strict_mode=true, parallel={not self.census.quoted})"
         )
-        cells = ", ".join(f"{unguarded_in_sql(field)} AS {field}" for field in fields) if self._census.guarded else "*"
+        cells = ", ".join(f"{unguarded_in_sql(field)} AS {field}" for field in fields) if self.census.guarded else "*"
         return count_of(self._database, f"CREATE OR REPLACE TABLE cells AS SELECT {cells} FROM {reader}")
 
     def _drop_blank_rows(self) -> int:
         """Gives the number of rows that are left."""
         everything = f"concat({', '.join(f'c{index}' for index in range(self._width + 1))})"
-        # The first test is the quick one: text that begins with a visible ASCII character sorts within that range.
-        blank = f"CASE WHEN c0 NOT BETWEEN '!' AND '~' THEN trim({everything}, {sql_text(_SPACE)}) = '' END"
+        blank = f"CASE WHEN c0 NOT BETWEEN '!' AND '~' THEN trim({everything}, {sql_text(SPACE)}) = '' END"
         self._database.execute(f"DELETE FROM cells WHERE {blank}" + (" AND c0 <> ''" if self._width == 1 else ""))
         return self._count("SELECT count(*) FROM cells")
 
@@ -137,6 +145,11 @@ class TextTable:
             except csv.Error:  # a cell longer than Python's limit, which DuckDB has read; count it as one line
                 return self.dialect.first_line + record + 1
             return self.dialect.first_line + reader.line_num
+
+
+def report_blank_rows(count: int) -> None:
+    if count > 0:
+        report(f"Left out: {count:,} blank row{'s' * (count > 1)}. To keep a missing step, write NA.")
 
 
 def fit_to_header(cells: list[str], names: list[str], line_number: int) -> list[str]:

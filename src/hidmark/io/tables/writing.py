@@ -2,13 +2,14 @@
 
 import csv
 import io
+import itertools
 import shutil
 import sys
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -17,15 +18,28 @@ from hidmark.data.batch import factorize
 from hidmark.data.cells import NUMBER
 from hidmark.errors import DataError, FormatError
 from hidmark.io.tables.formulas import as_text, as_text_in_sql
-from hidmark.io.tables.parquet import rename_columns
+from hidmark.io.tables.loading import partitions_of
+from hidmark.io.tables.parquet import listed, rename_columns
 from hidmark.io.tables.pieces import is_large
-from hidmark.io.tables.reading import Table, partitions_of
+from hidmark.io.tables.reading import Table
 from hidmark.results import unused_name
 from hidmark.runtime.database import builtin_errors, connect, count_of, scratch_folder, sql_text, using_scratch_space
 from hidmark.runtime.files import PathLike, check_ending, is_parquet_name, replacing, write_text
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
+
+#: A table, and the columns to add to it.
+Beside = tuple[Table, Mapping[str, AnyArray]]
+#: Each holds all that the one before does.
+_TYPES = ("BIGINT", "DOUBLE", "VARCHAR")
+
+
+class _Selection(NamedTuple):
+    """The expression for each column of an output, by its name; and the tables that they read."""
+
+    columns: dict[str, str]
+    source: str
 
 
 def write_table(columns: Mapping[str, Any], path: PathLike | None = None, beside: Table | None = None) -> None:
@@ -34,35 +48,28 @@ def write_table(columns: Mapping[str, Any], path: PathLike | None = None, beside
     with ExitStack() as stack:
         folder = beside.folder if beside else stack.enter_context(scratch_folder())
         database = beside.database if beside else stack.enter_context(connect(folder))
-        if path is None or str(path) == "-":
-            with using_scratch_space(database):
-                _write_file(database, columns, beside, folder / "output", "")
-            with open(folder / "output", "rb") as written:
-                sys.stdout.flush()
-                shutil.copyfileobj(written, sys.stdout.buffer)
-                sys.stdout.buffer.flush()
-            return
-        with replacing(path) as draft, builtin_errors(database):
-            _write_file(database, columns, beside, draft, path)
+        if path is not None and str(path) != "-":
+            return _write_file(database, _select(database, columns, beside, path), path)
+        with using_scratch_space(database):
+            _write_csv(database, _select(database, columns, beside, ""), folder / "output", "")
+        with open(folder / "output", "rb") as written:
+            sys.stdout.flush()
+            shutil.copyfileobj(written, sys.stdout.buffer)
+            sys.stdout.buffer.flush()
 
 
-def _write_file(
-    database: "DuckDBPyConnection", columns: Mapping[str, Any], beside: Table | None, file: Path, name: PathLike
-) -> None:
-    """Write `file` in the format that suits `name`."""
-    selected, source = _select(database, columns, beside, guard=not is_parquet_name(name))
-    if is_parquet_name(name):
-        # Other readers of a partitioned folder refuse a column that the folder's name holds too.
-        held = beside.partitions.items() & partitions_of(name).items() if beside else ()
-        _write_parquet(database, {k: v for k, v in selected.items() if k not in dict(held)}, source, file)
-    else:
-        _write_csv(database, selected, source, file, str(name))
+def _write_file(database: "DuckDBPyConnection", selection: _Selection, path: PathLike) -> None:
+    with replacing(path) as draft, builtin_errors(database):
+        if is_parquet_name(path):
+            _write_parquet(database, selection, draft)
+        else:
+            _write_csv(database, selection, draft, str(path))
 
 
 def table_text(columns: Mapping[str, AnyArray], beside: Table, separator: str = ",") -> str:
     file = beside.folder / ("part.csv" if separator == "," else "part.tsv")
     with using_scratch_space(beside.database):
-        _write_file(beside.database, columns, beside, file, file.name)
+        _write_csv(beside.database, _select(beside.database, columns, beside, file.name), file, file.name)
     return file.read_bytes().decode()
 
 
@@ -84,26 +91,57 @@ def write_joined(texts: Iterable[tuple[str, str]], path: PathLike | None) -> Non
             first = first or (source, header)
 
 
-def write_pieces(source: str, pieces: Iterable[tuple[Table, Mapping[str, AnyArray]]], path: PathLike | None) -> None:
-    """`write_table`, for each piece of the file `source` with the columns to add to it."""
-    check_ending(path, parquet=True)
-    if not is_large(source):
+def write_each(tables: Iterable[Beside], target_of: Callable[[str], PathLike | None]) -> None:
+    """`write_table` for each file, from tables as `read_files` gives them."""
+    for source, pieces in itertools.groupby(tables, lambda beside: next(iter(beside[0].files))):
+        check_ending(path := target_of(source), parquet=True)
+        if not is_large(source):
+            table, columns = next(pieces)
+            if len(table.files) == 1:
+                write_table(columns, path, table)
+            else:
+                _write_stack(table, columns, [target_of(own) or "" for own in table.files])
+        elif path is not None and is_parquet_name(path):
+            _write_parquet_pieces(pieces, path)
+        else:
+            write_joined(((source, table_text(columns, table, _separator(path))) for table, columns in pieces), path)
+
+
+def _write_stack(table: Table, columns: Mapping[str, AnyArray], paths: list[PathLike]) -> None:
+    """Text is written once and cut up, where each row is a line. Otherwise each file takes a query."""
+    spans = list(itertools.pairwise([0, *itertools.accumulate(table.files.values())]))
+    formats = {None if is_parquet_name(path) else _separator(path) for path in paths}
+    if len(formats) == 1 and (separator := formats.pop()):
+        header, *lines = table_text(columns, table, separator).split("\n")
+        if len(lines) == table.n_rows + 1:
+            for path, (first, end) in zip(paths, spans):
+                with write_text(path) as stream:
+                    stream.write("\n".join([header, *lines[first:end], ""]))
+            return
+    selections = {is_parquet_name(path): path for path in reversed(paths)}
+    selected = {key: _select(table.database, columns, table, path).columns for key, path in selections.items()}
+    table.database.execute("CREATE TABLE beside AS FROM cells POSITIONAL JOIN added")
+    for path, (first, end) in zip(paths, spans):
+        source = f"beside WHERE rowid >= {first} AND rowid < {end}"
+        _write_file(table.database, _Selection(selected[is_parquet_name(path)], source), path)
+
+
+def _write_parquet_pieces(pieces: Iterable[Beside], path: PathLike) -> None:
+    """Text waits as it is spelled, until every piece has shown what type its column can have."""
+    types: dict[str, int] = {}
+    with scratch_folder() as folder, connect(folder) as database:
+        files: list[Path] = []
         for table, columns in pieces:
-            write_table(columns, path, table)
-    elif path is None or not is_parquet_name(path):
-        write_joined(((source, table_text(columns, table, _separator(path))) for table, columns in pieces), path)
-    else:
-        with scratch_folder() as folder, connect(folder) as database:
-            files: list[Path] = []
-            for table, columns in pieces:
-                files.append(folder / f"{len(files)}.parquet")
-                _write_file(table.database, columns, table, files[-1], path)
-            # Joined by name, a column takes the type that holds all its pieces.
-            names = ", ".join(sql_text(str(file)) for file in files)
-            whole = f"read_parquet([{names}], union_by_name=true, hive_partitioning=false)"
-            with replacing(path) as draft, builtin_errors(database):
-                database.execute("SET threads = 1")  # more would hold rows back, to keep their order
-                _copy(database, ["*"], whole, draft, "FORMAT parquet")
+            files.append(folder / f"{len(files)}.parquet")
+            selected, source = _select(table.database, columns, table, path, typed=False)
+            for name in (name for name in table.names if name in selected and table.is_text(name)):
+                types[name] = max(types.get(name, 0), _TYPES.index(_type_of(table, selected[name], name in table.ids)))
+            with using_scratch_space(table.database):
+                _copy(table.database, _numbered(selected), source, files[-1], "FORMAT parquet")
+        final = {name: f"o{k}::{_TYPES[types[name]]}" if name in types else f"o{k}" for k, name in enumerate(selected)}
+        database.execute("SET threads = 1")  # more would hold rows back, to keep their order
+        whole = f"read_parquet({listed(files)}, union_by_name=true, hive_partitioning=false)"
+        _write_file(database, _Selection(final, whole), path)
 
 
 @contextmanager
@@ -147,13 +185,18 @@ def _line(cells: Iterable[object], separator: str) -> str:
     return line.getvalue()[:-2] + "\n"
 
 
-def _write_csv(database: "DuckDBPyConnection", selected: dict[str, str], source: str, file: Path, name: str) -> None:
+def _numbered(selected: dict[str, str]) -> list[str]:
+    return [f"{expression} AS o{index}" for index, expression in enumerate(selected.values())]
+
+
+def _write_csv(database: "DuckDBPyConnection", selection: _Selection, file: Path, name: str) -> None:
+    selected, source = selection
     # DuckDB's own header would rename `T` beside `t`.
     titles = _line(selected, _separator(name))
     prefix = titles if database.sql("FROM added LIMIT 1").fetchall() else titles.removesuffix("\n")
     header = f"HEADER false, PREFIX {sql_text(prefix)}, SUFFIX '\n'"
     compression = "gzip" if name.lower().endswith(".gz") else "none"
-    items = [f"{expression} AS o{index}" for index, expression in enumerate(selected.values())]
+    items = _numbered(selected)
     if len(items) == 1:  # an empty line would be no row
         items = [f"coalesce(({next(iter(selected.values()))})::VARCHAR, '')"]
     _copy(
@@ -165,7 +208,8 @@ def _write_csv(database: "DuckDBPyConnection", selected: dict[str, str], source:
     )
 
 
-def _write_parquet(database: "DuckDBPyConnection", selected: dict[str, str], source: str, file: Path) -> None:
+def _write_parquet(database: "DuckDBPyConnection", selection: _Selection, file: Path) -> None:
+    selected, source = selection
     items, stand_ins, taken = [], dict[str, str](), set()
     for name, expression in selected.items():
         title = f"c{uuid.uuid4().hex}" if name.lower() in taken else name
@@ -183,26 +227,34 @@ def _copy(database: "DuckDBPyConnection", items: list[str], source: str, file: P
 
 
 def _select(
-    database: "DuckDBPyConnection", columns: Mapping[str, Any], beside: Table | None, guard: bool
-) -> tuple[dict[str, str], str]:
-    """The expression for each column of the output, by its name; and the tables that they read."""
-    selected = {name: _input_column(beside, name, guard) for name in beside.names} if beside else {}
+    database: "DuckDBPyConnection", columns: Mapping[str, Any], beside: Table | None, path: PathLike, typed: bool = True
+) -> _Selection:
+    """For the format that suits `path`."""
+    guard = not is_parquet_name(path)
+    selected = {name: _input_column(beside, name, guard, typed) for name in beside.names} if beside else {}
     arrays = {}
     for index, (name, values) in enumerate(columns.items()):
         name = unused_name(name, selected) if beside else name
         arrays[f"a{index}"], selected[name] = _added_column(f"a{index}", np.asarray(values), guard)
     database.register("added", arrays)
-    return selected, "cells POSITIONAL JOIN added" if beside else "added"
+    # Other readers of a partitioned folder refuse a column that the folder's name holds too.
+    for name, _ in beside.partitions.items() & partitions_of(path).items() if beside and not guard else ():
+        del selected[name]
+    return _Selection(selected, "cells POSITIONAL JOIN added" if beside else "added")
 
 
-def _input_column(table: Table, name: str, guard: bool) -> str:
+def _input_column(table: Table, name: str, guard: bool, typed: bool) -> str:
     field = table.field(name)
-    if table.types[field] != "VARCHAR":
+    if not table.is_text(name):
         return field
-    text = f"nullif(trim({field}), '')"
+    # What no line of the file has need not be looked for in each cell.
+    census = table.text.census if table.text and name not in table.partitions else None
+    text = f"nullif({field if census and not census.spaced else f'trim({field})'}, '')"
     if name not in table.ids and _has_decimal_commas(table, name):
         text = f"CASE WHEN {_is_number(text, ',')} THEN translate({text}, ',. ''', '.') ELSE {text} END"
-    return as_text_in_sql(text) if guard else _typed(table, text, is_id=name in table.ids)
+    if guard:
+        return text if table.is_all_numbers(name) else as_text_in_sql(text)
+    return f"({text})::{_type_of(table, text, name in table.ids)}" if typed else text
 
 
 def _is_number(text: str, decimal: str) -> str:
@@ -217,18 +269,18 @@ def _has_decimal_commas(table: Table, name: str) -> bool:
     return table.has_row(f"{_is_number(text, ',')} AND NOT {_is_number(text, '.')}")
 
 
-def _typed(table: Table, text: str, is_id: bool) -> str:
-    """A column of text as numbers, where that loses nothing. Ids and codes stay as they are spelled."""
+def _type_of(table: Table, text: str, is_id: bool) -> str:
+    """A column of text becomes numbers, where that loses nothing. Ids and codes stay as they are spelled."""
     number = f"try_cast({text} AS DOUBLE)"
     if table.has_row(f"{number} IS NULL AND {text} IS NOT NULL"):
-        return text
+        return "VARCHAR"
     if table.ask(f"bool_and(try_cast({text} AS BIGINT)::VARCHAR IS NOT DISTINCT FROM {text})")[0]:
-        return f"({text})::BIGINT"
+        return "BIGINT"
     if is_id or table.ask(f"bool_or(regexp_full_match({text}, '0\\d+|\\d{{16,}}|.*_.*'))")[0]:
-        return text
+        return "VARCHAR"
     # Measurements may well have both 0 and -0.0, or 2 and 2.0; but 1.1 beside 1.10 marks codes.
     spelled = f"regexp_replace({text}, '^-?(0)\\.?0*$|\\.0$', '\\1')"
-    return number if table.ask(f"count(DISTINCT {spelled}) <= count(DISTINCT {number})")[0] else text
+    return "DOUBLE" if table.ask(f"count(DISTINCT {spelled}) <= count(DISTINCT {number})")[0] else "VARCHAR"
 
 
 def _added_column(field: str, values: AnyArray, guard: bool) -> tuple[AnyArray, str]:
