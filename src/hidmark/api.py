@@ -1,6 +1,7 @@
 """The core names that `import hidmark as hm` offers, besides the emission families."""
 
 from hidmark.data.batch import Batch
+from hidmark.data.design import Design
 from hidmark.data.tracks import Track
 from hidmark.errors import DataError, FitWarning, FormatError, HMMError, ImpossibleSequence, ModelError, ReadWarning
 from hidmark.inference.stream import Stream
@@ -21,6 +22,7 @@ __all__ = [
     "Batch",
     "CovariateTransitions",
     "DataError",
+    "Design",
     "Files",
     "Fit",
     "FitWarning",

@@ -39,7 +39,7 @@ OPTIONS = {
 def test_every_option_is_tried():
     # These say where the work is done, how it is told, or how a search draws; other tests cover them.
     others = {"data", "init", "client", "checkpoint", "warn", "seed", "restarts"}
-    others |= {"columns", "by", "time", "step", "exact", "track"}
+    others |= {"columns", "by", "time", "step", "exact", "cycles", "track"}
     assert set(inspect.signature(hm.fit).parameters) == others | set(OPTIONS)
 
 

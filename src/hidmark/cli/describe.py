@@ -7,6 +7,7 @@ import numpy as np
 from hidmark.cli.console import format_table
 from hidmark.emissions import Categorical, Emission, Mixed
 from hidmark.emissions.choice import family_name
+from hidmark.emissions.conditional import Conditional
 from hidmark.io import model_file
 from hidmark.models.base import Model
 from hidmark.models.hmm import HMM
@@ -87,6 +88,18 @@ def _rounded(probabilities: Any) -> list[str]:
     return [f"{probability:.4f}" if probability else "0" for probability in probabilities]
 
 
+def _regression_rows(emission: Conditional, parameters: dict[str, Any], rows: list[list[Any]]) -> list[list[Any]]:
+    """A row for each term, since there may be many. The harmonics of cycles come last."""
+    n, predictors = emission.n_states, emission.predictors
+    slopes = parameters.pop("coefficients").reshape(n, len(predictors), -1)
+    terms = {"intercept": parameters.pop("intercepts")} | dict(zip(emission.terms, np.moveaxis(slopes, 2, 0)))
+    waves = [term for term, source in emission.design.sources.items() if source in emission.cycles]
+    for name, values in sorted([*terms.items(), *parameters.items()], key=lambda pair: pair[0] in waves):
+        for predictor, own in zip(predictors, values.reshape(n, -1).T):
+            rows.append([f"{predictor}: {name}" if len(predictors) > 1 else name, *own.tolist()])
+    return rows
+
+
 def _emission_rows(emission: Emission, columns: list[str], names: list[str]) -> list[list[Any]]:
     if isinstance(emission, Categorical):
         symbols = emission.symbols or range(emission.n_symbols)
@@ -96,6 +109,8 @@ def _emission_rows(emission: Emission, columns: list[str], names: list[str]) -> 
         spread = name in ("variances", "covariances") and hasattr(emission, "variances")
         parameters["sd" if spread else name] = np.sqrt(emission.variances) if spread else values  # type: ignore[attr-defined]
     table: list[list[Any]] = [["", *names]]
+    if isinstance(emission, Conditional):
+        return _regression_rows(emission, parameters, table)
     for name, values in parameters.items():
         for index in np.ndindex(values.shape[1:]):
             by_column = bool(index) and values.shape[-1] == len(columns) and name != "weights"

@@ -8,6 +8,7 @@ from hidmark.emissions.families.categorical import Categorical
 from hidmark.emissions.families.exponential import Exponential
 from hidmark.emissions.families.gamma import Gamma
 from hidmark.emissions.families.gaussian import Gaussian, GaussianPrior
+from hidmark.emissions.families.glm import GLM
 from hidmark.emissions.families.log_normal import LogNormal
 from hidmark.emissions.families.mixture import GaussianMixture
 from hidmark.emissions.families.multinomial import Multinomial
@@ -21,6 +22,7 @@ from hidmark.emissions.families.zero_inflated import ZeroInflated
 from hidmark.emissions.mixed import Mixed
 
 __all__ = [
+    "GLM",
     "Bernoulli",
     "Beta",
     "Categorical",

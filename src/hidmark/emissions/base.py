@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from hidmark.arrays import AnyArray, FloatArray
 from hidmark.data.batch import Batch
+from hidmark.data.design import Design
 from hidmark.emissions.links import LINKS, Link
 from hidmark.emissions.protocols import HasBlank, HasCDF, offering
 from hidmark.emissions.statistics import Statistics
@@ -48,10 +49,11 @@ class Roles(NamedTuple):
     responses: tuple[Response, ...]
     covariates: tuple[int, ...] = ()  # the places of the columns that it depends on
     lags: int = 0  # how many earlier rows it depends on
+    designs: tuple[Design, ...] = ()  # how its regressions make terms of those columns, and of the times
 
     @property
     def are_conditional(self) -> bool:
-        return bool(self.covariates or self.lags)
+        return bool(self.covariates or self.lags or self.designs)
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ import numpy as np
 from hidmark.arrays import AnyArray
 from hidmark.data.batch import Batch
 from hidmark.data.cells import fold, read_numbers
+from hidmark.data.design import distinct_values, is_factor
 from hidmark.data.times import looks_like_time
 from hidmark.emissions.base import Emission, Family
 from hidmark.emissions.families.bernoulli import Bernoulli
@@ -16,6 +17,7 @@ from hidmark.emissions.families.categorical import Categorical
 from hidmark.emissions.families.exponential import Exponential
 from hidmark.emissions.families.gamma import Gamma
 from hidmark.emissions.families.gaussian import Gaussian
+from hidmark.emissions.families.glm import GLM
 from hidmark.emissions.families.log_normal import LogNormal
 from hidmark.emissions.families.mixture import GaussianMixture
 from hidmark.emissions.families.multinomial import Multinomial
@@ -27,8 +29,9 @@ from hidmark.emissions.families.supplied import LogDensity
 from hidmark.emissions.families.von_mises import VonMises
 from hidmark.emissions.families.zero_inflated import ZeroInflated
 from hidmark.emissions.mixed import Mixed
+from hidmark.emissions.responses import DISTRIBUTIONS
 from hidmark.emissions.statistics import LEAST_COUNT
-from hidmark.errors import DataError, ModelError
+from hidmark.errors import DataError, ModelError, argument
 
 FAMILIES: dict[str, type[Emission]] = {
     "bernoulli": Bernoulli,
@@ -81,6 +84,25 @@ def family_for(choice: Any, data: Batch) -> Family:
     return family
 
 
+def response_distribution(choice: str | None, responses: Batch, lags: int) -> str:
+    """A regression's distribution: by its name, or else as a plain family is chosen.
+
+    Several responses are Gaussian, and so are numbers that follow their own past, other than 0 and 1.
+    """
+    names = (Regression.distribution, *DISTRIBUTIONS)
+    if choice is not None:
+        if (name := canonical_name(str(choice))) not in names:
+            raise ModelError(f"{argument('distribution')} is {choice!r}, but must be one of: {', '.join(names)}.")
+        return name
+    kind = _family_of_column(responses, 0).kind if responses.n_columns == 1 else Gaussian
+    if kind is Categorical:
+        symbols, is_named = distinct_values(responses, 0), is_factor(responses, 0)
+        if set(symbols) <= {0, 1} or (is_named and len(symbols) == 2):
+            return "bernoulli"
+        return names[0] if lags and not is_named else "categorical"
+    return next((name for name in names if FAMILIES[name] is kind and not lags), names[0])
+
+
 def covariates_of(choice: Any) -> list[str]:
     """The columns that the regressions in `fit`'s `emission=` name as their covariates."""
     if isinstance(choice, Mapping):
@@ -97,6 +119,8 @@ def family_name(emission: Emission) -> str:
     """How a summary names an emission's family."""
     if isinstance(emission, ZeroInflated):
         return _INFLATED + family_name(emission.base)
+    if isinstance(emission, GLM):
+        return f"{emission.distribution} regression"
     return next((name for name, kind in FAMILIES.items() if kind is type(emission)), type(emission).__name__)
 
 

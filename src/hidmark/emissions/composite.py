@@ -84,7 +84,8 @@ class Composite(CompiledEmission):
             ]
             covariates += [sources[place] for place in part.roles.covariates]
         lags = max(part.roles.lags for part in self.parts.values())
-        return Roles(names, tuple(responses), tuple(dict.fromkeys(covariates)), lags)
+        designs = tuple(design for part in self.parts.values() for design in part.roles.designs)
+        return Roles(names, tuple(responses), tuple(dict.fromkeys(covariates)), lags, designs)
 
     @property
     def n_states(self) -> int:
@@ -231,7 +232,7 @@ class Composite(CompiledEmission):
         """A part's own columns of the earlier rows and of the covariates."""
         wanted = [member.columns[place] for place in member.emission.roles.covariates]
         order = [self.column_names[place] for place in self.roles.covariates]
-        given = self._select(covariates, wanted, order) if covariates and wanted else None
+        given = self._select(covariates, wanted, order) if covariates and wanted else covariates
         return history and self._select(history, member.columns, self.column_names), given
 
     def simulate(

@@ -5,6 +5,7 @@ from functools import lru_cache
 import numpy as np
 
 from hidmark.arrays import BoolArray, FloatArray, IntArray
+from hidmark.emissions.base import as_block
 from hidmark.emissions.families.gaussian import Gaussian
 from hidmark.emissions.statistics import NO_DATA, Moments
 
@@ -82,10 +83,25 @@ def _common_step(
     """Generalised least squares over all the states at once."""
     n, size, d = sides.shape
     precisions = np.linalg.inv(noise)
-    _, places = np.unique((leaders * size + np.arange(size))[:, :, None] * d + np.arange(d), return_inverse=True)
-    places, count = places.reshape(n, size * d), places.max() + 1
-    matrix, side = np.zeros((count, count)), np.zeros(count)
     blocks = np.einsum("nkl,nij->nkilj", squares * np.outer(free, free), precisions).reshape(n, size * d, size * d)
-    np.add.at(matrix, (places[:, :, None], places[:, None, :]), blocks)
-    np.add.at(side, places, (sides @ precisions).reshape(n, -1))
+    matrix, side, places = pool_systems(blocks, (sides @ precisions).reshape(n, -1), leaders)
     return solve_normal(matrix, side[:, None])[places, 0].reshape(sides.shape)
+
+
+def pool_systems(blocks: FloatArray, sides: FloatArray, leaders: IntArray) -> tuple[FloatArray, FloatArray, IntArray]:
+    """One system from each state's own in K * D unknowns, with (N, K) `leaders`; and the place of each in it."""
+    size, d = leaders.shape[1], sides.shape[1] // leaders.shape[1]
+    _, places = np.unique((leaders * size + np.arange(size))[:, :, None] * d + np.arange(d), return_inverse=True)
+    places, count = places.reshape(sides.shape), places.max() + 1
+    matrix = np.bincount((places[:, :, None] * count + places[:, None, :]).ravel(), blocks.ravel(), count * count)
+    return matrix.reshape(count, count), np.bincount(places.ravel(), sides.ravel()), places
+
+
+def overall_residuals(x: FloatArray, d: int) -> FloatArray:
+    """(rows, D) residuals of the first `d` columns of `x`, from one regression on the others."""
+    stats, terms = (
+        joint_moments(as_block(x), as_block(np.ones((len(x), 1)), fill=0.0)),
+        np.zeros((1, x.shape[1] - d + 1), np.int64),
+    )
+    table = best_table(stats, np.zeros((1, d, terms.shape[1])), _identity(d)[None], terms, terms[0] == 0)
+    return x @ residual_forms(table)[0].T - table[0, :, 0]

@@ -1,7 +1,7 @@
 """What an emission may offer besides its four methods. Each protocol is optional, and `offers` asks for one."""
 
-from collections.abc import Collection
-from typing import Any, Protocol, Self, TypeGuard, TypeVar, runtime_checkable
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any, NamedTuple, Protocol, Self, TypeGuard, TypeVar, runtime_checkable
 
 import numpy as np
 
@@ -71,6 +71,25 @@ class HasFloors(Protocol):
 class CanCollapse(Protocol):
     def at_floor(self, **floors: Any) -> BoolArray:
         """(N, D): whether each state has shrunk onto one value of each response, given `default_settings`."""
+
+
+@runtime_checkable
+class HasDoubts(Protocol):
+    def doubts(self, stats: Statistics, states: Sequence[object]) -> Iterable[str]:
+        """What makes its estimates doubtful, in plain sentences, from an E-step at them and the states' names."""
+
+
+class TermScatter(NamedTuple):
+    names: Sequence[str]
+    counts: Sequence[int]  # of each term's coefficients
+    scatter: FloatArray  # (K, K), about the means
+    sizes: FloatArray  # scatter that is tiny beside these is rounding error
+
+
+@runtime_checkable
+class HasTerms(Protocol):
+    def term_scatter(self, stats: Statistics) -> TermScatter:
+        """How its covariates vary over all the states, which shows any that are collinear."""
 
 
 @runtime_checkable

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hidmark.arrays import FloatArray
-from hidmark.emissions import Emission, Regression, ZeroInflated
+from hidmark.emissions import Emission, ZeroInflated
 from hidmark.emissions.composite import Composite
-from hidmark.emissions.protocols import CanCollapse, HasFloors, offers
+from hidmark.emissions.protocols import CanCollapse, HasDoubts, HasFloors, HasTerms, offers
 from hidmark.inference import Counts
 from hidmark.learning.doubt import Doubt, Option
 from hidmark.models.base import Model
@@ -61,17 +61,21 @@ def collapsed_states(model: DiscreteModel, x: FloatArray, counts: Counts, unused
 
 def redundant_covariates(model: DiscreteModel, x: FloatArray, counts: Counts) -> Iterator[tuple[str, int]]:
     """Each covariate that is constant or a combination of those before it, and how many coefficients it has."""
-    if model.driving_columns:
+    if model.chain.transitions.covariates:
         rule, products = model.chain.transitions.matrix, counts.transitions.products
         scatter = products[1:, 1:] - np.outer(products[0, 1:], products[0, 1:]) / max(products[0, 0], 1e-300)
         yield from ((rule.covariates[k], int(rule.free.sum())) for k in _dependent(scatter, products.diagonal()[1:]))
-    for emission, columns, _, stats in _families(model, x, counts):
-        if isinstance(emission, Regression) and emission.covariates:
-            weight, own = stats.weight.sum(), slice(d := len(emission.response), d + len(emission.covariates))
-            mean = (stats.weight * stats.mean).sum(axis=0) / weight
-            scatter = stats.scatter_about(mean).sum(axis=0)[own, own]
-            for k in _dependent(scatter, 1e-15 * weight * mean[own] ** 2):
-                yield columns[emission.roles.covariates[k]], d * emission.count_slopes(k)
+    for emission, _, _, stats in _families(model, x, counts):
+        if offers(emission, HasTerms):
+            terms = emission.term_scatter(stats)
+            yield from ((terms.names[k], terms.counts[k]) for k in _dependent(terms.scatter, terms.sizes))
+
+
+def own_doubts(model: DiscreteModel, x: FloatArray, counts: Counts) -> Iterator[Doubt]:
+    """Those that the families have of themselves."""
+    for emission, _, _, stats in _families(model, x, counts):
+        names = model.states if emission.n_states == model.n_states else range(emission.n_states)
+        yield from map(Doubt, emission.doubts(stats, names) if offers(emission, HasDoubts) else ())
 
 
 def _dependent(scatter: FloatArray, sizes: FloatArray) -> Iterator[int]:

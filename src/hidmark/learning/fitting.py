@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hidmark.data.batch import Batch
+from hidmark.data.cycles import Cycles, named_cycles
 from hidmark.data.grid import Grid
 from hidmark.emissions.choice import covariates_of
 from hidmark.errors import DataError, ModelError, argument
@@ -18,13 +19,14 @@ from hidmark.io.tables.joining import Rules
 from hidmark.io.tables.models import plan_for_fitting
 from hidmark.learning import variational
 from hidmark.learning.checkpoint import Checkpoint
+from hidmark.learning.cycles import best_placed
 from hidmark.learning.em import Run
 from hidmark.learning.options import FitOptions
 from hidmark.learning.outcome import Fit, warn_about
 from hidmark.learning.sources import Source
 from hidmark.learning.training import Training
 from hidmark.learning.transforming import with_track
-from hidmark.learning.workers import workers_for
+from hidmark.learning.workers import Workers, workers_for
 from hidmark.models.base import Model
 from hidmark.models.constraints import Prior
 from hidmark.runtime import progress
@@ -51,6 +53,7 @@ def fit(
     topology: Any = None,
     end: bool = False,
     covariates: Collection[str] = (),
+    cycles: Cycles | None = None,
     durations: str | None = None,
     max_duration: int | None = None,
     tied: Any = None,
@@ -89,7 +92,9 @@ def fit(
         Without it, `init` or `prior`, one imaginary sequence begins in all the allowed states alike.
     topology : "left-right", "banded", "cyclic", moves as in "1>2,2>1", or a matrix with zeros for forbidden moves
     end : whether to learn end probabilities
-    covariates : the columns that the transitions depend on
+    covariates : the columns that the transitions depend on. Words are factors.
+    cycles : "day", "week", "year" or periods, for Fourier terms of the times; or a dict with the harmonics of each.
+        They go into the emission, the transitions or both, as BIC finds best.
     durations : "negative-binomial", "poisson" or "free", for a semi-Markov model
     max_duration : the age from which durations fall off geometrically; by default three times the longest mean
     tied : an (N, N) matrix of labels. Transitions with the same label are equal.
@@ -104,26 +109,30 @@ def fit(
     checkpoint : a file in which to save progress, and from which to resume. It is removed at the end.
     warn : whether to give a FitWarning for each of the result's `diagnostics`
     """
-    given: dict[str, Any] = locals() | {"end": bool(end)}
+    given: dict[str, Any] = locals() | {"end": bool(end), "cycles": named_cycles(cycles), "cycles_in": ()}
     given |= {
         name: _names(given[name]) for name in ("covariates", "frozen", "free", "track") if given[name] is not None
     }
     options = FitOptions(**{field.name: given[field.name] for field in fields(FitOptions)})
-    saved, workers = Checkpoint(checkpoint, options.digest() if checkpoint else ""), workers_for(client)
-    data = _with_roles(data, options, columns, by, time)
-    training = Training(options, Source(data, labels, workers, partial(_reader, options), _file_rules(options)))
-    with progress.task("Fitting") as advance:
-        run = saved.resume(training.begin) or (
-            training.begin_from(training.template) if init else training.search(workers, advance)
-        )
-        if method == "em":
-            model = _finish(run, options, saved, advance)
-        else:
-            model, run = variational.refine(run.model, training.evidence, max_iter, tol, prior or Prior())
-    result = training.outcome(model, run)
+    data, workers = _with_roles(data, options, columns, by, time), workers_for(client)
+    attempt = partial(_fit, Source(data, labels, workers, partial(_reader, options), _file_rules(options)), workers)
+    result = best_placed(options, attempt) if options.cycles else attempt(options)
     if warn and tol is not None:  # plain steps were asked for as they are
         warn_about(result)
     return result
+
+
+def _fit(source: Source, workers: Workers, options: FitOptions) -> Fit:
+    saved = Checkpoint(options.checkpoint, options.digest() if options.checkpoint else "")
+    training = Training(options, source)
+    with progress.task("Fitting") as advance:
+        run = saved.resume(training.begin) or (
+            training.begin_from(training.template) if options.init else training.search(workers, advance)
+        )
+        if options.method == "em":
+            return training.outcome(_finish(run, options, saved, advance), run)
+        prior = options.prior or Prior()
+        return training.outcome(*variational.refine(run.model, training.evidence, options.max_iter, options.tol, prior))
 
 
 def _names(names: Collection[str]) -> tuple[str, ...]:

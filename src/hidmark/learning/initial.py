@@ -7,8 +7,9 @@ from dataclasses import replace
 import numpy as np
 
 from hidmark.arrays import FloatArray
-from hidmark.emissions import Emission, Family, Gaussian, Regression
+from hidmark.emissions import Emission, Family, Gaussian
 from hidmark.emissions.base import as_block
+from hidmark.emissions.conditional import Conditional
 from hidmark.emissions.outliers import tamed
 from hidmark.inference import Observations
 from hidmark.learning import structure
@@ -61,7 +62,7 @@ class Initializer:
         is_ample = rows >= _AMPLE_ROWS * sum(emission.free_parameters().values())
         if not forms or (is_ample and not (may_choose and isinstance(emission, Gaussian))):
             return self.best(template), []
-        forms = {**forms, _RICHEST[type(emission)]: emission}
+        forms = {**forms, _RICHEST[isinstance(emission, Conditional)]: emission}
         searched = [emission] if is_ample else [next(iter(forms.values()))]
         searched += [emission] * (not is_ample and rows >= _SCANT_ROWS * emission.n_states * emission.n_columns)
         found = [self._found(template.replace(emission=own)) for own in searched]
@@ -139,7 +140,7 @@ def _is_singular(run: Candidate) -> bool:
     )
 
 
-_RICHEST = {Gaussian: "a full covariance in each state", Regression: "coefficients of each state's own"}
+_RICHEST = ("a full covariance in each state", "coefficients of each state's own")
 
 
 def _simpler_forms(emission: Emission, family: Family | None) -> tuple[dict[str, Emission], bool]:
@@ -156,7 +157,7 @@ def _simpler_forms(emission: Emission, family: Family | None) -> tuple[dict[str,
             )
         return forms, family is not None and "covariance" not in options
     if (
-        isinstance(emission, Regression)
+        isinstance(emission, Conditional)
         and family
         and "shared" not in options
         and emission.n_states > 1

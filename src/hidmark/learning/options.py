@@ -9,12 +9,16 @@ import numpy as np
 
 from hidmark.arrays import whole_number
 from hidmark.data.batch import Batch
+from hidmark.data.cycles import Cycles
+from hidmark.data.design import Design
 from hidmark.data.grid import Grid
 from hidmark.data.transforms import checked_kind
-from hidmark.emissions import Categorical, Emission, Family, Gaussian, GaussianMixture, Mixed, Poisson, Regression
+from hidmark.emissions import Categorical, Emission, Family, Gaussian, GaussianMixture, Mixed, Poisson
 from hidmark.emissions.choice import covariates_of, family_for
+from hidmark.emissions.conditional import Conditional
 from hidmark.emissions.families.categorical import label_codes
 from hidmark.emissions.parametric import Parametric
+from hidmark.emissions.seasonal import with_cycles
 from hidmark.errors import DataError, ModelError, argument
 from hidmark.learning import structure
 from hidmark.learning.labels import state_names
@@ -25,6 +29,9 @@ from hidmark.models.semi_markov import DURATION_FAMILIES, SemiMarkov
 from hidmark.transitions import CovariateTransitions, Rates
 
 MOST_STATES = 2000
+EMISSION, TRANSITIONS = "emission", "transitions"
+#: Each is paid for in every move.
+_MOST_HARMONICS_OF_MOVES = 3
 #: The options that not every model takes, and their values when they are not given.
 _OPTIONAL = {"end": False, "covariates": (), "method": "em"} | dict.fromkeys(
     [
@@ -52,6 +59,7 @@ _CONFLICTS = [
     *((one, other) for one in ("covariates", "end") for other in ("tied", "start")),
     ("covariates", "end"),
     ("labels", "restarts"),
+    *(("cycles", other) for other in ("method", "durations", "end", "tied", "start")),
 ]
 
 
@@ -84,6 +92,9 @@ class FitOptions:
     exact: Any
     transform: str | Mapping[str, str] | None = None
     track: tuple[str, str] | None = None
+    cycles: Cycles | None = None
+    #: The parts that take the cycles in this one of the fits that `learning.cycles` compares.
+    cycles_in: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         whole_number(argument("restarts"), 1 if self.restarts is None else self.restarts)
@@ -122,7 +133,8 @@ class FitOptions:
             )
 
     def _given(self) -> set[str]:
-        return ({"frozen"} if self.frozen else set()) | {
+        present = {"frozen": self.frozen, "cycles": TRANSITIONS in self.cycles_in}
+        return {name for name, own in present.items() if own} | {
             k
             for k, default in _OPTIONAL.items()
             if type(getattr(self, k)) is not type(default) or getattr(self, k) != default
@@ -144,7 +156,7 @@ class FitOptions:
 
     @property
     def may_be_continuous(self) -> bool:
-        return self.init is None and not (self._discrete_options() or self.covariates)
+        return self.init is None and not (self._discrete_options() or self.covariates or TRANSITIONS in self.cycles_in)
 
     @property
     def labels_column(self) -> Any:
@@ -209,10 +221,12 @@ class FitOptions:
         elif self.covariates and not is_seen:
             batch = batch.without([name for name in self.covariates if name not in regressors])
         family = None if isinstance(choice, Emission) else family_for(choice, batch)
+        if self.cycles and EMISSION in self.cycles_in:
+            family = with_cycles(family, batch, self.cycles)
         emission = choice if family is None else _shaped(family.blank(batch, n_states), batch)
-        if isinstance(emission, Regression) and batch.names and family is not None:
+        if isinstance(emission, Conditional) and batch.names and family is not None:
             # Later data need not have the columns that the regression leaves unused.
-            batch, emission = batch.select(emission.response + emission.covariates), emission.replace(columns=None)
+            batch, emission = batch.select(emission.response + emission.design.columns), emission.replace(columns=None)
         if isinstance(emission, Mixed) and batch.names:
             batch = batch.select(emission.column_names)
         names = {
@@ -273,17 +287,30 @@ class FitOptions:
         _check_form(family, family.blank(batch, init.n_states), init.emission)
         return family
 
-    def with_covariates(self, model: Any, ranges: Any = None) -> Any:
-        """`model`, with transitions that can depend on the covariates, whose values span `ranges`."""
+    def design(self, template: Model, preview: Batch, known: Batch | None) -> Design:
+        """That of the transitions' covariates and cycles."""
+        if TRANSITIONS not in self.cycles_in:
+            return Design.of(preview, self.covariates)
+        own = known if known and template.labels else template.own_columns(preview)
+        own = template.transforms.apply(own.select(template.table_columns or ())) if template.transforms else own
+        explained = own if own is known or not own.names else own.select(template.observed_columns)
+        return Design.of(preview, self.covariates, self.cycles, explained, _MOST_HARMONICS_OF_MOVES)
+
+    def with_covariates(self, model: Any, ranges: Any = None, design: Design | None = None) -> Any:
+        """`model`, with transitions that can depend on the `design`, whose terms span `ranges`."""
+        design = design or Design(self.covariates)
         if isinstance(model, HMM) and model.operator.covariates:
-            if self.covariates not in ((), model.operator.covariates):
-                raise ModelError(f"init has the covariates {model.operator.covariates}, not {self.covariates}.")
+            own = model.operator.design
+            if self.covariates not in ((), own.columns):
+                raise ModelError(f"init has the covariates {own.columns}, not {self.covariates}.")
+            if design.cycles and design.cycles.keys() != own.cycles.keys():
+                raise ModelError(f"The transitions of init have the cycles {[*own.cycles]}, not {[*design.cycles]}.")
             return model if ranges is None else model.replace(transitions=model.transitions.with_ranges(ranges))
-        if not self.covariates:
+        if not design.terms:
             return model
         if model.step == "continuous":
-            return model.replace(transitions=Rates(model.transitions.rates, None, self.covariates, ranges))
-        return model.replace(transitions=CovariateTransitions.constant(model.matrix, self.covariates, ranges))
+            return model.replace(transitions=Rates(model.transitions.rates, ranges=ranges, design=design))
+        return model.replace(transitions=CovariateTransitions.constant(model.matrix, design, ranges))
 
 
 def _shaped(emission: Emission, batch: Batch) -> Emission:
@@ -301,7 +328,7 @@ def _check_choice(name: str, value: Any, choices: tuple[str | None, ...]) -> Non
 
 def _check_form(family: Family, asked: Any, own: Any) -> None:
     """Refuse a `family`, whose blank is `asked`, that has another form than the starting model's `own` emission."""
-    if not issubclass(type(own), family.kind):
+    if not isinstance(own, family.kind | type(asked)):
         raise ModelError(f"{argument('emission')} is {family.kind.__name__}, but that of init is {type(own).__name__}.")
     for name, option in family.options.items():
         if name == "families":
@@ -314,4 +341,6 @@ def _check_form(family: Family, asked: Any, own: Any) -> None:
 
 
 def _form(emission: Any, option: str) -> Any:
+    if option in ("covariates", "cycles"):  # other data may have other levels, or call for other harmonics
+        return emission.design.columns if option == "covariates" else tuple(emission.cycles)
     return emission.weights.shape[1] if option == "components" else getattr(emission, option, None)

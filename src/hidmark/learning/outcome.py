@@ -111,6 +111,7 @@ def diagnosed(result: Fit, run: Run, x: FloatArray, wild: list[str]) -> Fit:
     redundant: dict[str, int] = Counter()
     if isinstance(model, DiscreteModel):
         faults += [] if wild else diagnostics.collapsed_states(model, x, run.counts, result.unused_states)
+        faults += diagnostics.own_doubts(model, x, run.counts)
         for name, count in diagnostics.redundant_covariates(model, x, run.counts):
             redundant[name] += 0 if run.constraints.frozen else count
     faults += [

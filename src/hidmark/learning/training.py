@@ -74,6 +74,7 @@ class Training:
         else:
             template, said = options.starting_model(preview), []
             self.family = None if options.emission is None else options.family_beside_init(preview)
+        self._design = options.design(template, preview, known)
         self._timing = timing.timing_for(template, options, preview)
         self.choices = [*source.said, *(preview.choices or ()), *said, *self._timing.said]
         if options.init is None and (options.is_continuous or self._timing.has_rival):
@@ -98,7 +99,7 @@ class Training:
         options = self.options
         if is_continuous and model.step != "continuous":
             model = timing.in_continuous_time(model, self._allowed, self._mean_gap, exact=options.exact)
-        model = options.with_covariates(model, ranges)
+        model = options.with_covariates(model, ranges, self._design)
         if options.durations and isinstance(model, SemiMarkov):
             return model.replace(family=options.durations)
         return with_durations(model, options.durations, options.max_duration) if options.durations else model
@@ -142,9 +143,8 @@ class Training:
         return kind(model, self.evidence, self.constraints)
 
     def begin_from(self, model: Model, is_continuous: bool | None = None) -> Run:
-        ranges = (
-            self.evidence.covariate_ranges() if isinstance(self._reader, HMM) and self._reader.driving_columns else None
-        )
+        is_driven = isinstance(self._reader, HMM) and self._reader.operator.covariates
+        ranges = self.evidence.covariate_ranges() if is_driven else None
         model = self._in_full(model, self.options.is_continuous if is_continuous is None else is_continuous, ranges)
         return self.begin(model.conformed(self.constraints))
 

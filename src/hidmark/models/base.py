@@ -10,6 +10,7 @@ import numpy as np
 import hidmark
 from hidmark.arrays import FloatArray, distinct_names, read_only
 from hidmark.data.batch import Batch
+from hidmark.data.design import Design
 from hidmark.data.grid import Grid
 from hidmark.data.names import if_present
 from hidmark.data.tracks import Track
@@ -100,7 +101,16 @@ class Model(Value, ABC):
 
     @property
     def uses_times(self) -> bool:
-        return self.is_continuous or self.step not in (None, "row")
+        return self.is_continuous or self.step not in (None, "row") or self.has_cycles
+
+    @property
+    def designs(self) -> tuple[Design, ...]:
+        """How each part that has covariates makes its terms."""
+        return self.emission.roles.designs
+
+    @cached_property
+    def has_cycles(self) -> bool:
+        return any(design.cycles for design in self.designs)
 
     @property
     def reads_times(self) -> bool:
@@ -194,7 +204,9 @@ class Model(Value, ABC):
         """The rows to forecast or to draw, with covariates or times: a Batch, a frame, or the bare times."""
         if times is not None:
             if given is not None or self.covariates or not self.uses_times:
-                raise ModelError("times= is for a model with a step or rates. With covariates, the times go in given=.")
+                raise ModelError(
+                    "times= is for a model with a step, rates or cycles. With covariates, the times go in given=."
+                )
             given = np.atleast_1d(times)
         if given is None:
             return None

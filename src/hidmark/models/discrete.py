@@ -12,10 +12,11 @@ import numpy as np
 from hidmark import inference
 from hidmark.arrays import AnyArray, FloatArray, IntArray, whole_number
 from hidmark.data.batch import Batch
+from hidmark.data.design import Design
 from hidmark.data.grid import padded_counts
 from hidmark.emissions.families.categorical import label_codes
 from hidmark.emissions.protocols import Simulates, offering
-from hidmark.errors import ModelError
+from hidmark.errors import ModelError, argument
 from hidmark.inference import Chain, Counts, Observations
 from hidmark.inference.alternatives import drawn_paths, ranked_paths
 from hidmark.inference.online import row_scores
@@ -31,7 +32,6 @@ from hidmark.models.forecast import Forecast, forecast, predictive_cdf
 from hidmark.results import Path, Posterior, Sample, View, per_sequence
 from hidmark.runtime.files import new_array_file
 from hidmark.runtime.pages import scratch_array
-from hidmark.transitions.covariate import read_covariates
 from hidmark.transitions.stationary import stationary_distribution
 
 #: A gap is crossed by a power of the matrix in a chain of up to this many states. Each row then has N * N weights.
@@ -87,7 +87,11 @@ class DiscreteModel(Model):
 
     @property
     def driving_columns(self) -> tuple[str, ...]:
-        return self.chain.transitions.covariates
+        return tuple(map(str, self.chain.transitions.design.columns))
+
+    @property
+    def designs(self) -> tuple[Design, ...]:
+        return (*super().designs, self.chain.transitions.design)
 
     def _observe(self, batch: Batch, inputs: Any) -> Observations:
         self._read_inputs(inputs, batch)
@@ -105,18 +109,24 @@ class DiscreteModel(Model):
         # Across a gap, lags are missing.
         return self.emission.encode(own.cut_at(breaks) if breaks is not None and self.emission.roles.lags else own)
 
-    def drivers(self, batch: Batch) -> Observations:
-        """What the moves into these rows depend on, with nothing observed."""
+    def drivers(self, batch: Batch, terms: FloatArray | None = None) -> Observations:
+        """What the moves into these rows depend on, with nothing observed. `terms` stand in for their covariates."""
         nothing = np.full((batch.n_rows, len(self.emission.support)), np.nan)
-        return self._timed(Observations(batch, nothing, self._covariates(batch)), self._gaps(batch))
+        return self._timed(Observations(batch, nothing, self._covariates(batch, terms)), self._gaps(batch))
 
-    def _covariates(self, batch: Batch) -> FloatArray | None:
-        names = self.driving_columns
-        return read_covariates(batch, names, self.chain.transitions.is_continuous) if names else None
+    def _covariates(self, batch: Batch, terms: FloatArray | None = None) -> FloatArray | None:
+        """Rates take the earlier row's."""
+        transitions = self.chain.transitions
+        if not transitions.covariates:
+            return None
+        terms = transitions.design.matrix(batch, but_last=transitions.is_continuous) if terms is None else terms
+        return np.roll(terms, 1, axis=0) if transitions.is_continuous else terms
 
     @property
     def pads_gaps(self) -> bool:
-        return self.grid is not None and (bool(self.driving_columns) or self.chain.n_states > _MOST_STATES_POWERED)
+        return self.grid is not None and (
+            bool(self.chain.transitions.covariates) or self.chain.n_states > _MOST_STATES_POWERED
+        )
 
     @property
     def powers_gaps(self) -> bool:
@@ -141,7 +151,7 @@ class DiscreteModel(Model):
 
     def as_read(self, observed: Observations) -> Observations:
         """One reading of the data serves both rivals, where a fit compares rows as steps with continuous time."""
-        return observed if self.uses_times or observed.gaps is None else observed.without_gaps
+        return observed if observed.gaps is None or self.step not in (None, "row") else observed.without_gaps
 
     def log_likelihoods(self, observed: Observations) -> FloatArray:
         return inference.log_likelihoods(self.chain, self.emission, self.as_read(observed))
@@ -304,6 +314,8 @@ class DiscreteModel(Model):
         A model that uses times draws at the `times`, or at those in `given`; by default a unit or a step apart.
         """
         rng, given = np.random.default_rng(seed), self.given_rows(given, times)
+        if given is None and self.has_cycles:
+            raise ModelError(f"The model has cycles, so it needs the times to draw at: a table as {argument('given')}.")
         if given is None and self.is_continuous and not self.covariates:
             length = whole_number("length", length, 1, LONGEST_SAMPLE)
             given, length = self.given_rows(None, np.arange(length)), None

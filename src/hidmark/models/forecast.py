@@ -7,9 +7,10 @@ import numpy as np
 
 from hidmark.arrays import AnyArray, FloatArray, IntArray, check_level, safe_log, whole_number
 from hidmark.data.batch import Batch
-from hidmark.data.grid import Grid
+from hidmark.data.grid import Grid, find_grid, timeline
 from hidmark.emissions import Emission, LogDensity
 from hidmark.emissions.composite import Composite
+from hidmark.emissions.conditional import Conditional
 from hidmark.emissions.protocols import HasCDF, HasMean, Simulates, offering
 from hidmark.errors import DataError, ModelError, argument
 from hidmark.inference.chain import Chain
@@ -17,7 +18,6 @@ from hidmark.inference.observations import Observations
 from hidmark.inference.passes import posteriors
 from hidmark.inference.sampling import paths_from
 from hidmark.results import Result, label_array, time_column
-from hidmark.transitions.covariate import read_covariates
 
 if TYPE_CHECKING:
     from hidmark.models.discrete import DiscreteModel
@@ -94,22 +94,35 @@ def forecast(
     future, ahead = plan_ahead(batch, steps, level, given, model.covariates)
     steps = int(ahead.lengths[0])
     latest = posteriors(chain, emission, observed, smooth=False)[1][observed.batch.offsets[1:] - 1]
-    onward = _onward(model, observed, future, ahead)
+    rows = timeline(batch, future, steps, _pace(model, batch)) if model.uses_times else None
+    if rows is not None:
+        ahead.time, ahead.times = batch.time, np.delete(np.asarray(rows.times), rows.offsets[:-1])
+    if model.has_cycles:
+        future = ahead if future is None else future
+        future.times = ahead.times
+    onward = _onward(model, observed, future, ahead, rows)
     chain_probs = propagate(chain, latest, onward)
-    summary, symbols = predictive(emission, chain.pooled(chain_probs, emission.n_states), level, rng)
+    summary, symbols = predictive(emission, chain.pooled(chain_probs, emission.n_states), level, rng, future or ahead)
     by_column = {name: own for name, own in zip(model.observed_columns, symbols) if own is not None}
     summaries = dict(zip(model.observed_columns, np.moveaxis(summary, 2, 0)))
     if simulated := _simulated_columns(model):
         count = int(np.clip(_MOST_DRAWN // steps, 100, max(_MOST_DRAWN // ahead.n_rows, _FEWEST_DRAWS)))
         futures = [None] * len(batch) if future is None else future
-        each = []
+        responses, each = zip(model.observed_columns, emission.roles.responses), []
+        alphabets = {
+            name: own.symbols for name, own in responses if own.symbols and name not in (model.transform or ())
+        }
         for k, (past, given_rows) in enumerate(zip(batch, futures)):
             moves = onward.windows(onward.batch.offsets[k : k + 1], onward.batch.lengths[:1])
             paths = chain.emission_of[paths_from(chain, latest[k], moves, min(count, _DRAWS), rng)[:, 1:]]
             draws = _simulate(model, paths, past, given_rows, ahead[k], rng)
-            each.append([summarize_draws(draws[name].astype(float), np.ones(len(paths)), level) for name in simulated])
-        summaries |= dict(zip(simulated, np.concatenate(each, axis=2)))
-        by_column = {name: own for name, own in by_column.items() if name not in simulated}
+            each.append([_summarize_column(draws[name], alphabets.get(name), level) for name in simulated])
+        for name, parts in zip(simulated, zip(*each)):
+            if name in alphabets:
+                by_column[name] = dict(zip(alphabets[name], np.hstack(parts)))
+            else:
+                summaries[name] = np.hstack(parts)
+                by_column.pop(name, None)
     probs, columns = model.view.probs(chain_probs), model.shown_columns
     summary = np.dstack([summaries[name] for name in columns])
     hidden = model._as_posterior(ahead, probs, np.zeros(len(ahead)))
@@ -117,10 +130,21 @@ def forecast(
 
 
 def _simulated_columns(model: "DiscreteModel") -> list[str]:
-    """Those whose distribution is no mixture of the states' own: a regression's responses, and transformed ones."""
+    """Those whose distribution is no mixture of the states' own: responses to their own past, and transformed ones."""
     responses = zip(model.observed_columns, model.emission.roles.responses)
-    plain = {name for name, own in responses if not own.emission.roles.are_conditional} - set(model.transform or ())
+    plain = {name for name, own in responses if _is_mixture(own.emission)} - set(model.transform or ())
     return [name for name in model.shown_columns if name not in plain]
+
+
+def _is_mixture(emission: Emission) -> bool:
+    return not emission.roles.are_conditional or (isinstance(emission, Conditional) and not emission.lags)
+
+
+def _summarize_column(draws: AnyArray, symbols: tuple[Any, ...] | None, level: float) -> FloatArray:
+    """Each symbol's share of the draws; or for numbers, their mean and interval."""
+    if symbols:
+        return np.array([(draws == symbol).mean(axis=0) for symbol in symbols])
+    return summarize_draws(draws.astype(float), np.ones(len(draws)), level)
 
 
 def _simulate(
@@ -136,25 +160,24 @@ def _simulate(
     return transforms.restored(draws, past, ahead, rng) if transforms else draws
 
 
-def _onward(model: "DiscreteModel", observed: Observations, future: Batch | None, ahead: Batch) -> Observations:
-    """What drives the moves over each sequence's last row and the steps after it. This also gives `ahead` its times."""
-    batch, count, steps = observed.unpadded or observed.batch, len(ahead), int(ahead.lengths[0])
-    lasts, names = batch.offsets[1:] - 1, model.driving_columns
-    columns = np.zeros((count, steps + 1, max(len(names), 1)))
-    if names and future is not None:
-        columns[:, 1:] = read_covariates(future, names).reshape(count, steps, -1)
+def _pace(model: "DiscreteModel", batch: Batch) -> Grid | None:
+    """Where rows are steps, cycles go on at the data's own pace."""
+    if model.is_continuous:
+        return Grid(1.0)
+    return model.grid or (None if batch.times is None else find_grid(batch))
+
+
+def _onward(
+    model: "DiscreteModel", observed: Observations, future: Batch | None, ahead: Batch, rows: Batch | None
+) -> Observations:
+    """What drives the moves over each sequence's last row and the steps after it. `rows` has their times."""
+    transitions, terms = model.chain.transitions, None
+    rows = rows or Batch.from_lengths(np.zeros(ahead.n_rows + len(ahead)), ahead.lengths + 1)
+    if transitions.covariates and future is not None:
         # Rates take the earlier row's covariates, and have moved each sequence's last ones to the next row.
-        columns[:, 0] = np.roll(observed.covariates, -1, axis=0)[observed.batch.offsets[1:] - 1]
-    rows = Batch.from_lengths(dict(zip(names or ["none"], columns.reshape(-1, columns.shape[2]).T)), ahead.lengths + 1)
-    if model.uses_times and batch.times is not None:
-        given, last = None if future is None else future.times, batch.times[lasts]
-        if given is not None and (given.dtype.kind != last.dtype.kind or (given[::steps] < last).any()):
-            raise DataError("The times to forecast must be of the data's kind, and none before its last.")
-        times = (model.grid or Grid(1.0)).after(last, steps) if given is None else given.reshape(count, steps)
-        ahead.time, ahead.times, rows.times = batch.time, times.ravel(), np.column_stack([last, times]).ravel()
-    elif future is not None and future.times is not None and model.uses_times:
-        raise DataError("To forecast to given times, the data needs its times too.")
-    onward = model.drivers(rows)
+        latest = np.roll(observed.covariates, -1, axis=0)[observed.batch.offsets[1:] - 1]
+        terms = np.insert(transitions.design.matrix(future), ahead.offsets[:-1], latest, axis=0)
+    onward = model.drivers(rows, terms)
     looks_back = model.emission.roles.lags or (model.transforms and model.transforms.looks_back)
     if onward.kept is not None or (model.grid and onward.gaps is not None and looks_back):
         raise DataError("This model forecasts step by step. Give the time of every step, or none.")
@@ -213,21 +236,39 @@ def predictive_cdf(chain: Chain, emission: Emission, observed: Observations) -> 
 
 
 def predictive(
-    emission: Emission, probs: FloatArray, level: float, rng: np.random.Generator
+    emission: Emission, probs: FloatArray, level: float, rng: np.random.Generator, given: Batch | None = None
 ) -> tuple[FloatArray, list[Any]]:
     """For a mixture of the states by each row of `probs`: the (3, rows, D) mean, lower and upper limits; and for each
-    column its symbols' probabilities, or None. Responses that depend on other values are left as NaN."""
+    column its symbols' probabilities, or None. Regressions take covariates from `given`; with lags they are NaN."""
     if isinstance(emission, Composite):
         shares = (probs @ member.per_state(np.eye(member.emission.n_states), 0) for member in emission.members)
-        parts = [predictive(part, own, level, rng) for part, own in zip(emission.parts.values(), shares)]
+        inputs = (emission.inputs_of(member, None, given)[1] for member in emission.members)
+        parts = [
+            predictive(part, own, level, rng, rows) for part, own, rows in zip(emission.parts.values(), shares, inputs)
+        ]
         return np.dstack([summary for summary, _ in parts]), [own for _, symbols in parts for own in symbols]
     responses = emission.roles.responses
     nothing = np.full((3, len(probs), len(responses)), np.nan)
+    if not _is_mixture(emission) or isinstance(emission, LogDensity):
+        return nothing, [None] * len(responses)
+    if isinstance(emission, Conditional):
+        return _regression_predictive(emission, emission.unseen(given, len(probs)), probs, level)
     if symbols := responses[0].symbols:
         chances = np.exp(emission.log_density(label_array(symbols)))
         return nothing, [dict(zip(symbols, chances @ probs.T))]
-    unknown = emission.roles.are_conditional or isinstance(emission, LogDensity)
-    return nothing if unknown else _summarize(emission, probs, level, rng), [None] * len(responses)
+    return _summarize(emission, probs, level, rng), [None] * len(responses)
+
+
+def _regression_predictive(
+    emission: Conditional, x: FloatArray, probs: FloatArray, level: float
+) -> tuple[FloatArray, list[Any]]:
+    """`x` has encoded rows with the terms of each step."""
+    means, d = emission.predict(x), len(emission.response)
+    mean = np.einsum("tn,tnd->td", probs, means)
+    if symbols := emission.roles.responses[0].symbols:
+        return np.full((3, len(x), 1), np.nan), [dict(zip(symbols, [np.maximum(1 - mean.sum(axis=1), 0.0), *mean.T]))]
+    limits = (_quantiles(emission, probs, share, means, x[:, d:]) for share in ((1 - level) / 2, (1 + level) / 2))
+    return np.stack([mean, *limits]), [None] * d
 
 
 def _summarize(emission: Emission, probs: FloatArray, level: float, rng: np.random.Generator) -> FloatArray:
@@ -236,7 +277,9 @@ def _summarize(emission: Emission, probs: FloatArray, level: float, rng: np.rand
     if not circular:
         try:
             means = offering(emission, HasMean).expected()
-            return np.stack([probs @ means, *(_quantiles(emission, probs, share) for share in shares)])
+            draws = emission.sample(np.arange(emission.n_states).repeat(8), np.random.default_rng(0))
+            near, terms = draws.reshape(1, -1, means.shape[1]), np.empty((len(probs), 0))
+            return np.stack([probs @ means, *(_quantiles(emission, probs, share, near, terms) for share in shares)])
         except ModelError:
             pass  # a family of the user's own need have no mean or CDF
     each = _DRAWS // min(emission.n_states, 10)
@@ -254,19 +297,22 @@ def summarize_draws(draws: FloatArray, weights: FloatArray, level: float, circul
     return np.stack([mean, *limits])
 
 
-def _quantiles(emission: Emission, probs: FloatArray, share: float) -> FloatArray:
-    """The least (rows, D) values at which the mixtures' CDFs reach `share`."""
-    bottom, top, _ = emission.bounds
+def _quantiles(emission: Emission, probs: FloatArray, share: float, near: AnyArray, terms: FloatArray) -> FloatArray:
+    """The least (rows, D) values at which the mixtures' CDFs reach `share`, from (rows, any, D) `near` them."""
+    bottom, top, _ = emission.bounds[:, : near.shape[2]]
 
     def reached(x: FloatArray) -> Any:
         inside = np.clip(np.where(emission.discrete, np.floor(x), x), bottom, top)
-        by_state = offering(emission, HasCDF).cdf(inside)
+        by_state = offering(emission, HasCDF).cdf(np.hstack([inside, terms]))
         return (np.einsum("tn,tnd->td", probs, by_state) >= share) & (x >= bottom)
 
-    draws = emission.sample(np.arange(emission.n_states).repeat(8), np.random.default_rng(0)).reshape(-1, len(top))
-    low, high = (np.tile(edge, (len(probs), 1)).astype(np.float64) for edge in (draws.min(axis=0), draws.max(axis=0)))
+    low, high = (edge + np.zeros((len(probs), 1)) for edge in (near.min(axis=1), near.max(axis=1)))
     for _ in range(200):
-        width, too_high, too_low = np.where(high > low, high - low, 1.0), reached(low), ~reached(high)
+        width, too_high, too_low = (
+            np.where(high > low, high - low, np.abs(high) + (high == 0)),
+            reached(low),
+            ~reached(high),
+        )
         if not (too_high | too_low).any():
             break
         low, high = low - width * too_high, high + width * too_low

@@ -72,7 +72,7 @@ class HMM(DiscreteModel):
 
     fit_options = (
         *("emission", "labels", "start", "end", "covariates", "durations"),
-        *("max_duration", "tied", "prior", "method", "exact", "transform", "track"),
+        *("max_duration", "tied", "prior", "method", "exact", "cycles", "transform", "track"),
     )
 
     def __init__(

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from hidmark.arrays import AnyArray, FloatArray, IntArray
+from hidmark.data.design import Design
 from hidmark.emissions.links import Link, multinomial_logit
 from hidmark.kernels.recursions.arcs import Arcs, forgets
 from hidmark.transitions.by_row import ByRow, Drivers, Powers, split_log_weights
@@ -29,8 +30,9 @@ class Transitions(ABC):
 
     n_states: int
     weights: FloatArray
-    #: The columns of the data that the weights depend on (see `covariate.Varying`).
+    #: The terms that the weights depend on, and how they are made of the data (see `covariate.Varying`).
     covariates: tuple[str, ...] = ()
+    design = Design()
     #: Whether they are rates, so that the data's gaps are elapsed times and not steps.
     is_continuous = False
     #: The states that a row is in only where its label says so.

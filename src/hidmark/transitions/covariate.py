@@ -1,20 +1,23 @@
 """Transitions that depend on covariates."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from hidmark.arrays import FloatArray, check_shape, distinct_names, parameter, read_only, safe_log
+from hidmark.arrays import BoolArray, FloatArray, IntArray, check_shape, distinct_names, parameter, read_only, safe_log
 from hidmark.data.batch import Batch
+from hidmark.data.design import Design
 from hidmark.emissions.base import as_block
 from hidmark.emissions.links import Link
+from hidmark.emissions.newton import logit_derivatives, safe_share
 from hidmark.errors import DataError, ModelError
-from hidmark.kernels.densities.mixture import mix
-from hidmark.kernels.products import combine_features, weighted_sums
+from hidmark.kernels.densities.logit import softmax
 from hidmark.runtime.workspace import Workspace
-from hidmark.transitions.by_row import ByRow, Drivers, Gather
+from hidmark.transitions.by_row import DenseByRow, Drivers, Gather, as_matrices, split_log_weights
 from hidmark.transitions.dense import Dense
 from hidmark.transitions.ties import TiedTransitions
 from hidmark.values import Value, storable
@@ -29,12 +32,13 @@ class Curvature(NamedTuple):
 
     counts: FloatArray  # (N, N)
     gradient: FloatArray  # (N, N, 1 + C)
-    information: FloatArray  # (N, N, 1 + C, N, 1 + C)
+    information: FloatArray  # (N, (1 + C) * (N - 1), the same), without the reference moves
 
     @property
     def products(self) -> FloatArray:
         """Weighted sums of the products of a 1 and the covariates."""
-        return np.einsum("smimj->ij", self.information)
+        n, _, size = self.gradient.shape
+        return np.einsum("simjm->ij", self.information.reshape(n, size, n - 1, size, n - 1))
 
 
 @storable("covariate_transitions")
@@ -49,53 +53,72 @@ class CovariateTransitions(Value):
     covariates : the names of the covariates' columns
     allowed : (n_states, n_states), false for a move that is impossible
     ranges : (3, n_covariates), the lowest, mean and highest values in the training data
+    design : in place of `covariates`, where there are factors or cycles. `covariates` then names its terms.
     """
 
     coefficients: FloatArray
     covariates: tuple[str, ...]
-    allowed: Any
+    allowed: BoolArray
     ranges: FloatArray
+    design: Design | None
 
-    def __init__(self, coefficients: Any, covariates: Any, allowed: Any = None, ranges: Any = None) -> None:
+    def __init__(
+        self,
+        coefficients: ArrayLike,
+        covariates: str | Iterable[str] = (),
+        allowed: ArrayLike | None = None,
+        ranges: ArrayLike | None = None,
+        design: Design | None = None,
+    ) -> None:
         coefficients = parameter("coefficients", coefficients, 3)
         n, count = len(coefficients), coefficients.shape[2] - 1
         check_shape("coefficients", coefficients, (n, n, max(count, 1) + 1), "its rows")
         if n > MOST_STATES:
             raise ModelError(f"Transitions with covariates take at most {MOST_STATES} states, not {n}.")
-        names = distinct_names("covariates", [covariates] if isinstance(covariates, str) else covariates, count)
+        design = Design.checked(design, covariates)
+        names = distinct_names("covariates", design.terms, count)
         allowed = np.ones((n, n), bool) if allowed is None else parameter("allowed", allowed, 2) > 0
         ranges = checked_ranges(ranges, count)
         check_shape("allowed", allowed, (n, n), "the coefficients")
         if not allowed.any(axis=1).all():
             raise ModelError(f"allowed permits no move from state {allowed.any(axis=1).argmin()}.")
         self.set_fields(coefficients=coefficients, covariates=names, allowed=read_only(allowed), ranges=ranges)
+        self.set_fields(design=design.unless_plain)
 
     @classmethod
-    def constant(cls, matrix: FloatArray, covariates: tuple[str, ...], ranges: FloatArray) -> Self:
+    def constant(cls, matrix: FloatArray, design: Design, ranges: FloatArray | None) -> Self:
         """`matrix`, whatever the covariates."""
-        coefficients, allowed = np.zeros((*matrix.shape, 1 + len(covariates))), matrix > 0
+        coefficients, allowed = np.zeros((*matrix.shape, 1 + len(design.terms))), matrix > 0
         baseline = matrix[np.arange(len(matrix)), _reference_moves(allowed)]
         coefficients[..., 0] = np.where(allowed, safe_log(matrix / baseline[:, None]), 0.0)
-        return cls(coefficients, covariates, allowed, ranges)
+        return cls(coefficients, (), allowed, ranges, design)
 
     @property
     def n_states(self) -> int:
         return len(self.coefficients)
 
     @cached_property
-    def free(self) -> Any:
+    def free(self) -> BoolArray:
         """Which moves have coefficients to estimate: all but the one that each state's others are compared with."""
-        return self.allowed & (np.arange(self.n_states) != _reference_moves(self.allowed)[:, None])
+        return self.allowed & self._others
 
-    def at(self, values: Any) -> FloatArray:
+    @cached_property
+    def references(self) -> IntArray:
+        return _reference_moves(self.allowed)
+
+    @cached_property
+    def _others(self) -> BoolArray:
+        return np.arange(self.n_states) != self.references[:, None]
+
+    def at(self, values: ArrayLike) -> FloatArray:
         """The (N, N) probabilities for one set of covariates, or (rows, N, N) for (rows, C) of them."""
         rows = parameter("The covariates", values, 0, 1, 2)
         if rows.ndim and rows.shape[-1] != len(self.covariates):
             raise DataError(f"There are {len(self.covariates)} covariates, but {rows.shape[-1]} values for them.")
-        table = rows.reshape(-1, len(self.covariates))
-        matrices = np.exp(self._log_matrices(features_of(self.ranges, as_block(table)))[..., : len(table)]).transpose(
-            2, 0, 1
-        )
+        table, n = rows.reshape(-1, len(self.covariates)), self.n_states
+        z = features_of(self.ranges, as_block(table))
+        softmax(self.log_odds, z, True, logs := np.empty((n * n, z.shape[1])))
+        matrices = as_matrices(np.exp(logs.T[: len(table)]), n)
         return matrices if rows.ndim == 2 else matrices[0]
 
     @cached_property
@@ -105,24 +128,19 @@ class CovariateTransitions(Value):
     def with_ranges(self, ranges: FloatArray) -> Self:
         return self.replace(ranges=ranges)
 
-    def _log_matrices(self, features: FloatArray) -> FloatArray:
-        """(N, N, rows) log probabilities."""
-        n, n_rows = self.n_states, features.shape[1]
-        logits, totals = np.empty((n, n, n_rows)), np.empty((n, n_rows))
-        combine_features((self.coefficients @ self._to_frame).reshape(n * n, -1), features, logits.reshape(n * n, -1))
-        mix(logits.reshape(n * n, -1).copy(), safe_log(self.allowed * 1.0), totals)
-        logits -= totals[:, None]
-        logits[~self.allowed] = -np.inf
-        return logits
+    @cached_property
+    def log_odds(self) -> FloatArray:
+        """The coefficients of the rescaled covariates, as the kernel takes them."""
+        table = self.coefficients @ self._to_frame
+        table[~self.allowed, 0] = -np.inf
+        return table
 
     def improved(self, stats: Curvature) -> Self:
-        steps, size = np.zeros_like(self.coefficients), self.coefficients.shape[2]
-        for state, moves in enumerate(self.free):
-            if not moves.any():
-                continue
-            count = int(moves.sum()) * size
-            information = stats.information[state][moves][:, :, moves].reshape(count, count)
-            steps[state, moves] = damped_newton_step(stats.gradient[state, moves].ravel(), information, size)
+        steps, (n, _, size) = np.zeros_like(self.coefficients), self.coefficients.shape
+        gradient = stats.gradient[self._others].reshape(n, n - 1, size).swapaxes(1, 2)
+        step = np.linalg.solve(stats.information + _RIDGE * np.eye(size * (n - 1)), gradient.reshape(n, -1, 1))
+        step = step.reshape(gradient.shape).swapaxes(1, 2)
+        steps[self._others] = (step * safe_share(np.abs(step).sum(axis=2))[:, None, None]).reshape(-1, size)
         return self.replace(coefficients=self.coefficients + steps @ np.linalg.inv(self._to_frame))
 
     @property
@@ -142,15 +160,16 @@ class CovariateTransitions(Value):
         )
 
 
-class Varying(Dense, ByRow):  # type: ignore[override]
+class Varying(Dense):
     """CovariateTransitions as the recursions take them. Its own weights are those for the covariates' means."""
 
     def __init__(self, rule: CovariateTransitions) -> None:
         super().__init__(np.maximum(rule.at(rule.ranges[1]), 1e-300 * rule.allowed))
         self.rule, self.covariates = rule, rule.covariates
+        self.design = rule.design or Design(rule.covariates)
 
     @property
-    def matrix(self) -> Any:
+    def matrix(self) -> CovariateTransitions:  # type: ignore[override]
         return self.rule
 
     products = log_matrix = None  # type: ignore[assignment]
@@ -174,49 +193,48 @@ class Varying(Dense, ByRow):  # type: ignore[override]
     def estimates(self) -> dict[str, tuple[FloatArray, str]]:
         return {"transitions": (self.rule.coefficients, "real")}
 
-    def by_row(self, data: Drivers) -> ByRow:
-        return self
+    def by_row(self, data: Drivers) -> "_Logits":
+        return _Logits(self.rule)
+
+
+class _Logits(DenseByRow):
+    """A block's rescaled covariates stay in the workspace, from `fill` on."""
+
+    def __init__(self, rule: CovariateTransitions) -> None:
+        super().__init__(rule.n_states)
+        self.rule = rule
+
+    def _terms(self, n_rows: int, space: Workspace) -> FloatArray:
+        return space.array("rescaled covariates", 1 + len(self.rule.covariates), n_rows)
+
+    def fill(self, gather: Gather, out: FloatArray, space: Workspace, as_logs: bool = False) -> None:
+        z = features_of(self.rule.ranges, gather("covariates"), self._terms(out.shape[1], space))
+        softmax(self.rule.log_odds, z, as_logs, out)
 
     def block_log_weights(self, gather: Gather, n_rows: int, space: Workspace) -> FloatArray:
-        block = gather("covariates")
-        return self.rule._log_matrices(features_of(self.rule.ranges, block))[
-            self.arc_list.sources, self.arc_list.targets
-        ]
+        self.fill(gather, logs := space.array("arc weights", self.n_states**2, n_rows), space, True)
+        return logs
+
+    def split(self, weights: FloatArray, space: Workspace) -> tuple[FloatArray, FloatArray]:
+        """From the logarithms, since the exact recursion may need a move whose probability underflows."""
+        softmax(self.rule.log_odds, self._terms(weights.shape[1], space), True, logs := np.empty_like(weights))
+        return split_log_weights(logs)
 
     def statistics(self, gather: Gather, weights: FloatArray, uses: FloatArray, space: Workspace) -> Curvature:
-        block = gather("covariates")
-        n, features = self.n_states, features_of(self.rule.ranges, block)
-        size, n_rows = features.shape
-        used, probs = np.zeros((2, n, n, n_rows))
-        used[self.arc_list.sources, self.arc_list.targets] = uses
-        probs[self.arc_list.sources, self.arc_list.targets] = np.exp(weights)
-        expected = probs * used.sum(axis=1, keepdims=True)
-        gradient = weighted_sums((used - expected).reshape(n * n, -1), features).reshape(n, n, size)
-        pairs, information = (features[:, None] * features).reshape(size * size, -1), np.empty((n, n, n, size, size))
-        for state in range(n):
-            spread = expected[state, :, None] * (np.eye(n)[:, :, None] - probs[state])
-            information[state] = weighted_sums(spread.reshape(n * n, -1), pairs).reshape(n, n, size, size)
-        return Curvature(used.sum(axis=2), gradient, information.transpose(0, 1, 3, 2, 4))
+        derivatives = logit_derivatives(self._terms(uses.shape[1], space), uses, weights, self.rule.references, space)
+        return Curvature(as_matrices(uses.sum(axis=1), self.n_states), *derivatives)
 
 
-def read_covariates(data: Batch, names: tuple[str, ...], of_row_before: bool = False) -> FloatArray:
-    """The (T, C) values of the named columns, none of which may be missing; or those of each row's predecessor."""
-    columns = data.select(names)
-    values = columns.numbers().astype(np.float64, copy=False)
-    if of_row_before:  # a sequence's last values play no part
-        lasts, values = data.offsets[1:] - 1, values.copy()
-        values[lasts] = np.where(np.isfinite(values[lasts]), values[lasts], np.nan_to_num(np.fmin.reduce(values)))
-    if not np.isfinite(values).all():
-        row, column = np.argwhere(~np.isfinite(values))[0]
-        raise DataError(f"{columns.locate(row, column)} is {values[row, column]}, but a covariate needs a value.")
-    return np.roll(values, 1, axis=0) if of_row_before else values
+def read_covariates(data: Batch, names: tuple[str, ...]) -> FloatArray:
+    """The (T, C) values of the named columns of numbers, none of which may be missing."""
+    return Design(names).matrix(data)
 
 
-def _reference_moves(allowed: Any) -> Any:
+def _reference_moves(allowed: BoolArray) -> IntArray:
     return np.where(allowed.diagonal(), np.arange(len(allowed)), allowed.argmax(axis=1))
 
 
-def checked_ranges(ranges: Any, count: int) -> FloatArray:
+def checked_ranges(ranges: ArrayLike | None, count: int) -> FloatArray:
     ranges = parameter("ranges", np.outer([-1, 0, 1], np.ones(count)) if ranges is None else ranges, 2)
     check_shape("ranges", ranges, (3, count), "the coefficients")
     return ranges
@@ -230,15 +248,16 @@ def rescaling(ranges: FloatArray) -> FloatArray:
     return matrix
 
 
-def features_of(ranges: FloatArray, block: FloatArray) -> FloatArray:
+def features_of(ranges: FloatArray, block: FloatArray, out: FloatArray | None = None) -> FloatArray:
     """A row of ones, then a (C, rows) block of covariates, rescaled."""
-    matrix, features = rescaling(ranges), np.ones((1 + len(block), block.shape[1]))
-    features[1:] = (block - matrix[1:, :1]) / matrix.diagonal()[1:, None]
+    matrix, features = rescaling(ranges), np.empty((1 + len(block), block.shape[1])) if out is None else out
+    features[0] = 1.0
+    np.subtract(block, matrix[1:, :1], out=features[1:])
+    features[1:] *= 1 / matrix.diagonal()[1:, None]
     return features
 
 
 def damped_newton_step(gradient: FloatArray, information: FloatArray, size: int) -> FloatArray:
-    """In rows of `size` coefficients. The curvature changes at a bounded rate, so such a step surely gains."""
+    """In rows of `size` coefficients of rescaled covariates."""
     step = np.linalg.solve(information + _RIDGE * np.eye(len(information)), gradient).reshape(-1, size)
-    reach = np.sort(np.abs(step).sum(axis=1))[-2:].sum() + 1e-300
-    return step * np.log1p(reach) / reach
+    return step * safe_share(np.abs(step).sum(axis=1))

@@ -17,6 +17,7 @@ from hidmark.arrays import (
     require,
     safe_log,
 )
+from hidmark.data.design import Design
 from hidmark.emissions.base import as_block
 from hidmark.emissions.links import Link
 from hidmark.emissions.statistics import NO_DATA
@@ -72,21 +73,31 @@ class Rates(Value):
         Between two rows, the covariates have the earlier row's values.
     covariates : the names of the covariates' columns
     ranges : (3, n_covariates), their lowest, mean and highest values. `rates` holds at the means; by default at 0.
+    design : in place of `covariates`, where there are factors or cycles. `covariates` then names its terms.
     """
 
     rates: FloatArray
     coefficients: FloatArray | None
     covariates: tuple[str, ...]
     ranges: FloatArray | None
+    design: Design | None
 
-    def __init__(self, rates: Any, coefficients: Any = None, covariates: Any = (), ranges: Any = None) -> None:
+    def __init__(
+        self,
+        rates: Any,
+        coefficients: Any = None,
+        covariates: Any = (),
+        ranges: Any = None,
+        design: Design | None = None,
+    ) -> None:
         given = parameter("rates", rates, 2)
         check_shape("rates", given, (n := len(given), n), "its rows")
         if n > MOST_STATES:
             raise ModelError(f"Rates take at most {MOST_STATES} states, not {n}.")
         moves = given * (1 - np.eye(n))
         require((moves >= 0) & (moves < 1e100), "rates", moves, "a rate lies between 0 and 1e100")
-        names = [covariates] if isinstance(covariates, str) else list(covariates)
+        design = Design.checked(design, covariates)
+        names = design.terms
         if names or coefficients is not None:
             coefficients = parameter(
                 "coefficients", np.zeros((n, n, len(names))) if coefficients is None else coefficients, 3
@@ -94,7 +105,7 @@ class Rates(Value):
             check_shape("coefficients", coefficients, (n, n, len(names)), "the rates and covariates")
         self.set_fields(rates=read_only(moves - np.diag(moves.sum(axis=1)) + 0.0), coefficients=coefficients)
         self.set_fields(covariates=distinct_names("covariates", names, len(names)))
-        self.set_fields(ranges=checked_ranges(ranges, len(names)) if names else None)
+        self.set_fields(ranges=checked_ranges(ranges, len(names)) if names else None, design=design.unless_plain)
 
     @property
     def n_states(self) -> int:
@@ -154,6 +165,7 @@ class Continuous(Dense):
         self.event_rate = -1.01 * float(rule.rates.min()) or 1.0
         super().__init__(np.eye(rule.n_states) + rule.rates / self.event_rate)
         self.rule, self.exact, self.covariates = rule, exact, rule.covariates
+        self.design = rule.design or Design(rule.covariates)
 
     @property
     def matrix(self) -> Any:

@@ -52,6 +52,13 @@ def fit(
     response: Annotated[str | None, Option(metavar="A,B", help="For a regression: the columns to explain.")] = None,
     regressors: Annotated[str | None, Option(metavar="A,B", help="For a regression: those that explain.")] = None,
     lags: Annotated[int | None, Option(metavar="N", help="For a regression: how many of its own past values.")] = None,
+    distribution: Annotated[
+        str | None,
+        Option(metavar="NAME", help="For a regression: gaussian, bernoulli, poisson and so on; or column=name,..."),
+    ] = None,
+    cycles: Annotated[
+        str | None, Option(metavar="A,B", help="Fourier terms of the time: day, week, year; or day=3 for 3 harmonics.")
+    ] = None,
     shared: Annotated[str | None, Option(metavar="A,B", help="Parameters that all states share.")] = None,
     topology: Annotated[
         str | None, Option(metavar="NAME", help="left-right, banded, cyclic, or moves as in 1>2,2>1.")
@@ -109,12 +116,14 @@ def fit(
     options |= {"init": None if init is None else load_model(init), "free": split_names(free)}
     options |= {"step": step, "exact": exact or None, "track": split_names(track)}
     options |= {"transform": _by_column("transform", transform)}
+    options |= {"cycles": _parse_cycles(cycles)}
     regression = {"response": split_names(response), "covariates": split_names(regressors), "lags": lags}
     form = {"covariance": covariance, "components": components, "shared": split_names(shared)}
-    choice = _with_options(families, regression | form)
+    distributions = _by_column("distribution", distribution)
+    choice = _with_distributions(distributions, families, regression | form)
     files.columns = with_track(options["track"], files.columns, choice, init)
     with connected(scheduler) as client, _opened(files, choice, options) as (source, plan):
-        if isinstance(choice, dict):
+        if isinstance(choice, dict) and distributions is None:
             choice = plan.families(choice, options["track"] or ())
         options |= {"covariates": plan.spelled(options["covariates"]), "client": client, "warn": False}
         if len(candidates) > 1:
@@ -180,6 +189,28 @@ def _by_column(flag: str, text: str | None) -> str | dict[str, str] | None:
     return {column.strip(): name.strip() for column, _, name in pairs}
 
 
+def _parse_cycles(text: str | None) -> dict[str, int | None]:
+    pairs = [item.partition("=") for item in split_names(text) or ()]
+    if not all(count.strip().isdecimal() for _, sign, count in pairs if sign):
+        raise ModelError(f"--cycles is {text!r}. Give names such as day,week, or harmonics as in day=3,week=10.")
+    return {name: int(count) if sign else None for name, sign, count in pairs}
+
+
+def _with_distributions(distributions: str | dict[str, str] | None, families: Any, options: dict[str, Any]) -> Any:
+    """Responses that are not jointly Gaussian have a regression each."""
+    from hidmark.emissions.choice import canonical_name
+
+    responses = options["response"] or []
+    if isinstance(distributions, str) and len(responses) > 1 and canonical_name(distributions) != "gaussian":
+        distributions = dict.fromkeys(responses, distributions)
+    if not isinstance(distributions, dict):
+        return _with_options(families, options | {"distribution": distributions})
+    return {
+        name: _with_options(families or "regression", options | {"response": None, "distribution": own})
+        for name, own in (dict.fromkeys(responses) | distributions).items()
+    }
+
+
 def _with_options(families: Any, options: dict[str, Any]) -> Any:
     """`fit`'s emission=, with the options that were given."""
     from hidmark.emissions.choice import FAMILIES, canonical_name
@@ -187,7 +218,7 @@ def _with_options(families: Any, options: dict[str, Any]) -> Any:
     options = {name: value for name, value in options.items() if value is not None}
     if not options:
         return families
-    name = families or ("regression" if {"response", "covariates", "lags"} & set(options) else None)
+    name = families or ("regression" if {"response", "covariates", "lags", "distribution"} & set(options) else None)
     name = name or ("gmm" if "components" in options else "gaussian")
     if isinstance(name, dict) or canonical_name(name) not in FAMILIES:
         raise ModelError("A family's options go with one family for all the columns, such as gaussian.")

@@ -10,7 +10,8 @@ import numpy as np
 
 from hidmark.arrays import AnyArray, FloatArray, distinct_names, distributions, positive, safe_log
 from hidmark.data.batch import Batch
-from hidmark.data.cells import fold, is_missing, is_missing_cell
+from hidmark.data.cells import is_missing, is_missing_cell
+from hidmark.data.design import spelling
 from hidmark.emissions.base import CellCodes, Response, Roles, Support, cells_of, check_width
 from hidmark.emissions.standard import StandardEmission
 from hidmark.emissions.statistics import LEAST_COUNT, proportions
@@ -137,7 +138,7 @@ class Categorical(Proportions):
     def _codes_by_spelling(self) -> dict[str, list[int]]:
         spellings: dict[str, list[int]] = {}
         for code, symbol in enumerate(self.symbols or ()):
-            spellings.setdefault(_spelling(symbol), []).append(code)
+            spellings.setdefault(spelling(symbol), []).append(code)
         return spellings
 
     def _code(self, cell: Any, row: int, data: Batch) -> float:
@@ -147,8 +148,8 @@ class Categorical(Proportions):
             return np.nan
         if cell in self._code_of:
             return self._code_of[cell]
-        alike = self._codes_by_spelling.get(_spelling(cell), [])
-        if not alike and self.floor and _spelling(cell).removeprefix("-").isdecimal():
+        alike = self._codes_by_spelling.get(spelling(cell), [])
+        if not alike and self.floor and spelling(cell).removeprefix("-").isdecimal():
             return self._other(row, data)
         if len(alike) != 1:
             known = ", ".join(map(repr, (self.symbols or ())[:12])) + (", ..." if self.n_symbols > 12 else "")
@@ -216,11 +217,6 @@ class Categorical(Proportions):
 
 def dirichlet_log_prior(probs: FloatArray, pseudocount: Any) -> float:
     return float((np.log(np.where(probs > 0, probs, 1.0)) * pseudocount).sum()) if np.any(pseudocount) else 0.0
-
-
-def _spelling(cell: Any) -> str:
-    """A table may give the symbol 3 as "3" or 3.0, and "Rain" as "rain"."""
-    return fold(str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell))
 
 
 def _alphabet(data: Batch) -> tuple[list[Any] | None, int]:

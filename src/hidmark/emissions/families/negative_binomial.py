@@ -17,7 +17,7 @@ from hidmark.kernels.densities.negative_binomial import NODES, SMALL, count_hist
 from hidmark.values import storable
 
 #: A size this many times the mean adds nothing to a Poisson's variance that data could show.
-_POISSON_LIMIT = 1e4
+POISSON_LIMIT = 1e4
 _LEAST_SIZE, _LEAST_MEAN = 1e-4, 1e-100
 
 
@@ -84,7 +84,7 @@ class NegativeBinomial(Parametric):
         limits: dict[str, Any] = {} if self.leaders("means") is None else {"means": (_LEAST_MEAN, np.inf)}
         if not limits and "means" not in frozen:
             values["means"] = np.maximum(ratio(total, weight, values["means"]), _LEAST_MEAN)
-        limits["sizes"] = (_LEAST_SIZE, _POISSON_LIMIT * np.maximum(self.pooled("sizes", values["means"]), 1.0))
+        limits["sizes"] = (_LEAST_SIZE, POISSON_LIMIT * np.maximum(self.pooled("sizes", values["means"]), 1.0))
         return self.with_values(self.newton_update(objective, weight, values, limits, frozen))
 
     def slopes(self, stats: Histogram) -> dict[str, FloatArray]:

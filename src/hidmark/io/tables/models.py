@@ -9,8 +9,9 @@ from hidmark.data.cells import read_words
 from hidmark.data.names import if_present, index_of
 from hidmark.data.tracks import MEASURES
 from hidmark.data.wide import columns_between, find_span, span_name
-from hidmark.emissions import Categorical, Emission, Family
+from hidmark.emissions import Categorical, Emission, Family, Regression
 from hidmark.emissions.choice import FAMILIES, canonical_name, covariates_of
+from hidmark.emissions.conditional import Conditional
 from hidmark.errors import DataError, file_argument, naming
 from hidmark.io.tables.dialect import ReadOptions
 from hidmark.io.tables.frames import Tabular
@@ -19,7 +20,6 @@ from hidmark.io.tables.reading import EITHER, NUMBERS, SYMBOLS, WORDS, Table, re
 from hidmark.io.tables.roles import assign_roles, present
 from hidmark.runtime import progress
 from hidmark.runtime.files import PathLike
-from hidmark.transitions.covariate import read_covariates
 
 
 @dataclass(frozen=True)
@@ -131,22 +131,43 @@ def _plan_for_columns(
     named = {table.name(column): family for column, family in chosen.items()}
     default = None if by_column else emission
     wanted = list(dict.fromkeys([*map(table.name, columns or ()), *named])) or None
-    beside = dict.fromkeys(map(table.name, covariates), NUMBERS) | ({table.name(labels): SYMBOLS} if labels else {})
-    beside |= {own: NUMBERS for name in covariates_of(named) if (own := table.name(name)) not in (wanted or ())}
+    beside = {table.name(name): _settled(table, name) for name in covariates} | (
+        {table.name(labels): SYMBOLS} if labels else {}
+    )
+    beside |= {
+        own: _settled(table, own) for name in covariates_of(named) if (own := table.name(name)) not in (wanted or ())
+    }
+    if isinstance(default, Family) and default.kind is Regression:
+        wanted = _regression_columns(table, default, wanted)
     roles = assign_roles(table, wanted, by, time, list(beside), _reading_for(default), keys_only)
-    readings = {name: _reading_for(named.get(name, default)) for name in roles.observed}
+    readings = {name: _reading_for(named.get(name, default), EITHER) for name in roles.observed}
     # What the first file holds settles how a column is read in all the others.
     for name in (name for name, reading in readings.items() if reading == EITHER):
-        readings[name] = SYMBOLS if table.column(name).dtype.kind == "O" else NUMBERS
+        readings[name] = _settled(table, name)
     keys = roles.by or by, roles.time or time
     return Plan(readings | beside, roles.observed, *keys, left_out=roles.left_out, said=roles.sentences)
 
 
-def _reading_for(choice: Any) -> str:
+def _settled(table: Tabular, name: str) -> str:
+    return SYMBOLS if table.column(name).dtype.kind == "O" else NUMBERS
+
+
+def _regression_columns(table: Tabular, family: Family, wanted: list[str] | None) -> list[str] | None:
+    """With the columns that it names, which may hold words. If it names them all, no others are wanted."""
+    response = family.options.get("response", ())
+    responses = [response] if isinstance(response, str | int) else response
+    if wanted is None and not (responses and family.covariates and all(isinstance(key, str) for key in responses)):
+        return None
+    return list(dict.fromkeys([*(wanted or map(table.name, responses)), *map(table.name, family.covariates)]))
+
+
+def _reading_for(choice: Any, in_regression: str = NUMBERS) -> str:
     if choice is None:
         return EITHER
     kind = FAMILIES.get(canonical_name(choice)) if isinstance(choice, str) else choice
     kind = kind.kind if isinstance(kind, Family) else kind
+    if kind is Regression or isinstance(kind, Conditional):
+        return in_regression
     return SYMBOLS if kind is Categorical or isinstance(kind, Categorical) else NUMBERS
 
 
@@ -158,7 +179,9 @@ def plan_for_model(
     time = _remembered(table, model.time) if time is None else time
     labels = labels or model.labels
     own, readings = model.table_columns, readings_of(model)
-    beside = dict.fromkeys(model.driving_columns, NUMBERS) | ({labels: SYMBOLS} if labels else {})
+    factors = factor_readings(model)
+    beside = {name: factors.get(name) or _settled(table, name) for name in model.driving_columns}
+    beside |= {labels: SYMBOLS} if labels else {}
     remembered = own[0] if own and not columns and find_span(own[0], table.names) else None
     if span := table.span or remembered:
         plan = _as_wide(_wide_columns(table, span, columns, time), readings[0], beside, by)
@@ -188,8 +211,12 @@ def covariates_for_model(path: PathLike, model: Any, options: ReadOptions | None
         if not model.covariates:
             time, ids = table.name(model.time or "time"), {} if by is None else {by: table.column(by, WORDS)}
             return model.given_rows({**ids, time: table.times(time, elapsed=True)})
-        batch = table.batch(dict.fromkeys(model.covariates, NUMBERS), by, present(table, model.time))
-        read_covariates(batch, model.covariates)
+        batch = table.batch(
+            dict.fromkeys(model.covariates, NUMBERS) | factor_readings(model), by, present(table, model.time)
+        )
+        for design in model.designs:  # here, an error names the file
+            if all(isinstance(key, str) for key in design.columns):
+                design.replace(cycles=None).matrix(batch)
         return batch
 
 
@@ -199,11 +226,17 @@ def _remembered(table: Table, name: str | None) -> str | None:
     return name and present(table, name)
 
 
+def factor_readings(model: Any) -> dict[str, str]:
+    """How to read each covariate that is a factor."""
+    return {name: reading_for_symbols(own) for design in model.designs for name, own in design.levels.items()}
+
+
 def readings_of(model: Any) -> list[str]:
     """How to read each of the columns that the model's emission draws on."""
     emission: Emission = model.emission
     symbolic = {own.source: reading_for_symbols(own.symbols) for own in emission.roles.responses if own.symbols}
-    readings = [symbolic.get(place, NUMBERS) for place in range(emission.n_columns)]
+    factors = factor_readings(model)
+    readings = [symbolic.get(k) or factors.get(model.column_name(k), NUMBERS) for k in range(emission.n_columns)]
     if model.track is None:
         return readings
     return [dict(zip(model.emission_columns, readings)).get(name, NUMBERS) for name in model.table_columns]

@@ -1,0 +1,148 @@
+"""Newton's method for likelihoods that are concave in linear predictors. EM takes one step of it in each M-step.
+
+Sums over the rows give the gradient and the curvature. The curvature changes at a bounded rate with the predictors,
+so a step that is shortened by the logarithm of its reach surely gains, and needs no second look at the data.
+"""
+
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+import numpy as np
+
+from hidmark.arrays import BoolArray, FloatArray, IntArray
+from hidmark.emissions.least_squares import pool_systems, solve_normal
+from hidmark.kernels.densities.logit import PAIRS_AT_ONCE, SCRATCH_WIDTH, logit_sums, weighted_products
+from hidmark.runtime.workspace import Workspace
+
+#: Each row is taken to have this much curvature at least, or an outcome that never happens would be chased for ever.
+_LEAST_CURVATURE = 1e-10
+
+
+@lru_cache(maxsize=32)
+def _places(size: int, d: int = 1) -> IntArray:
+    """(size * d, size * d): where each entry lies among the flat (pairs of options, pairs of terms)."""
+    term, option = np.divmod(np.arange(size * d), d)
+    terms, options = (
+        (high := np.maximum.outer(own, own)) * (high + 1) // 2 + np.minimum.outer(own, own) for own in (term, option)
+    )
+    return np.asarray(options * (size * (size + 1) // 2) + terms)
+
+
+def products(weights: FloatArray, z: FloatArray, space: Workspace) -> FloatArray:
+    """(W, K, K) sums of z z', by (W, rows) weights."""
+    packed = np.zeros((len(weights), len(z) * (len(z) + 1) // 2))
+    weighted_products(weights, z, space.array("pairs", PAIRS_AT_ONCE, SCRATCH_WIDTH), packed)
+    return packed.take(_places(len(z)), axis=1)
+
+
+def logit_derivatives(
+    z: FloatArray, counts: FloatArray, probs: FloatArray, references: IntArray, space: Workspace
+) -> tuple[FloatArray, FloatArray]:
+    """The (G, M, K) gradient; and the (G, K * D, K * D) negative Hessian, of the D options but each reference."""
+    n, size, d = len(references), len(z), len(counts) // len(references) - 1
+    gradient, packed = np.zeros((n, d + 1, size)), np.zeros((n, d * (d + 1) // 2, size * (size + 1) // 2))
+    scratch = space.array("curvatures", PAIRS_AT_ONCE + d + 1 + packed.shape[1], SCRATCH_WIDTH)
+    logit_sums(z, counts, probs, references, scratch, gradient, packed)
+    return gradient, packed.reshape(n, -1).take(_places(size, d), axis=1)
+
+
+def safe_share(changes: FloatArray) -> FloatArray:
+    """How much of a step surely gains, if it moves the predictors along the last axis by at most these `changes`."""
+    reach = (changes if changes.shape[-1] < 3 else np.sort(changes)[..., -2:]).sum(axis=-1) + 1e-300
+    return np.log1p(reach) / reach
+
+
+@dataclass(frozen=True)
+class Expansion:
+    """Each state's expected log-density to second order, in the (K, D) coefficients of centred terms z.
+
+    It does not remember where it was expanded, so those of different blocks, and of different steps, add.
+    """
+
+    box: FloatArray  # (3, K) each term's lowest value, its centre and its highest. The first is the intercept's
+    products: FloatArray  # (N, K, K) weighted sums of z z'
+    information: FloatArray  # (N, K * D, K * D) the negative Hessian
+    linear: FloatArray  # (N, K, D) the gradient where the coefficients are zero
+    certain: FloatArray  # (N,) the weight of the rows that are predicted with certainty
+    spread: FloatArray  # (2, N) `information` and `linear` for the log of a shape or a size
+
+    def about(self, centre: FloatArray) -> "Expansion":
+        _, size, d = self.linear.shape
+        shift = np.eye(size)
+        shift[:, 0] += self.box[1] - centre
+        whole = shift if d == 1 else np.kron(shift, np.eye(d))
+        moved = shift @ self.products @ shift.T, whole @ self.information @ whole.T, shift @ self.linear
+        return Expansion(np.stack([self.box[0], centre, self.box[2]]), *moved, self.certain, self.spread)
+
+    def _sums(self) -> tuple[FloatArray, ...]:
+        return self.products, self.information, self.linear, self.certain, self.spread
+
+    def __add__(self, other: "Expansion") -> "Expansion":
+        lighter, heavier = sorted((self, other), key=lambda own: own.products[:, 0, 0].sum())
+        box = np.stack([np.minimum(self.box[0], other.box[0]), heavier.box[1], np.maximum(self.box[2], other.box[2])])
+        return Expansion(box, *map(np.add, heavier._sums(), lighter.about(box[1])._sums()))
+
+    def __mul__(self, factor: float) -> "Expansion":
+        return Expansion(self.box, *(part * factor for part in self._sums()))
+
+    def expanded_at(self, table: FloatArray) -> "Expansion":
+        """From one whose `linear` is the gradient at the (N, D, K) `table`."""
+        return replace(self, linear=self.linear + self._bend(centred(table, self.box[1])))
+
+    def _bend(self, theta: FloatArray) -> FloatArray:
+        return (self.information @ theta.reshape(len(theta), -1, 1)).reshape(theta.shape)
+
+    def gradient(self, table: FloatArray) -> FloatArray:
+        """By each entry of the table, whose terms are not centred."""
+        by_centred = self.linear - self._bend(centred(table, self.box[1]))
+        return (by_centred + self.box[1, :, None] * by_centred[:, :1]).swapaxes(1, 2)
+
+    def improved(self, table: FloatArray, leaders: IntArray | None, free: BoolArray) -> FloatArray:
+        """The table after a step. Only `free` terms change; each state takes them from its (N, K) `leaders`."""
+        n, size, d = self.linear.shape
+        has_own_intercept = free[0] and (leaders is None or (leaders[:, 0] == np.arange(n)).all())
+        own = self if has_own_intercept else self.about(np.zeros(size))
+        theta, floor = centred(table, centre := own.box[1]), _LEAST_CURVATURE * own.products
+        sides = (own.linear - own._bend(theta)).reshape(n, -1)
+        matrices = own.information + (floor if d == 1 else np.kron(floor, np.eye(d)))
+        # A term that never varies is left with rounding error by its centring, which must not be fitted.
+        moves = (free & ((own.box[0] < own.box[2]) | (centre == 0))).repeat(d)
+        theta, is_settled = theta.reshape(n, -1), own.certain > own.products[:, 0, 0] / 2
+        if not moves.all():
+            matrices, sides, theta = matrices * np.outer(moves, moves), sides * moves, theta * moves
+        if leaders is None:
+            step = _step(matrices, sides, theta, is_settled).reshape(n, size, d)
+        else:
+            matrix, side, places = pool_systems(matrices, sides, leaders)
+            (pooled := np.empty_like(side))[places] = theta
+            step = _step(matrix[None], side[None], pooled[None], is_settled.all(keepdims=True))[0, places]
+            step = step.reshape(n, size, d)
+        middle, half = (own.box[2] + own.box[0]) / 2 - centre, (own.box[2] - own.box[0]) / 2
+        shares = safe_share(np.abs(step[:, 0] + middle @ step) + half @ np.abs(step))
+        step = step * (shares[:, None, None] if leaders is None else shares.min())
+        step[:, 0] -= centre @ step
+        return table + step.swapaxes(1, 2)
+
+    def least_curvatures(self) -> FloatArray:
+        """Each state's mean curvature in a row, along the direction that has least. Collinear ones do not count."""
+        scales = np.sqrt(np.maximum(self.products.diagonal(axis1=1, axis2=2), 1e-300))
+        spreads, axes = np.linalg.eigh(self.products / scales[:, :, None] / scales[:, None, :])
+        is_real, d = spreads > 1e-8, self.linear.shape[2]
+        whiten = np.kron(axes * (is_real / np.sqrt(np.maximum(spreads, 1e-8)))[:, None] / scales[:, :, None], np.eye(d))
+        others = ~is_real.repeat(d, axis=1)[:, None] * np.eye(whiten.shape[1])
+        return np.linalg.eigvalsh(whiten.swapaxes(1, 2) @ self.information @ whiten + others)[:, 0]
+
+
+def centred(table: FloatArray, centre: FloatArray) -> FloatArray:
+    """(N, K, D) coefficients of terms less their `centre`, from an (N, D, K) table."""
+    theta = table.swapaxes(1, 2).copy()
+    theta[:, 0] += table @ centre
+    return theta
+
+
+def _step(matrices: FloatArray, sides: FloatArray, theta: FloatArray, is_settled: BoolArray) -> FloatArray:
+    """Where most rows are certain already, the outcomes are separated, and the coefficients may turn but not grow."""
+    step = solve_normal(matrices, sides[:, :, None])[:, :, 0]
+    for k in is_settled.nonzero()[0]:
+        step[k] -= theta[k] * max(theta[k] @ sides[k], 0.0) / max(theta[k] @ matrices[k] @ theta[k], 1e-300)
+    return step

@@ -1,0 +1,164 @@
+"""Multinomial logits, and the sums over rows that a Newton step needs.
+
+`z` is a (K, rows) block of terms whose first row stands for a 1. G groups each choose among M options by (G, M, K)
+coefficients, and a block of their probabilities or counts has option m of group g in row m * G + g.
+"""
+
+import numpy as np
+
+from hidmark.arrays import FloatArray, IntArray
+from hidmark.kernels.products import REGISTER, ROWS, STEPS_IN_CACHE, add_inner_products
+from hidmark.kernels.simd.elementary import exp, log
+from hidmark.kernels.simd.jit import inline, kernel
+from hidmark.kernels.simd.pointer import Pointer, at, restride, scalars, vectors
+from hidmark.kernels.simd.vector import Vector, fma, maximum, splat, sum_lanes, where
+
+#: A row of scratch holds this many numbers, so that rows do not evict each other.
+SCRATCH_WIDTH = STEPS_IN_CACHE * REGISTER + 8
+#: Products of terms are formed this many at a time: one tile of `add_inner_products`.
+PAIRS_AT_ONCE = 4
+
+
+@inline
+def _log_odds(coefficients: Pointer, n_options: int, z: Pointer, size: int, out: Pointer) -> Vector:
+    """Fill out[m, 0], and return the largest."""
+    best = splat(-np.inf, ROWS)
+    for m in range(n_options):
+        eta = splat(coefficients[m, 0], ROWS)
+        for k in range(1, size):
+            eta = fma(z[k, 0], coefficients[m, k], eta)
+        out[m, 0], best = eta, maximum(eta, best)
+    return best
+
+
+@kernel
+def softmax(coefficients: FloatArray, z: FloatArray, as_logs: bool, out: FloatArray) -> None:
+    n_groups, n_options, size = coefficients.shape
+    for chunk in range(z.shape[1] // ROWS):
+        for group in range(n_groups):
+            own = restride(at(vectors(out, ROWS), group, chunk), n_groups * z.shape[1])
+            terms, total = at(vectors(z, ROWS), 0, chunk), splat(0.0, ROWS)
+            best = _log_odds(at(scalars(coefficients), group * n_options, 0), n_options, terms, size, own)
+            for m in range(n_options):
+                shifted = own[m, 0] - best
+                weight = exp(shifted)
+                own[m, 0], total = shifted if as_logs else weight, total + weight
+            factor = log(total) if as_logs else 1.0 / total
+            for m in range(n_options):
+                own[m, 0] = own[m, 0] - factor if as_logs else own[m, 0] * factor
+
+
+@kernel
+def logit_log_density(coefficients: FloatArray, block: FloatArray, scratch: FloatArray, out: FloatArray) -> None:
+    """The block's first row has the option that was chosen, or NaN, which gives 0. `scratch` is (M, ROWS)."""
+    n_groups, n_options, size = coefficients.shape
+    etas = vectors(scratch, ROWS)
+    for chunk in range(block.shape[1] // ROWS):
+        terms = at(vectors(block, ROWS), 0, chunk)
+        for group in range(n_groups):
+            best = _log_odds(at(scalars(coefficients), group * n_options, 0), n_options, terms, size, etas)
+            total, chosen = splat(0.0, ROWS), splat(0.0, ROWS)
+            for m in range(n_options):
+                total += exp(etas[m, 0] - best)
+                chosen = where(terms[0] == m, etas[m, 0] - best, chosen)
+            vectors(out, ROWS)[group, chunk] = where(terms[0] == terms[0], chosen - log(total), 0.0)
+
+
+@kernel
+def centre_terms(block: FloatArray, box: FloatArray, z: FloatArray) -> None:
+    """Fill (3, K) `box` with each term's lowest, mean and highest value, and `z` with the terms less their means.
+
+    A row whose response, in the block's first row, is missing becomes zeros.
+    """
+    x, out, chunks = vectors(block, REGISTER), vectors(z, REGISTER), block.shape[1] // REGISTER
+    count = splat(0.0, REGISTER)
+    for t in range(chunks):
+        out[0, t] = seen = where(x[0, t] == x[0, t], 1.0, 0.0)
+        count += seen
+    box[:, 0] = 0.0
+    for k in range(1, len(block)):
+        total, above = splat(0.0, REGISTER), splat(-np.inf, REGISTER)
+        below = above
+        for t in range(chunks):
+            total += where(out[0, t] > 0, x[k, t], 0.0)
+            above, below = maximum(x[k, t], above), maximum(-x[k, t], below)
+        box[0, k], box[1, k], box[2, k] = np.inf, sum_lanes(total) / max(sum_lanes(count), 1.0), -np.inf
+        for lane in range(REGISTER):
+            box[0, k], box[2, k] = min(box[0, k], -below[lane]), max(box[2, k], above[lane])
+        for t in range(chunks):
+            out[k, t] = where(out[0, t] > 0, x[k, t] - box[1, k], 0.0)
+
+
+@inline
+def _add_products(
+    weights: Pointer, count: int, z: Pointer, size: int, steps: int, pairs: Pointer, out: Pointer
+) -> None:
+    """out[w, p] += the sum of weights[w] * z[k] * z[j], where p counts the pairs with j <= k."""
+    place = 0
+    for k in range(size):
+        for j in range(k + 1):
+            held = place % PAIRS_AT_ONCE
+            for t in range(steps):
+                pairs[held, t] = z[k, t] * z[j, t]
+            place += 1
+            if held == PAIRS_AT_ONCE - 1 or j == size - 1:
+                add_inner_products(weights, count, pairs, held + 1, steps, 1, at(out, 0, place - held - 1))
+
+
+@kernel
+def weighted_products(weights: FloatArray, z: FloatArray, scratch: FloatArray, out: FloatArray) -> None:
+    """Add to (W, pairs) `out` the lower triangle of z z', summed by each of the (W, rows) weights."""
+    chunks = z.shape[1] // REGISTER
+    for first in range(0, chunks, STEPS_IN_CACHE):
+        own, terms = at(vectors(weights, REGISTER), 0, first), at(vectors(z, REGISTER), 0, first)
+        steps = min(STEPS_IN_CACHE, chunks - first)
+        _add_products(own, len(weights), terms, len(z), steps, vectors(scratch, REGISTER), scalars(out))
+
+
+@inline
+def _residuals_and_curvatures(
+    counts: Pointer, probs: Pointer, n_options: int, reference: int, steps: int, out: Pointer
+) -> None:
+    """Fill M rows of counts less their expectations, then the lower triangle of their covariance but the reference."""
+    for t in range(steps):
+        total, place = counts[0, t], n_options
+        for m in range(1, n_options):
+            total += counts[m, t]
+        for m in range(n_options):
+            expected = total * probs[m, t]
+            out[m, t] = counts[m, t] - expected
+            if m != reference:
+                for other in range(m):
+                    if other != reference:
+                        out[place, t] = -expected * probs[other, t]
+                        place += 1
+                out[place, t] = fma(-expected, probs[m, t], expected)
+                place += 1
+
+
+@kernel
+def logit_sums(
+    z: FloatArray,
+    counts: FloatArray,
+    probs: FloatArray,
+    references: IntArray,
+    scratch: FloatArray,
+    gradient: FloatArray,
+    information: FloatArray,
+) -> None:
+    """Add to the (G, M, K) `gradient`, and to the (G, pairs of options, pairs of terms) negative Hessian.
+
+    `scratch` has PAIRS_AT_ONCE rows, one for each option, and one for each pair of them but the reference.
+    """
+    (n_groups, n_options, size), n_pairs = gradient.shape, information.shape[1]
+    chunks, stride, pairs = z.shape[1] // REGISTER, n_groups * z.shape[1], vectors(scratch, REGISTER)
+    work = at(pairs, PAIRS_AT_ONCE, 0)
+    for first in range(0, chunks, STEPS_IN_CACHE):
+        terms, steps = at(vectors(z, REGISTER), 0, first), min(STEPS_IN_CACHE, chunks - first)
+        for group in range(n_groups):
+            seen = restride(at(vectors(counts, REGISTER), group, first), stride)
+            expected = restride(at(vectors(probs, REGISTER), group, first), stride)
+            _residuals_and_curvatures(seen, expected, n_options, references[group], steps, work)
+            add_inner_products(work, n_options, terms, size, steps, 1, at(scalars(gradient), group * n_options, 0))
+            own = at(scalars(information), group * n_pairs, 0)
+            _add_products(at(work, n_options, 0), n_pairs, terms, size, steps, pairs, own)
