@@ -133,7 +133,9 @@ def _best_count(cycles: dict[str, int], data: Batch, signals: FloatArray) -> int
     counts, width = [k for name, k in pairs if name == next(reversed(cycles))], signals.shape[1]
     if len(rows) < 10 or not counts:
         return 1
-    fourier_terms(data.windows(rows, np.ones_like(rows)), cycles, zone_of(data), terms := np.empty((len(rows), 2 * len(pairs))))
+    fourier_terms(
+        data.windows(rows, np.ones_like(rows)), cycles, zone_of(data), terms := np.empty((len(rows), 2 * len(pairs)))
+    )
     table = np.hstack([signals[rows - 1], terms, signals[rows]])
     table -= table.mean(axis=0)
     table /= np.maximum(np.linalg.norm(table, axis=0), 1e-300)
