@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
+from functools import cache
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -34,7 +35,7 @@ class Value:
 
     def fields(self) -> dict[str, Any]:
         """The arguments that would build this value again."""
-        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self) if field.init}  # type: ignore[arg-type]
+        return {name: getattr(self, name) for name in _argument_names(type(self))}  # type: ignore[arg-type]
 
     def stored_fields(self) -> dict[str, Any]:
         """`fields`, for the model file. A value that cannot be stored says why."""
@@ -53,6 +54,11 @@ class Value:
 
     def __hash__(self) -> int:
         return hash((type(self), *(value.shape for value in self.fields().values() if hasattr(value, "shape"))))
+
+
+@cache
+def _argument_names(kind: type) -> tuple[str, ...]:
+    return tuple(field.name for field in dataclasses.fields(kind) if field.init)
 
 
 def _same(a: Any, b: Any) -> bool:

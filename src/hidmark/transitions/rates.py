@@ -42,6 +42,7 @@ from hidmark.values import Value, storable
 
 #: Uniformisation takes a term for each event that a gap may hold. Where more are expected, squaring is quicker.
 _MOST_EVENTS = 40
+_FASTEST = 1e100
 
 
 class Jumps(NamedTuple):
@@ -95,7 +96,7 @@ class Rates(Value):
         if n > MOST_STATES:
             raise ModelError(f"Rates take at most {MOST_STATES} states, not {n}.")
         moves = given * (1 - np.eye(n))
-        require((moves >= 0) & (moves < 1e100), "rates", moves, "a rate lies between 0 and 1e100")
+        require((moves >= 0) & (moves < _FASTEST), "rates", moves, "a rate lies between 0 and 1e100")
         design = Design.checked(design, covariates)
         names = design.terms
         if names or coefficients is not None:
@@ -146,10 +147,18 @@ class Rates(Value):
 
     def with_log_coefficients(self, logs: FloatArray) -> Self:
         if self.ranges is None:
-            return type(self)(np.exp(np.maximum(logs[..., 0], -600.0)) * self.free)
+            return self._with_moves(np.exp(np.maximum(logs[..., 0], -600.0)) * self.free)
         plain = logs @ np.linalg.inv(rescaling(self.ranges))
         at_means = np.exp(np.maximum(plain @ np.append(1.0, self.ranges[1]), -600.0))
         return self.replace(rates=at_means * self.free, coefficients=plain[..., 1:])
+
+    def _with_moves(self, moves: FloatArray) -> Self:
+        """For a fit's own rates, which have these zeros. On short data the checks would take as long as an M-step."""
+        if not moves.max() < _FASTEST:
+            return type(self)(moves)
+        rule = object.__new__(type(self))
+        rule.set_fields(**self.fields() | {"rates": read_only(moves - np.diag(moves.sum(axis=1))), "free": self.free})
+        return rule
 
 
 class Continuous(Dense):
@@ -180,7 +189,9 @@ class Continuous(Dense):
         return self.rule.log_coefficients
 
     def with_parameter(self, values: FloatArray, totals: FloatArray) -> Self:
-        return type(self)(self.rule.with_log_coefficients(values), self.exact)
+        moved = type(self)(self.rule.with_log_coefficients(values), self.exact)
+        moved.forgets = self.forgets  # it has the same zeros
+        return moved
 
     def link(self, ties: TiedTransitions | None) -> Link:
         free = self.rule.free
