@@ -16,12 +16,13 @@ from hidmark.inference.observations import Observations
 from hidmark.inference.seams import Pass
 from hidmark.kernels.blocks import pool_states, scatter
 from hidmark.kernels.products import padded_size
-from hidmark.kernels.recursions import extended, scaled, viterbi
+from hidmark.kernels.recursions import extended, scaled, stays, viterbi
 from hidmark.kernels.recursions.arcs import Arcs
-from hidmark.kernels.recursions.pieces import COUNT, FILTER, LENGTH, LOG_FILTER, SCORE, SMOOTH
+from hidmark.kernels.recursions.pieces import COUNT, FILTER, LENGTH, LOG_FILTER, SCORE, SMOOTH, Boundaries
 from hidmark.results import View
 from hidmark.runtime.pages import Pages
-from hidmark.runtime.workspace import Workspace
+from hidmark.runtime.workspace import Workspace, aligned_zeros
+from hidmark.transitions.ages import Ages
 
 
 class Counts(NamedTuple):
@@ -57,6 +58,11 @@ class _SumProduct(Pass):
         self.plain: HasPlainDensity | None = None
         if self.scales and data.labels is None and offers(emission, HasPlainDensity):
             self.plain = emission if emission.least_density() >= scaled.LEAST_DENSITY else None
+        #: The transitions, if they count ages and nothing is wanted by age.
+        self.ages: Ages | None = None
+        if isinstance(ages := chain.transitions, Ages) and not (self.by_row or chain.log_end.any()):
+            by_state = out is None or np.array_equal(self.column_of, chain.emission_of)
+            self.ages = ages if by_state and ages.least_entry else None
 
     def probe_block(self, block: Block, space: Workspace, back: bool) -> None:
         self._recurse(block, *self.densities(block, space, self.plain), SMOOTH if back else SCORE, space)
@@ -66,13 +72,13 @@ class _SumProduct(Pass):
         posterior, edges, transitions = self._recurse(block, x, log_density, self.mode, space)
         if self.pages is not None:
             shown = posterior
-            if self.column_of is not None:
+            if self.column_of is not None and not self.ages:
                 pool_states(posterior, self.column_of, shown := space.array("shown", self.out.shape[1], block.n_rows))
             scatter(shown, block.groups, self.out.view(np.ndarray))
             self.pages.touched(block.used_rows)
         if self.mode != COUNT:
             return None
-        if self.chain.shares_emissions:
+        if posterior is not log_density:
             pool_states(posterior, self.chain.emission_of, log_density)
         log_density[:, block.used_rows :] = 0.0
         return Counts(edges[0], transitions, edges[1], self.emission.block_statistics(x, log_density))
@@ -82,16 +88,21 @@ class _SumProduct(Pass):
     ) -> tuple[Any, ...]:
         """Return the (N, rows) posterior, the counts of first and last states, and those of transitions.
 
-        The posterior takes the place of the log-densities, unless states share them.
+        The posterior takes the place of the log-densities, unless states share them. Ages are summed over.
         """
         chain, transitions = self.chain, self.chain.transitions
         n, width = chain.n_states, len(block.lanes)
-        posterior = log_density
-        if chain.shares_emissions and mode != SCORE:
-            posterior = space.array("posterior", n, block.n_rows)
         scratch = space.array("scratch", scaled.SCRATCH_ROWS, padded_size(n) * width)
         edges, pending = np.zeros((2, n)), np.ones(len(block.groups), np.int64)
         inputs = (chain.emission_of, block.groups, log_density, self.ends, mode)
+        counts: Any = 0.0
+        if self.ages:
+            counts = _run_stays(self.ages, block, inputs, (scratch, edges), pending, space)
+            if not pending.any():
+                return log_density, edges, counts
+        posterior = log_density
+        if chain.shares_emissions and mode != SCORE:
+            posterior = space.array("posterior", n, block.n_rows)
         outputs = (scratch, posterior, edges)
 
         def run_scaled(matrices: FloatArray, by_row: FloatArray | None, pairs: FloatArray) -> bool:
@@ -111,7 +122,6 @@ class _SumProduct(Pass):
 
         if self.by_row:
             return posterior, edges, self._count_by_row(block, mode, space, pending, run_scaled, run_exact)
-        counts: Any = 0.0
         if self.scales:
             matrices: Any = transitions.products
             unsafe = run_scaled(matrices, None, pairs := np.zeros((n, n) if mode == COUNT else (0, 0)))
@@ -120,6 +130,10 @@ class _SumProduct(Pass):
                 return posterior, edges, counts
         uses = np.zeros((len(transitions.arcs.sources) if mode == COUNT else 0, width))
         run_exact(transitions.arcs, transitions.split_weights, uses)
+        if self.ages and mode != SCORE:
+            pool_states(posterior, chain.emission_of, pooled := space.array("shown", *log_density.shape))
+            posterior, rows = log_density, _rows_of(block, pending)
+            posterior[:, rows] = pooled[:, rows]
         return posterior, edges, counts + transitions.from_arcs(uses.sum(axis=1)) if mode == COUNT else counts
 
     def _count_by_row(
@@ -154,6 +168,23 @@ _STATES_RETRACED = 16
 def _rows_of(block: Block, chosen: IntArray) -> IntArray:
     """The block's rows that belong to the chosen groups."""
     return np.flatnonzero(np.repeat(chosen, block.groups[:, LENGTH, 0] * len(block.lanes)))
+
+
+def _run_stays(
+    ages: Ages,
+    block: Block,
+    inputs: tuple[IntArray, IntArray, FloatArray, Boundaries, int],
+    memory: tuple[FloatArray, FloatArray],
+    pending: IntArray,
+    space: Workspace,
+) -> FloatArray:
+    """Return the arcs' counts, as far as `Ages.counts_of` goes."""
+    (_, rows, padded), n, width = ages.tables.shape, len(ages.jumps), len(block.lanes)
+    lattices = space.array("lattice", stays.N_LATTICES, rows + block.steps, padded * width)
+    lengths, moves = aligned_zeros(rows, padded * width), aligned_zeros(n, 2, n * width)
+    model = (ages.tables, ages.jumps, ages.least_entry)
+    stays.forward_backward(*model, *inputs, lattices, *memory, lengths, moves, pending, block.lanes)
+    return ages.counts_of(lengths.reshape(rows, -1, width).sum(axis=2), moves.reshape(n, 2, n, width).sum(axis=3))
 
 
 class _MaxProduct(Pass):
@@ -245,6 +276,8 @@ def expected_counts(
     job = _SumProduct(chain, emission, data, COUNT, probs)
     scores, counts = job.run()
     _check_possible(scores, chain, emission, data)
+    if job.ages:
+        return scores, counts._replace(transitions=job.ages.completed(counts.transitions, counts.start, counts.end))
     return scores, counts._replace(transitions=job.by_row.total(counts.transitions)) if job.by_row else counts
 
 

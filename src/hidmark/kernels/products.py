@@ -16,7 +16,7 @@ ROWS = BLOCK_ROWS if HAS_AVX512 else 16
 #: Lanes in a register, for kernels that hold many sums.
 REGISTER = 8 if HAS_AVX512 else 4
 # States per tile, as tuples of that length. A tile's sums must fit in the registers.
-_ONE_LANE_TILE, _TILE, _HALF_TILE = (tuple(range(size)) for size in ((32, 8, 4) if HAS_AVX512 else (16, 4, 2)))
+_ONE_LANE_TILE, _TILE, HALF_TILE = (tuple(range(size)) for size in ((32, 8, 4) if HAS_AVX512 else (16, 4, 2)))
 STEPS_IN_CACHE = 64
 
 
@@ -57,11 +57,11 @@ def sum_product(message: Pointer, matrix: Pointer, m: int, n: int, into: Weighin
         while n - first >= len(_ONE_LANE_TILE):
             low |= _sum_tile(message, matrix, m, first, into, _ONE_LANE_TILE)
             first += len(_ONE_LANE_TILE)
-    while n - first > len(_HALF_TILE):
+    while n - first > len(HALF_TILE):
         low |= _sum_tile(message, matrix, m, first, into, _TILE)
         first += len(_TILE)
     if first < n:
-        low |= _sum_tile(message, matrix, m, first, into, _HALF_TILE)
+        low |= _sum_tile(message, matrix, m, first, into, HALF_TILE)
     return low
 
 
@@ -88,8 +88,8 @@ def max_plus(message: Pointer, matrix: Pointer, n: int, out: Pointer, argmax: Po
         for first in range(0, n, len(_TILE)):
             _max_tile(message, matrix, n, first, out, argmax, _TILE)
     else:
-        for first in range(0, n, len(_HALF_TILE)):
-            _max_tile(message, matrix, n, first, out, argmax, _HALF_TILE)
+        for first in range(0, n, len(HALF_TILE)):
+            _max_tile(message, matrix, n, first, out, argmax, HALF_TILE)
 
 
 @inline

@@ -8,7 +8,6 @@ import numpy as np
 
 from hidmark.arrays import (
     FloatArray,
-    IntArray,
     check_shape,
     distributions,
     non_negative,
@@ -27,6 +26,7 @@ from hidmark.models.durations import Stays, best_hazards, best_shapes, clipped, 
 from hidmark.models.hmm import HMM
 from hidmark.results import View
 from hidmark.transitions import Sparse
+from hidmark.transitions.ages import Ages, by_age, next_ages
 from hidmark.values import storable
 
 LONGEST_DURATION = 10_000
@@ -113,40 +113,20 @@ class SemiMarkov(HMM):
         time = super().stationary_distribution() * self.mean_durations
         return time / time.sum()
 
-    # Each state becomes D + 2 in the chain: going on at each age; the last step of a longer stay; a stay of one step.
+    def _chain_with(self, arcs: Sparse, entering: FloatArray, log_end: FloatArray | None) -> Chain:
+        """`entering` is the (2, N) weights of going on from a first step, and of ending with it."""
+        n, size = self.durations.shape
+        start = np.zeros((n, size + 1))
+        start[:, 0], start[:, -1] = self.start * entering
+        return Chain(safe_log(start.ravel()), arcs, log_end, np.repeat(np.arange(n), size + 1))
 
     @cached_property
-    def _arcs(self) -> tuple[IntArray, IntArray, IntArray]:
-        """Sources, targets and their sorted order: (2, N, D) arcs within stays, then (2, N, 2, N) between them."""
-        n, size = self.durations.shape
-        base = np.arange(n)[:, None] * (size + 2)
-        within = np.broadcast_arrays(
-            base + np.arange(size), np.stack([base + self._next_age, base + size + 0 * self._next_age])
-        )
-        leaving, entering = base.T + np.array([[size], [size + 1]]), base.T + np.array([[0], [size + 1]])
-        between = np.broadcast_arrays(leaving[:, :, None, None], entering)
-        sources, targets = (np.concatenate([within[k].ravel(), between[k].ravel()]) for k in (0, 1))
-        return sources, targets, np.lexsort((sources, targets))
-
-    @property
-    def _next_age(self) -> IntArray:
-        size = self.durations.shape[1]
-        return np.minimum(np.arange(1, size + 1), size - 1)
-
-    def _chain_with(self, within: FloatArray, entering: FloatArray, log_end: FloatArray | None) -> Chain:
-        """`within` is (2, N, D) weights of going on and of ending; `entering` is (2, N), likewise, for a first step."""
-        (n, size), (sources, targets, order) = self.durations.shape, self._arcs
-        between = np.broadcast_to(self.transitions[:, None, :] * entering, (2, n, 2, n))
-        weights = np.concatenate([within.ravel(), between.ravel()])
-        start = np.zeros((n, size + 2))
-        start[:, 0], start[:, -1] = self.start * entering
-        arcs = Sparse(start.size, sources[order], targets[order], weights[order])
-        return Chain(safe_log(start.ravel()), arcs, log_end, np.repeat(np.arange(n), size + 2))
+    def _ages(self) -> Ages:
+        return Ages(self.transitions, self.hazards)
 
     @cached_property
     def chain(self) -> Chain:
-        both = np.stack([1 - self.hazards, self.hazards])
-        return self._chain_with(both[:, :, self._next_age], both[:, :, 0], None)
+        return self._chain_with(self._ages, np.stack([1 - self.hazards[:, 0], self.hazards[:, 0]]), None)
 
     @cached_property
     def view(self) -> View:
@@ -160,23 +140,19 @@ class SemiMarkov(HMM):
         sequence. That leaves one path, with the probability of both.
         """
         hazards, (n, size) = self.hazards, self.durations.shape
-        within = (1 - hazards) * np.stack([np.ones_like(hazards), hazards[:, self._next_age]])
-        log_end = np.tile(np.where(np.arange(size + 2) < size, 0.0, -np.inf), n)
-        return self._chain_with(within, np.stack([np.ones(n), hazards[:, 0]]), log_end)
+        within = (1 - hazards) * np.stack([np.ones_like(hazards), hazards[:, next_ages(size)]])
+        entering = np.stack([np.ones(n), hazards[:, 0]])
+        log_end = np.tile(np.append(np.zeros(size), -np.inf), n)
+        return self._chain_with(by_age(within, self.transitions[:, None] * entering), entering, log_end)
 
     def fold(self, counts: Counts) -> tuple[Counts, Stays]:
         """The chain's expected counts, as counts of this model's own start, transitions and stays."""
-        (n, size), flat = self.durations.shape, np.empty(len(counts.transitions))
-        flat[self._arcs[2]] = counts.transitions
-        within, between = flat[: 2 * n * size].reshape(2, n, size), flat[2 * n * size :].reshape(2, n, 2, n)
+        n, (within, between) = self.n_states, self._ages.parted(counts.transitions)
         first = counts.start.reshape(n, -1)[:, [0, -1]].T
-        by_age = np.zeros_like(within)
-        np.add.at(by_age.T, self._next_age, within.T)
-        by_age[:, :, 0] += first + between.sum(axis=(0, 1))
-        own = Counts(
-            first.sum(axis=0), between.sum(axis=(0, 2)), counts.end.reshape(n, -1).sum(axis=1), counts.emission
-        )
-        return own, Stays(by_age[1], by_age[0])
+        steps = np.concatenate([(first + between.sum(axis=0))[:, :, None], within[:, :, :-1]], axis=2)
+        steps[:, :, -1] += within[:, :, -1]
+        own = Counts(first.sum(axis=0), between.sum(axis=1), counts.end.reshape(n, -1).sum(axis=1), counts.emission)
+        return own, Stays(steps[1], steps[0])
 
     def parts(self) -> dict[str, list[str]]:
         return super().parts() | {"durations": ["durations"]}
@@ -199,9 +175,7 @@ class SemiMarkov(HMM):
 
     def with_parameters(self, values: dict[str, Any], constraints: Constraints) -> Self:
         if "_shapes" in values:
-            values = values | {
-                "hazards": np.array([hazards_of(own, self.hazards.shape[1]) for own in values["_shapes"]])
-            }
+            values = values | {"hazards": hazards_of(values["_shapes"], self.hazards.shape[1])}
         elif "_shapes" in vars(self):
             values = values | {"_shapes": self._shapes}
         return super().with_parameters(
@@ -229,6 +203,6 @@ def with_durations(model: HMM, family: str, longest: int | None) -> SemiMarkov:
         longest = int(np.clip(3 / rates.min(), _SHORTEST_TABLE, _LONGEST_DEFAULT_TABLE))
     hazards = np.repeat(clipped(rates)[:, None], whole_number("max_duration", longest, 1, LONGEST_DURATION), axis=1)
     if family == "poisson":
-        hazards = np.array([hazards_of(np.log([max(1 / rate - 1, 1e-3)]), longest) for rate in hazards[:, 0]])
+        hazards = hazards_of(np.log(np.maximum(1 / hazards[:, :1] - 1, 1e-3)), longest)
     fields = {**model.fields(), "transitions": leaving / rates[:, None], **SemiMarkov.fields_for(hazards)}
     return SemiMarkov(**fields, family=family)
