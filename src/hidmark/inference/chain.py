@@ -1,12 +1,27 @@
 """The hidden part of a model, as the recursions take it."""
 
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from hidmark.arrays import FloatArray, check_shape
+from hidmark.arrays import FloatArray, IntArray, check_shape
 from hidmark.errors import ModelError
 from hidmark.transitions import Transitions
+from hidmark.transitions.base import ArcList
+from hidmark.transitions.sparse import Sparse
+
+#: Eight lanes repay this many pairs of states for each state. A left-right chain of 11 states has as many.
+_MOST_PAIRS = 6
+_MOST_STATES_PAIRED = 40
+
+
+class Pairs(NamedTuple):
+    """A chain that remembers where it began: one pass over it gives a whole transfer matrix."""
+
+    chain: "Chain"
+    origins: IntArray
+    states: IntArray
 
 
 class Chain:
@@ -40,3 +55,23 @@ class Chain:
 
     def without_end(self) -> "Chain":
         return Chain(self.log_start, self.transitions, None, self.emission_of if self.shares_emissions else None)
+
+    @cached_property
+    def pairs(self) -> Pairs | None:
+        """A copy of the chain for each first state, with what can be reached from it. None if that is too large."""
+        n = self.n_states
+        if n > _MOST_STATES_PAIRED:
+            return None
+        arcs, reached = self.transitions.arc_list, np.eye(n, dtype=bool)
+        reached[arcs.sources, arcs.targets] = True
+        for _ in range(n.bit_length()):
+            reached = reached @ reached
+        origins, states = np.nonzero(reached)
+        if len(states) > _MOST_PAIRS * n:
+            return None
+        place, (origin, arc) = reached.cumsum().reshape(n, n) - 1, np.nonzero(reached[:, arcs.sources])
+        copies = ArcList(place[origin, arcs.sources[arc]], place[origin, arcs.targets[arc]], arcs.log_weights[arc])
+        start = np.where(origins == states, 0.0, -np.inf)
+        return Pairs(
+            Chain(start, Sparse.from_log(len(states), copies), None, self.emission_of[states]), origins, states
+        )

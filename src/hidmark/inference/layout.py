@@ -49,6 +49,10 @@ class Size(NamedTuple):
     cells: int  # numbers held in a block
     work: int  # about a cycle each, in one lane of many
     forgets: bool
+    #: Whether a chain that does not forget is cut all the same, since its transfer matrices are cheap.
+    transfers: bool = False
+    #: For how many steps it remembers by design, as a semi-Markov chain does.
+    memory: int = 0
 
 
 @dataclass(frozen=True)
@@ -81,11 +85,18 @@ class Layout:
     def warm_ups(self) -> tuple[list[Block], list[Block]]:
         """Short runs up to each seam, and short runs on from it."""
         leading, trailing = self.pieces[self.before_seams], self.pieces[self.before_seams + 1]
-        steps = np.minimum(leading[:, LENGTH] // 48 + SHORTEST_WARM_UP, leading[:, LENGTH])
+        steps = np.minimum(leading[:, LENGTH] // 48 + SHORTEST_WARM_UP + 4 * self.size.memory, leading[:, LENGTH])
         leading[:, FIRST_ROW] += leading[:, LENGTH] - steps
         leading[:, LENGTH], leading[:, SEAM_BEFORE] = steps, leading[:, SEAM_AFTER]
         trailing[:, LENGTH], trailing[:, SEAM_AFTER] = np.minimum(steps, trailing[:, LENGTH]), 0
         return pack(leading, self.size), pack(trailing, self.size)
+
+    @cached_property
+    def apart(self) -> list[Block]:
+        """Every piece, with seam 1 before it if it has one, and seam k + 2 after piece k."""
+        pieces = self.pieces.copy()
+        pieces[:, SEAM_BEFORE], pieces[:, SEAM_AFTER] = pieces[:, SEAM_BEFORE] > 0, pieces[:, PIECE] + 2
+        return pack(pieces, self.size)
 
     @cached_property
     def relay(self) -> list[list[Block]]:
@@ -123,7 +134,7 @@ def _lay_out(lengths: IntArray, size: Size) -> Layout:
 
 def _piece_counts(lengths: IntArray, size: Size) -> IntArray:
     total = int(lengths.sum())
-    if not size.forgets:
+    if not (size.forgets or size.transfers):
         lanes = WIDTH if len(lengths) > 2 else 1
         longest = max(LATTICE_CELLS // (size.cells * lanes), SHORTEST_PIECE // 8)
         return -(-lengths // longest)

@@ -60,9 +60,9 @@ class _SumProduct(Pass):
             self.plain = emission if emission.least_density() >= scaled.LEAST_DENSITY else None
         #: The transitions, if they count ages and nothing is wanted by age.
         self.ages: Ages | None = None
-        if isinstance(ages := chain.transitions, Ages) and not (self.by_row or chain.log_end.any()):
+        if isinstance(ages := chain.transitions, Ages) and self.layout.size.forgets and not self.by_row:
             by_state = out is None or np.array_equal(self.column_of, chain.emission_of)
-            self.ages = ages if by_state and ages.least_entry else None
+            self.ages = ages if by_state and ages.least_entry and not chain.log_end.any() else None
 
     def probe_block(self, block: Block, space: Workspace, back: bool) -> None:
         self._recurse(block, *self.densities(block, space, self.plain), SMOOTH if back else SCORE, space)
@@ -188,16 +188,20 @@ def _run_stays(
 
 
 class _MaxProduct(Pass):
+    maximizes = True
+
     def __init__(self, chain: Chain, emission: Emission, data: Observations, path: IntArray) -> None:
         super().__init__(chain, emission, data)
         self.path, self.pages = path.view(np.ndarray), Pages(path)
-        n = chain.n_states
-        self.backpointer_type = np.uint8 if n <= 1 << 8 else np.uint16 if n <= 1 << 16 else np.uint32
 
     def probe_block(self, block: Block, space: Workspace, back: bool) -> None:
-        self.run_block(block, space)
+        self._decode(block, space, self.path if back else self.path[:0])
 
     def run_block(self, block: Block, space: Workspace) -> None:
+        self._decode(block, space, self.path)
+        self.pages.touched(block.used_rows)
+
+    def _decode(self, block: Block, space: Workspace, path: IntArray) -> None:
         _, log_density = self.densities(block, space)
         row = padded_size(self.chain.n_states) * len(block.lanes)
         inputs = (self.chain.emission_of, block.groups, log_density, self.ends)
@@ -213,12 +217,13 @@ class _MaxProduct(Pass):
             weights = (transitions.log_matrix, None)
         retraces = weights[1] is None and self.chain.n_states >= _STATES_RETRACED
         memory = (
-            None if retraces else space.array("backpointer", block.steps, row, dtype=self.backpointer_type),
+            None
+            if retraces
+            else space.array("backpointer", block.steps, row, dtype=np.min_scalar_type(self.chain.n_states - 1)),
             space.array("lattice", viterbi.SCRATCH_ROWS + retraces * block.steps, row),
             space.array("states", len(block.lanes), dtype=np.int64),
         )
-        viterbi.viterbi(*weights, *inputs, *memory, self.path, block.lanes)
-        self.pages.touched(block.used_rows)
+        viterbi.viterbi(*weights, *inputs, *memory, path, block.lanes)
 
 
 def log_likelihoods(chain: Chain, emission: Emission, data: Observations) -> FloatArray:

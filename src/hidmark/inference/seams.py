@@ -3,8 +3,12 @@
 A filter forgets its start, so a short run up to a seam usually finds the message that crosses it. Each piece then
 yields its own value for the messages that its neighbours were given. Where the two differ in any state, however
 improbable, the neighbour is run again. If that does not settle, the messages are passed along in order.
+
+A small chain that never forgets, such as a left-right one, is run from each of its states in every piece instead.
+That gives the pieces' transfer matrices, and the messages follow from those.
 """
 
+import copy
 from abc import ABC, abstractmethod
 from typing import Any
 
@@ -13,18 +17,22 @@ import numpy as np
 from hidmark.arrays import BoolArray, FloatArray
 from hidmark.emissions import Emission
 from hidmark.emissions.protocols import HasPlainDensity
-from hidmark.emissions.statistics import add
-from hidmark.inference.chain import Chain
+from hidmark.emissions.statistics import Statistics, add
+from hidmark.inference.chain import Chain, Pairs
 from hidmark.inference.layout import Block, Size
 from hidmark.inference.observations import Observations, rule_out
 from hidmark.kernels.recursions.pieces import SEAM_AFTER, SEAM_BEFORE, SEQUENCE, Boundaries
+from hidmark.kernels.recursions.transfer import cross_seams
 from hidmark.runtime import progress
 from hidmark.runtime.threads import parallel_map
 from hidmark.runtime.workspace import Workspace
+from hidmark.transitions.ages import Ages
 from hidmark.transitions.by_row import Gather
 
 _ROUNDING = 1e-12
 _ATTEMPTS = 4
+#: The fewest rows for which transfer matrices repay their planning.
+_SHORTEST_TRANSFERRED = 10_000
 #: Work (see `Size`) that takes about a second, and so is worth a progress bar.
 _LONG_JOB = 2e9
 
@@ -36,23 +44,34 @@ class Pass(ABC):
     goes_back = True
     #: Whether the scores are all that is wanted.
     only_scores = False
+    #: Whether the best path is taken in place of the sum over paths.
+    maximizes = False
 
     def __init__(self, chain: Chain, emission: Emission, data: Observations) -> None:
         chain.check_emissions(emission.n_states)
         self.chain, self.emission, self.data = chain, emission, data
         self.by_row = chain.transitions.by_row(data)
         self.layout = data.layout(self._size())
-        entry, exit, reached, returned = np.zeros((4, self.layout.n_seams + 1, chain.n_states))
+        self.ends = self._boundaries(chain, self.layout.n_seams + 1)
+
+    def _boundaries(self, chain: Chain, n_seams: int) -> Boundaries:
+        entry, exit, reached, returned = np.zeros((4, n_seams, chain.n_states))
         entry[0], exit[0] = chain.log_start, chain.log_end
-        weights = np.ones(len(data.batch))
-        self.ends = Boundaries(entry, exit, reached, returned, np.empty(len(self.layout.pieces)), weights)
+        scores, weights = np.empty(len(self.layout.pieces)), np.ones(len(self.data.batch))
+        return Boundaries(entry, exit, reached, returned, scores, weights)
 
     def _size(self) -> Size:
         transitions, n_columns = self.chain.transitions, self.data.values.shape[1]
         n, arcs = self.chain.n_states, transitions.weights.size
         cells = max(n, self.emission.n_states) + n_columns + (2 * len(self.by_row.arcs.sources) if self.by_row else 0)
         work = 8 + 3 * cells + arcs // 16 + self.emission.n_states * n_columns // 8
-        return Size(n, cells, work, self.data.batch.n_rows < 64 or transitions.forgets)
+        batch = self.data.batch
+        if batch.n_rows < 64 or transitions.forgets:
+            memory = transitions.hazards.shape[1] if isinstance(transitions, Ages) else 0
+            return Size(n, cells, work, True, memory=memory)
+        # Several sequences of like length fill the lanes without being cut.
+        is_lone = _SHORTEST_TRANSFERRED <= batch.n_rows <= 2 * batch.lengths.max()
+        return Size(n, cells, work, False, bool(is_lone and not self.by_row and self.chain.pairs))
 
     @abstractmethod
     def run_block(self, block: Block, space: Workspace) -> Any:
@@ -109,17 +128,40 @@ class Pass(ABC):
         layout = self.layout
         if layout.size.forgets:
             self._relay(layout.warm_ups[:1], layout.warm_ups[1:])
-            results = self._run_tasks(layout.tasks)
-            for _ in range(_ATTEMPTS):
-                stale = self._stale_tasks()
-                if not stale:
-                    return results
-                for index, result in zip(stale, self._run_tasks([layout.tasks[index] for index in stale])):
-                    results[index] = result
+            if (results := self._run_until_settled()) is not None:
+                return results
+        elif layout.size.transfers and (pairs := self.chain.pairs) and self._transfer(pairs):
+            if not self.maximizes:
+                return [] if self.only_scores else self._run_tasks(layout.tasks)
+            # Of paths that tie, a piece may take another than its matrix did.
+            if (results := self._run_until_settled()) is not None:
+                return results
         self._relay(layout.relay, layout.relay[:0:-1])
         if self.only_scores and len(layout.pieces) - layout.n_seams == 1:
             return []
         return self._run_tasks(layout.tasks)
+
+    def _run_until_settled(self) -> list[Statistics] | None:
+        tasks = self.layout.tasks
+        results = self._run_tasks(tasks)
+        for _ in range(_ATTEMPTS):
+            stale = self._stale_tasks()
+            if not stale:
+                return results
+            for index, result in zip(stale, self._run_tasks([tasks[index] for index in stale])):
+                results[index] = result
+        return None
+
+    def _transfer(self, pairs: Pairs) -> bool:
+        """Find all messages and scores from the transfer matrices. Return whether that was precise."""
+        pieces, n, paired = self.layout.pieces, self.chain.n_states, copy.copy(self)
+        paired.chain, paired.ends = pairs.chain, self._boundaries(pairs.chain, len(pieces) + 2)
+        paired.ends.entry[1] = pairs.chain.log_start
+        parallel_map(lambda block: paired._probe(block, False), self.layout.apart)
+        matrices = np.full((len(pieces), n, n), -np.inf)
+        matrices[:, pairs.origins, pairs.states] = paired.ends.reached[2:]
+        shares = np.empty((len(pieces), n + 2, n))
+        return bool(cross_seams(matrices, paired.ends.scores, pieces, self.ends, self.maximizes, shares))
 
     def _relay(self, forward: Any, backward: Any) -> None:
         """Run lists of blocks one after another, each on the messages of those before."""
@@ -146,6 +188,7 @@ class Pass(ABC):
             late = _any_state(
                 (entry != reached) & ~(np.abs(entry - reached) <= _ROUNDING * (1 - 0.01 * np.maximum(entry, reached)))
             )
+        late &= self.layout.size.forgets  # any other entry is no guess
         entry[late] = reached[late]
         pieces = [self.layout.before_seams[late] + 1]
         if self.goes_back:

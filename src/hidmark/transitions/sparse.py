@@ -28,6 +28,13 @@ class Sparse(Transitions):
         return cls(n_states, cells % n_states, cells // n_states, totals)
 
     @classmethod
+    def from_log(cls, n_states: int, arcs: ArcList) -> Self:
+        """The recursions use the logs, which may be beyond the range of a float."""
+        own = cls(n_states, arcs.sources, arcs.targets, np.exp(np.minimum(arcs.log_weights, 700.0)))
+        own.arc_list = arcs
+        return own
+
+    @classmethod
     def checked(cls, matrix: Any) -> Self:
         check_shape("transitions", matrix, (matrix.shape[0],) * 2, "its rows")
         cells = matrix.tocoo()

@@ -28,10 +28,12 @@ from hidmark.kernels.recursions.pieces import (
 from hidmark.kernels.simd.elementary import LN2, frexp, log, power_of_two, split_exp
 from hidmark.kernels.simd.jit import inline, kernel
 from hidmark.kernels.simd.pointer import Pointer, at, scalars, vectors
-from hidmark.kernels.simd.vector import Lanes, Vector, any_lane, fma, maximum, splat, where
+from hidmark.kernels.simd.vector import Lanes, Vector, any_lane, fma, maximum, minimum, splat, where
 
 # Rows of the scratch array.
-_GAMMA, _LAST, _LAST_EXPONENT, _LAST_GAMMA = range(4)
+_GAMMA, _LAST, _LAST_EXPONENT, _LAST_GAMMA, _DENSITY, _DENSITY_EXPONENT = range(6)
+# A step changes a mantissa by little more than the number of arcs, so it is brought back near 1 only now and then.
+_STEPS_ADRIFT = 8
 _NEGLIGIBLE = 1e-200
 
 
@@ -49,41 +51,57 @@ def _arc_exponent(graph: Graph, previous: Pointer, arc: int, t: int, lanes: Lane
 
 
 @inline
+def _arc_mantissa(graph: Graph, previous: Pointer, arc: int, t: int, lanes: Lanes) -> Vector:
+    return previous[2 * graph.sources[arc]] * arc_value(graph.mantissas, arc, graph.first_step + t, lanes)
+
+
+@inline
 def arc_term(graph: Graph, previous: Pointer, arc: int, t: int, top: Vector, lanes: Lanes) -> Vector:
     """The weight that flows along an arc, over 2**top."""
-    mantissa = previous[2 * graph.sources[arc]] * arc_value(graph.mantissas, arc, graph.first_step + t, lanes)
-    return mantissa * power_of_two(_arc_exponent(graph, previous, arc, t, lanes) - top)
+    exponent = _arc_exponent(graph, previous, arc, t, lanes)
+    return _arc_mantissa(graph, previous, arc, t, lanes) * power_of_two(exponent - top)
 
 
 @inline
 def predict_state(graph: Graph, previous: Pointer, state: int, t: int, lanes: Lanes) -> tuple[Vector, Vector]:
     """The weight that flows into `state`, as (mantissa, exponent)."""
-    top, total = splat(-np.inf, lanes), splat(0.0, lanes)
-    for arc in range(graph.offsets[state], graph.offsets[state + 1]):
-        top = maximum(_arc_exponent(graph, previous, arc, t, lanes), top)
-    for arc in range(graph.offsets[state], graph.offsets[state + 1]):
-        total += arc_term(graph, previous, arc, t, top, lanes)
+    first, end = graph.offsets[state], graph.offsets[state + 1]
+    if first == end:
+        return splat(0.0, lanes), splat(-np.inf, lanes)
+    total, top = _arc_mantissa(graph, previous, first, t, lanes), _arc_exponent(graph, previous, first, t, lanes)
+    for arc in range(first + 1, end):
+        term, exponent = _arc_mantissa(graph, previous, arc, t, lanes), _arc_exponent(graph, previous, arc, t, lanes)
+        leads, low, top = exponent > top, minimum(exponent, top), maximum(exponent, top)
+        total = fma(where(leads, total, term), power_of_two(low - top), where(leads, term, total))
     return total, top
 
 
 @inline
-def _forward(group: Group, graph: Graph, lattice: Pointer, wrap: int, scratch: Pointer, lanes: Lanes) -> Vector:
+def _forward(
+    group: Group, graph: Graph, n_emissions: int, lattice: Pointer, wrap: int, scratch: Pointer, lanes: Lanes
+) -> Vector:
     """Fill row `t & wrap` of the lattice with (mantissa, exponent) pairs. Return each lane's log scale."""
     n = group.n_states
     power, last_power = splat(0.0, lanes), splat(0.0, lanes)
     for t in range(group.steps):
         alpha, previous, ending = at(lattice, t & wrap, 0), at(lattice, (t - 1) & wrap, 0), group.last_step == t
-        # A loop of its own lets the exponentials overlap.
-        for state in range(n):
-            weight = group.log_density[group.emission_of[state], t] if t else scratch[_GAMMA, state]
-            alpha[2 * state], alpha[2 * state + 1] = split_exp(weight)
+        # A loop of its own lets the exponentials overlap, and states share them where they can.
+        shared = t > 0 and n_emissions <= n
+        for k in range(n_emissions if shared else n):
+            weight = group.log_density[k if shared else group.emission_of[k], t] if t else scratch[_GAMMA, k]
+            scratch[_DENSITY, k], scratch[_DENSITY_EXPONENT, k] = split_exp(weight)
         top = splat(LOWEST, lanes)
         for state in range(n):
+            k = group.emission_of[state] if shared else state
+            mantissa, exponent = scratch[_DENSITY, k], scratch[_DENSITY_EXPONENT, k]
             if t:
-                total, exponent = predict_state(graph, previous, state, t, lanes)
-                alpha[2 * state], carry = frexp(alpha[2 * state] * total)
-                alpha[2 * state + 1] += exponent + carry
-            top = maximum(alpha[2 * state + 1], top)
+                total, carry = predict_state(graph, previous, state, t, lanes)
+                mantissa, exponent = mantissa * total, exponent + carry
+            if t % _STEPS_ADRIFT == 0:
+                mantissa, carry = frexp(mantissa)
+                exponent += carry
+            alpha[2 * state], alpha[2 * state + 1] = mantissa, exponent
+            top = maximum(exponent, top)
         for state in range(n):
             alpha[2 * state + 1] -= top
         power += top
@@ -181,7 +199,7 @@ def forward_backward(
         if not pending[index]:
             continue
         open_pieces(group, ends.entry, at(work, _GAMMA, 0))
-        scale = _forward(group, graph, alphas, 1 if mode == SCORE else -1, work, lanes)
+        scale = _forward(group, graph, len(log_density), alphas, 1 if mode == SCORE else -1, work, lanes)
         close_pieces(group, ends, at(work, _LAST, 0), scale, at(work, _LAST_GAMMA, 0))
         if FILTER <= mode <= LOG_FILTER:
             _normalize(group, alphas, out, mode, lanes)

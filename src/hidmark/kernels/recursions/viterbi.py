@@ -178,6 +178,7 @@ def viterbi(
     log_weights : (N, padded) without `arcs`; with them (arcs,) or (arcs, rows)
     backpointer : (steps, padded * lanes) working memory, of an integer type that holds a state; or None
     states : (lanes,) working memory
+    path : (T,) out; empty, to go forward only
     """
     work, offset = vectors(scratch, lanes), 0
     for index in range(len(groups)):
@@ -185,5 +186,6 @@ def viterbi(
         open_pieces(group, ends.entry, at(work, _DELTA, 0))
         scale = _forward(group, log_weights, arcs, offset, backpointer, work, lanes)
         _close(group, ends, at(work, _LAST, 0), scale, scalars(states))
-        _trace(group, ends, log_weights, backpointer, at(work, _DELTA, 0), scalars(states), scalars(path))
+        if len(path):
+            _trace(group, ends, log_weights, backpointer, at(work, _DELTA, 0), scalars(states), scalars(path))
         offset += group.steps
