@@ -85,7 +85,7 @@ class Layout:
     def warm_ups(self) -> tuple[list[Block], list[Block]]:
         """Short runs up to each seam, and short runs on from it."""
         leading, trailing = self.pieces[self.before_seams], self.pieces[self.before_seams + 1]
-        steps = np.minimum(leading[:, LENGTH] // 48 + SHORTEST_WARM_UP + 4 * self.size.memory, leading[:, LENGTH])
+        steps = np.minimum(leading[:, LENGTH] // 48 + SHORTEST_WARM_UP + 2 * self.size.memory, leading[:, LENGTH])
         leading[:, FIRST_ROW] += leading[:, LENGTH] - steps
         leading[:, LENGTH], leading[:, SEAM_BEFORE] = steps, leading[:, SEAM_AFTER]
         trailing[:, LENGTH], trailing[:, SEAM_AFTER] = np.minimum(steps, trailing[:, LENGTH]), 0

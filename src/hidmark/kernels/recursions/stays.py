@@ -10,6 +10,8 @@ that is safe while enough enters every state at every step. A group that fails t
 
 from typing import NamedTuple
 
+import numpy as np
+
 from hidmark.arrays import FloatArray, IntArray
 from hidmark.kernels.products import HALF_TILE
 from hidmark.kernels.recursions.pieces import (
@@ -24,7 +26,7 @@ from hidmark.kernels.recursions.pieces import (
     open_pieces,
     pass_back,
 )
-from hidmark.kernels.simd.elementary import LN2, exp, frexp, log, power_of_two
+from hidmark.kernels.simd.elementary import EXP_CUTOFF, LN2, exp, frexp, log, power_of_two
 from hidmark.kernels.simd.jit import inline, kernel
 from hidmark.kernels.simd.pointer import Pointer, at, restride, scalars, tile, vectors
 from hidmark.kernels.simd.vector import Lanes, Vector, any_lane, fma, maximum, splat, where
@@ -147,7 +149,9 @@ def _forward(
         exponent = where(group.last_step > t, frexp(total)[1], 0.0) if t else zero
         inverse, power = power_of_two(-exponent), power + exponent
     for cell in range(group.n_states):
-        message[cell] = where(group.last_step >= 0, log(message[cell]), 0.0)
+        # A weight as small as a dropped density is dropped too, or the seams would compare its rounding errors.
+        weight = log(message[cell])
+        message[cell] = where(group.last_step >= 0, where(weight > EXP_CUTOFF, weight, -np.inf), 0.0)
     return shift + power * LN2, True
 
 
