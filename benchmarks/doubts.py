@@ -51,6 +51,7 @@ def true_models():
     symbols = hm.Categorical([[0.6, 0.3, 0.05, 0.05], [0.05, 0.15, 0.3, 0.5]])
     wide = hm.Gaussian(np.outer([0, 1], np.ones(30)), np.ones((2, 30)))
     onward = hm.HMM([1, 0, 0], [[0.9, 0.1, 0], [0, 0.9, 0.1], [0, 0, 1]], hm.Gaussian([0, 3, 6], [1, 1, 1]))
+    from_one = hm.HMM([1, 0], MOVES, hm.Gaussian([0, 1.5], [1, 1]))
     steady = timed([0, 0, 1, 3, 6, 8, 6, 3, 1])
     yield "Gaussian, 60 rows", drawn(hmm(LEVELS), 60, "gaussian"), 1
     yield "Gaussian, 300 rows", drawn(hmm(LEVELS), 300, "gaussian"), 1
@@ -61,6 +62,7 @@ def true_models():
     yield "Gaussian, 30 columns, 20% missing", drawn(hmm(wide), 500, "gaussian", missing=0.2), 0.2
     yield "Gaussian, 30% of rows absent", with_absent_rows, 0.5
     yield "Gaussian, 2,000 ids of 15 rows", drawn(hmm(LEVELS), 15, "gaussian", 2000), 0.2
+    yield "Gaussian, overlapping, 5,000 ids from one state", drawn(from_one, 8, "gaussian", 5000), 0.1
     yield "Gaussian, left-right, 800 ids", drawn(onward, 40, "gaussian", 800, topology="left-right"), 0.2
     yield "Poisson, 3 states, 30% missing", drawn(hmm(hm.Poisson([1, 6, 15]), THREE), 800, "poisson", missing=0.3), 1
     yield "categorical, 20 ids", drawn(hmm(symbols), 100, "categorical", 20), 1

@@ -5,9 +5,13 @@ import subprocess
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
+from matplotlib.dates import date2num
+from numpy.testing import assert_allclose
 
 import hidmark as hm
+from hidmark.analysis.plots.style import COLOURS
 
 NAME, LABEL = "<img src=x> $\\a$", "</td><script>document.title='run'</script>"
 EMISSION = hm.Mixed(
@@ -55,3 +59,69 @@ def test_fitted_densities_add_up_and_long_data_is_binned():
         for shape in hm.plot_states(model, x).axes[0].collections
         for path in shape.get_paths()
     )
+
+
+PRICES = hm.HMM([0.5, 0.5], [[0.98, 0.02], [0.02, 0.98]], hm.Gaussian([0, 0], [1e-4, 9e-4]), columns=["price"])
+
+
+def cells(page, heading):
+    table = page.split(f"<h2>{heading}</h2>")[1].split("</table>")[0]
+    return [re.findall("<t[dh]>(.*?)</t", row) for row in table.split("<tr>")[1:]]
+
+
+def test_prices_keep_their_dates_and_units_in_any_order_of_rows(tmp_path):
+    returns = PRICES.sample(400, seed=0).observations.ravel().copy()
+    returns[250] = -0.3
+    frame = pd.DataFrame({"day": pd.date_range("2020-01-01", periods=400), "price": 500 * np.exp(returns.cumsum())})
+    frame = frame.drop(range(100, 130))
+    model, shuffled = (
+        PRICES.replace(time="day", step="1d", transform="log-returns"),
+        frame.sample(frac=1, random_state=0),
+    )
+    levels, changes = hm.plot_states(model, shuffled).axes
+    days, prices = levels.lines[0].get_data()
+    assert np.flatnonzero(np.isnan(prices)).tolist() == [100]  # the line stops at the hole
+    assert_allclose(np.delete(days, 100), date2num(frame.day))
+    assert_allclose(np.delete(prices, 100), frame.price)
+    assert np.nanmin(changes.lines[0].get_ydata()) == pytest.approx(-0.3)
+    hm.report(fit := model.fit(shuffled), shuffled, tmp_path / "page.html")
+    page = (tmp_path / "page.html").read_text(encoding="utf-8")
+    assert cells(page, "The most surprising rows")[1][:3] == ["2020-09-07", f"{frame.price[250]:.7g}", "-0.3"]
+    row, found = next(row for row in cells(page, "Parameters") if "0 → 1" in row), hm.standard_errors(fit)
+    limits = [own["transitions"][0, 1] for own in (found.lower, found.upper)]
+    assert list(map(float, row[-1].split(" to "))) == pytest.approx(limits, rel=0.01)
+
+
+def test_each_id_has_a_panel_and_thousands_stay_small(tmp_path):
+    model = PRICES.replace(by="shop")
+    frame = model.sample(10, seed=0, sequences=3000).to_frame()
+    figure = hm.plot_states(model, frame, ids=[7, 2999])
+    assert [ax.get_title("left") for ax in figure.axes] == ["shop 7", "shop 2999"]
+    assert_allclose(figure.axes[1].lines[0].get_ydata(), frame.price[-10:])
+    with pytest.raises(hm.DataError, match="no sequence '3000'"):
+        hm.plot_states(model, frame, ids=[3000])
+    stripes = hm.plot_sequences(model, frame[:50]).axes[0].images[0].get_array()
+    assert stripes[:, 100::200].ravel().tolist() == model.viterbi(frame[:50]).states.tolist()
+    hm.report(model, frame, path := tmp_path / "page.html")
+    assert path.stat().st_size < 1e6 and "6 of the 3,000 sequences" in path.read_text(encoding="utf-8")
+
+
+def test_a_map_keeps_shapes_and_crosses_the_date_line():
+    rng = np.random.default_rng(0)
+    east, north = 179.9 + rng.normal(0.002, 0.003, 200).cumsum(), 60 + rng.normal(0, 0.002, 200).cumsum()
+    fixes = {"lon": (east + 180) % 360 - 180, "lat": north}
+    moves = hm.Mixed({"step": hm.Gamma([0.1, 0.4], [2, 2]), "angle": hm.VonMises([3, 0], [1, 1])})
+    model = hm.HMM([0.5, 0.5], np.full((2, 2), 0.5), moves, track=hm.Track("lon", "lat", on_sphere=True))
+    (ax,), states = hm.plot_track(model, fixes).axes, model.viterbi(fixes).states[1:]
+    assert ax.get_aspect() == pytest.approx(2, rel=0.01)
+    resting = next(line for line in ax.lines if line.get_color() == COLOURS[0])
+    assert_allclose(resting.get_xydata(), np.column_stack([east, north])[1:][states == 0])
+    with pytest.raises(hm.ModelError, match="no track"):
+        hm.plot_track(PRICES, [0.1])
+
+
+def test_the_report_of_a_stored_model_has_its_doubts(run):
+    x = np.sin(np.arange(300) / 5) / 50
+    pd.DataFrame({"price": x}).to_csv("data.csv", index=False)
+    PRICES.save("model.json")
+    assert re.search("<h2>Doubts</h2>.*autocorrelated.*Try --lags 1", run("report", "model.json", "data.csv").out)

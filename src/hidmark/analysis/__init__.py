@@ -9,7 +9,9 @@ from hidmark.analysis.plots import (
     plot_densities,
     plot_probabilities,
     plot_residuals,
+    plot_sequences,
     plot_states,
+    plot_track,
     plot_transitions,
 )
 from hidmark.analysis.refitting import WalkForward, walk_forward
@@ -26,7 +28,9 @@ __all__ = [
     "plot_densities",
     "plot_probabilities",
     "plot_residuals",
+    "plot_sequences",
     "plot_states",
+    "plot_track",
     "plot_transitions",
     "report",
     "residuals",

@@ -4,26 +4,34 @@ import base64
 import io
 import math
 import warnings
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from html import escape
-from typing import Any
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from hidmark.analysis import plots
+from hidmark.analysis import plots, summaries
+from hidmark.analysis.plots.over_time import MOST_PANELS, MOST_STRIPES
+from hidmark.analysis.plots.style import MOST_COLUMNS, MOST_STATES
+from hidmark.analysis.summaries import MOST_TABLE_ROWS, Table
+from hidmark.analysis.timeline import Timeline
 from hidmark.analysis.uncertainty import standard_errors
 from hidmark.errors import HMMError
-from hidmark.inference import Observations
 from hidmark.learning import Fit
+from hidmark.learning.adequacy import departures
 from hidmark.models.base import Model
 from hidmark.models.discrete import DiscreteModel
 from hidmark.results import View
+from hidmark.runtime import progress
 from hidmark.runtime.files import PathLike, write_text
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
 #: Standard errors are left out when they would take more than this many rows times states times passes.
-_MOST_WORK = 1e10
-_MOST_TABLE_ROWS = 400
+_MOST_WORK = 2e9
+_MOST_NAMED = 20
 _HEAD = """<!doctype html>
 <html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
@@ -32,82 +40,165 @@ body { font: 16px/1.5 system-ui, sans-serif; color: #222; background: #fff; max-
   padding: 0 1rem; overflow-wrap: anywhere }
 h1 { font-size: 1.7rem; margin-bottom: .3rem } h2 { font-size: 1.2rem; margin: 2.2rem 0 .2rem }
 p { margin: .2rem 0 .7rem; color: #555 } img { max-width: 100% } .scroll { overflow-x: auto }
-table { border-collapse: collapse; font-variant-numeric: tabular-nums; overflow-wrap: normal }
-th, td { padding: .2rem .8rem; text-align: right; border-bottom: 1px solid #e3e3e3 }
-th:first-child, td:first-child { text-align: left; padding-left: 0 }
+ul { margin: .2rem 0; padding: .6rem 1rem .6rem 2rem } .doubts { background: #fff6e5; border-left: 4px solid #E69F00 }
+li + li { margin-top: .4rem }
+table { border-collapse: collapse; font-size: .9rem; font-variant-numeric: tabular-nums; overflow-wrap: normal }
+th, td { padding: .2rem .7rem; text-align: right; border-bottom: 1px solid #e3e3e3 } td { white-space: nowrap }
+th { vertical-align: bottom } th:first-child, td:first-child { text-align: left; padding-left: 0 }
 </style>"""
-#: A heading, a caption, and what builds the content.
-Section = tuple[str, str, Callable[[], str]]
+
+
+class _Section(NamedTuple):
+    heading: str
+    caption: str
+    #: Gives HTML.
+    build: Callable[[], str]
 
 
 def report(
-    fitted: Fit | Model, data: Any, path: PathLike | None, title: str = "Hidden Markov model", *, inputs: Any = None
+    fitted: Fit | Model,
+    data: object,
+    path: PathLike | None,
+    title: str = "Hidden Markov model",
+    *,
+    inputs: object = None,
 ) -> None:
     """Write the page to `path`, or to standard output for None. It loads nothing and runs no script.
 
-    Given a Fit, the page also shows its convergence.
+    Given a Fit, the page also shows its choices, all of its doubts, and its convergence.
     """
-    model = fitted.model if isinstance(fitted, Fit) else fitted
-    data = model.observations(data, inputs)
-    overview = _overview(fitted, model, data)
+    line = Timeline.of(fitted.model if isinstance(fitted, Fit) else fitted, data, inputs)
+    body, sections = [f"<p>{escape(_overview(fitted, line))}</p>"], list(_sections(fitted, line))
+    with progress.task("Drawing the report", len(sections)) as advance:
+        for section in sections:
+            body.append(_built(section))
+            advance(1)
+    with write_text(path) as stream:
+        stream.write(f"{_HEAD}<title>{escape(title)}</title></head>\n<body><h1>{escape(title)}</h1>\n")
+        stream.write("\n".join(body) + "\n</body></html>\n")
+
+
+def _overview(fitted: Fit | Model, line: Timeline) -> str:
+    model, batch = line.model, line.batch
+    split = "one sequence" if len(batch) == 1 else f"{len(batch):,} sequences" + f" by {batch.by}" * bool(batch.by)
+    span = ""
+    if line.times is not None:
+        first, last = summaries.spelled_times(np.array([line.times.min(), line.times.max()]))
+        span = f", {'' if line.has_dates else f'with {line.axis_name} '}from {first} to {last}"
+    columns = [f"{line.title(name)} ({family})" for name, family in model.column_families.items()]
+    columns[_MOST_NAMED:] = [f"and {len(columns) - _MOST_NAMED:,} more"] * (len(columns) > _MOST_NAMED)
+    criteria = f", AIC {fitted.aic:,.2f}, BIC {fitted.bic:,.2f}" if isinstance(fitted, Fit) else ""
+    return (
+        f"{model.n_states} state{'s' * (model.n_states > 1)}; {batch.n_rows:,} rows in {split}{span}. "
+        f"Modelled: {'; '.join(columns)}. Log-likelihood {np.sum(model.log_likelihood(line.observed)):,.2f}{criteria}."
+    )
+
+
+def _sections(fitted: Fit | Model, line: Timeline) -> Iterator[_Section]:
+    model = line.model
+    if doubts := fitted.diagnostics if isinstance(fitted, Fit) else tuple(map(str, departures(*line.excerpt))):
+        yield _Section("Doubts", "", partial(_list, doubts, "doubts"))
     if isinstance(model, DiscreteModel):
-        best = model.viterbi(data.in_order())
-        sections = [section for view in model.views for section in _about(view, model, data, best.variables[view.name])]
-        if model.n_states <= plots.MOST_STATES:
-            sections.append(("Transitions", "The probability of each move.", _picture(plots.plot_transitions, model)))
+        for view in model.views:
+            yield from _about(view, model, line)
+        if model.n_states <= MOST_STATES:
+            each = (
+                f"The rate of each move, with time in {_unit(line)}."
+                if model.is_continuous
+                else "The probability of each move."
+            )
+            yield _Section("Transitions", each, _picture(partial(plots.plot_transitions, model)))
     else:
         caption = "Given the whole sequence, with two standard deviations either side. Any shading shows the modes."
-        sections = [("The data and the state", caption, _picture(plots.plot_states, model, data))]
-    sections += [
-        ("Parameters", "A dash marks an estimate on a boundary.", lambda: _parameters(fitted, data)),
-        (
-            "Residuals",
-            "If the model is right, the points follow the line and the bars stay within the band.",
-            _picture(plots.plot_residuals, model, data),
-        ),
-    ]
+        picture = _picture(partial(plots.plot_states, model, line))
+        yield _Section("The data and the state", caption + _what_is_cut(line), picture)
+    caption = (
+        "Given the rows before it, a row with a surprise of 3 is one in a thousand. "
+        f"By chance, the highest of {line.batch.n_rows:,} rows is about {math.log10(line.batch.n_rows):.1f}. "
+        "A run of surprising rows is given by its peak."
+    )
+    yield _Section("The most surprising rows", caption, partial(_surprises, line))
+    caption = "If the model is right, the points follow the line and nearly all bars stay within the band."
+    if (n_rows := line.excerpt[1].batch.n_rows) < line.batch.n_rows:
+        caption += f" These are of {n_rows:,} of the rows."
+    yield _Section("Residuals", caption, _picture(partial(plots.plot_residuals, model, line)))
+    yield _Section("Parameters", "", partial(_parameters, fitted, line))
     if isinstance(fitted, Fit):
+        if fitted.choices:
+            yield _Section("What the fit chose", "", partial(_list, fitted.choices, "choices"))
         ending = "It converged." if fitted.converged else "It had not converged when it stopped."
-        sections.append(("Convergence", ending, _picture(plots.plot_convergence, fitted)))
-    body = "\n".join(_section(*section) for section in sections)
-    with write_text(path) as stream:
-        stream.write(f"{_HEAD}<title>{escape(title)}</title></head>\n<body><h1>{escape(title)}</h1>")
-        stream.write(f"<p>{escape(overview)}</p>\n{body}\n</body></html>\n")
+        yield _Section("Convergence", ending, _picture(partial(plots.plot_convergence, fitted)))
 
 
-def _about(view: View, model: DiscreteModel, data: Observations, best: Any) -> list[Section]:
-    of, shown = view.name and f" of {view.name}", (model, data, view.name)
-    return [
-        (f"States{of}", "", lambda: _states(model, view, best)),
-        (f"The data, by state{of}", "Shaded by the most probable path.", _picture(plots.plot_states, *shown)),
-        (f"State probabilities{of}", "Given the whole sequence.", _picture(plots.plot_probabilities, *shown)),
-        (f"Fitted distributions{of}", "Grey is the data; dashed, all states.", _picture(plots.plot_densities, *shown)),
-    ]
+def _about(view: View, model: DiscreteModel, line: Timeline) -> Iterator[_Section]:
+    of, count = view.name and f" of {view.name}", len(line.batch)
+
+    def picture(plot: Callable[[DiscreteModel, Timeline, str], "Figure"]) -> Callable[[], str]:
+        return _picture(partial(plot, model, line, view.name))
+
+    caption = "Along the most probable path, with each column's mean and spread, or its commonest value."
+    caption += "" if view.name else f" Stays are in {_unit(line)}."
+    yield _Section(f"States{of}", caption, lambda: _table(summaries.states_table(line, view)))
+    if model.track and view is model.views[0]:
+        caption = "Each step has the colour of its state. A triangle marks the start." + _what_is_cut(line)
+        yield _Section("Map", caption, _picture(partial(plots.plot_track, model, line)))
+    if count > MOST_PANELS:
+        caption = "A stripe for each, by its most probable path." + f" These are {MOST_STRIPES} of {count:,}." * (
+            count > MOST_STRIPES
+        )
+        yield _Section(f"The sequences, by state{of}", caption, picture(plots.plot_sequences))
+    caption = "Shaded by the most probable path." + _what_is_cut(line)
+    yield _Section(f"The data, by state{of}", caption, picture(plots.plot_states))
+    yield _Section(f"State probabilities{of}", "Given the whole sequence.", picture(plots.plot_probabilities))
+    yield _Section(f"Fitted distributions{of}", "Grey is the data; black, all states.", picture(plots.plot_densities))
 
 
-def _picture(plot: Callable[..., Any], *arguments: Any) -> Callable[[], str]:
-    return lambda: _image(plot(*arguments))
+def _unit(line: Timeline) -> str:
+    """Of stays and rates."""
+    model = line.model
+    if model.is_continuous:
+        return "days" if line.has_dates else f"the unit of {line.axis_name!r}"
+    return f"steps of {model.step}" if model.grid else "rows"
 
 
-def _overview(fitted: Any, model: Model, data: Observations) -> str:
-    sequences = "one sequence" if len(data.batch) == 1 else f"{len(data.batch):,} sequences"
-    columns = ", ".join(f"{name} ({family})" for name, family in model.column_families.items())
-    criteria = f", AIC {fitted.aic:,.2f}, BIC {fitted.bic:,.2f}" if isinstance(fitted, Fit) else ""
-    figures = f"Log-likelihood {np.sum(model.log_likelihood(data)):,.2f}{criteria}."
-    return f"{model.n_states} states; {data.shown_batch.n_rows:,} rows in {sequences}. Columns: {columns}. {figures}"
+def _what_is_cut(line: Timeline) -> str:
+    sequences, columns = len(line.batch), len(line.model.observed_columns)
+    parts = [f"{MOST_PANELS} of the {sequences:,} sequences"] * (sequences > MOST_PANELS)
+    parts += [f"the first of the {columns:,} columns"] * (columns > MOST_COLUMNS)
+    return f" Shown are {' and '.join(parts)}." if parts else ""
 
 
-def _section(heading: str, caption: str, build: Callable[[], str]) -> str:
+def _surprises(line: Timeline) -> str:
+    table = summaries.surprises_table(line, line.model.score_rows(line.observed).surprise)
+    return _table(table) if table[0][1] else "<p>None stands out.</p>"
+
+
+def _parameters(fitted: Fit | Model, line: Timeline) -> str:
+    model, uncertainty = line.model, None
+    note = "A dash marks an estimate on a boundary, or one that the data cannot determine. Zeros are left out."
     try:
-        content = build()
+        if 2 * model.n_parameters() * line.batch.n_rows * model.n_states > _MOST_WORK:
+            raise HMMError("They would take long for this much data; hm.standard_errors gives them.")
+        uncertainty = standard_errors(fitted, None if getattr(fitted, "evidence", None) else line.observed)
+    except HMMError as error:
+        note = f"No standard errors. {error}"
+    return f"<p>{escape(note)}</p>{_table(summaries.estimates_table(model, uncertainty))}"
+
+
+def _built(section: _Section) -> str:
+    heading, caption = escape(section.heading), section.caption
+    try:
+        content = section.build().replace("<img ", f'<img alt="{heading}" ', 1)
     except HMMError as error:
         caption, content = f"Not shown. {error}", ""
-    heading = escape(heading)
-    content = content.replace("<img ", f'<img alt="{heading}" ', 1)
-    return f"<section><h2>{heading}</h2><p>{escape(caption)}</p>{content}</section>"
+    return f"<section><h2>{heading}</h2>{f'<p>{escape(caption)}</p>' * bool(caption)}{content}</section>"
 
 
-def _image(figure: Any) -> str:
+def _picture(plot: Callable[[], "Figure"]) -> Callable[[], str]:
+    return lambda: _image(plot())
+
+
+def _image(figure: "Figure") -> str:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         figure.savefig(picture := io.BytesIO(), format="png", dpi=192)
@@ -115,42 +206,13 @@ def _image(figure: Any) -> str:
     return f'<img width="{width}" src="data:image/png;base64,{base64.b64encode(picture.getvalue()).decode()}">'
 
 
-def _table(header: Iterable[str], rows: Iterable[Iterable[Any]]) -> str:
-    lines = ["".join(f"<th>{escape(name)}</th>" for name in header)]
-    lines += ["".join(f"<td>{escape(_cell(value))}</td>" for value in row) for row in list(rows)[:_MOST_TABLE_ROWS]]
-    return '<div class="scroll"><table>' + "".join(f"<tr>{line}</tr>" for line in lines) + "</table></div>"
+def _list(items: Iterable[str], kind: str) -> str:
+    return f'<ul class="{kind}">' + "".join(f"<li>{escape(item)}</li>" for item in items) + "</ul>"
 
 
-def _cell(value: Any) -> str:
-    if not isinstance(value, float):
-        return str(value)
-    return "\u2013" if math.isnan(value) else f"{value:,.1f}" if 1e3 <= abs(value) < 1e15 else f"{value:.4g}"
-
-
-def _states(model: DiscreteModel, view: View, best: Any) -> str:
-    opens = np.append(True, np.diff(best.states) != 0)
-    opens[best.batch.offsets[:-1]] = True
-    rows, visits = (np.bincount(states, minlength=len(view.states)) for states in (best.states, best.states[opens]))
-    columns = {"state": list(map(str, view.states)), "rows": rows, "share": [f"{n / rows.sum():.1%}" for n in rows]}
-    columns["visits"] = visits
-    if not view.name:
-        columns["expected stay"] = model.dwell_times()
-        with suppress(HMMError):  # the chain may end, or have no single distribution to settle in
-            columns["long-run share"] = [f"{share:.1%}" for share in model.stationary_distribution()]
-    return _table(columns, zip(*columns.values()))  # type: ignore[call-overload]
-
-
-def _parameters(fitted: Any, data: Observations) -> str:
-    model = fitted.model if isinstance(fitted, Fit) else fitted
-    try:
-        if 10 * model.n_parameters() * data.batch.n_rows * model.n_states > _MOST_WORK:
-            raise HMMError("They would take long for this much data; hm.standard_errors gives them.")
-        table = standard_errors(fitted, None if getattr(fitted, "evidence", None) else data).to_dict()
-        rows: Any = (row for row in zip(*table.values()) if row[1] or row[2])
-        return _table(["parameter", "estimate", "standard error", "95% from", "to"], rows)
-    except HMMError as error:
-        named = model.estimates().items()
-        rows = (
-            (f"{name}{list(index)}", values[index]) for name, (values, _) in named for index in np.ndindex(values.shape)
-        )
-        return f"<p>No standard errors. {escape(str(error))}</p>{_table(['parameter', 'estimate'], rows)}"
+def _table(table: Table) -> str:
+    rows = list(zip(*(cells for _, cells in table)))
+    lines = ["".join(f"<th>{escape(heading)}</th>" for heading, _ in table)]
+    lines += ["".join(f"<td>{escape(cell)}</td>" for cell in row) for row in rows[:MOST_TABLE_ROWS]]
+    cut = f"<p>Only the first {MOST_TABLE_ROWS} are shown.</p>" * (len(table and table[0][1]) >= MOST_TABLE_ROWS + 1)
+    return '<div class="scroll"><table>' + "".join(f"<tr>{line}</tr>" for line in lines) + f"</table></div>{cut}"

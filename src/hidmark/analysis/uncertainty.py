@@ -23,6 +23,8 @@ from hidmark.results import make_frame
 MOST_PARAMETERS = 400
 #: A direction with less than this share of a single parameter's curvature is flat.
 _FLAT = 1e-5
+#: A probability this near to 0 or 1 is on its boundary, though it still moves with the rest of its row.
+_CERTAIN = 1e-9
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -109,7 +111,9 @@ def _errors(objective: Objective) -> FloatArray:
 def _with_intervals(model: Model, errors: FloatArray, level: float) -> Uncertainty:
     named, reach, result = model.estimates(), NormalDist().inv_cdf((1 + level) / 2), Uncertainty({}, {}, {}, {}, level)
     for (name, estimate), own in zip(named.items(), split_vector(errors, (e.values.size for e in named.values()))):
-        result.estimates[name], result.errors[name] = estimate.values, own.reshape(estimate.values.shape)
+        values, own = estimate.values, own.reshape(estimate.values.shape)
+        is_certain = (estimate.range == "probability") & (np.minimum(values, 1 - values) < _CERTAIN) & (own > 0)
+        result.estimates[name], result.errors[name] = values, np.where(is_certain, np.nan, own)
         result.lower[name], result.upper[name] = (_limit(estimate, z * result.errors[name]) for z in (-reach, reach))
     return result
 

@@ -18,8 +18,9 @@ from hidmark.models.hmm import HMM
 #: A bound on the chance that a check doubts a true model, over all of its columns, lags or states together.
 _FALSE_ALARMS = 2e-3
 _LEAST_CORRELATION, _SHORT_LAGS = 0.15, 3
-#: Stays are compared at the lengths that these shares of geometric ones reach, and must differ by so large a share.
-_SURVIVALS, _LEAST_GAP = np.array([0.9, 0.75, 0.5, 0.25, 0.1]), 0.15
+#: Stays are compared at the lengths that these shares of geometric ones reach, and must diverge by so much: as
+#: 65% does from 50%, or 98% from 90%.
+_SURVIVALS, _LEAST_DIVERGENCE = np.array([0.9, 0.75, 0.5, 0.25, 0.1]), 0.045
 #: With more steps than this to a row, too little of each stay is seen.
 _LONGEST_MEAN_GAP = 3
 _MOST_NAMED = 3
@@ -51,8 +52,8 @@ def _autocorrelated(model: Model, observed: Observations, n_lags: int) -> Iterat
     names += f" and {len(columns) - _MOST_NAMED:,} more" * (len(columns) > _MOST_NAMED)
     finding = (
         f"The residuals of {names} are autocorrelated ({'up to ' * (len(columns) > 1)}{values[worst, columns[0]]:.2f} "
-        f"at lag {LAGS[worst]}): the model misses some of how a row follows from earlier ones, so its intervals and "
-        "its choice of states are not to be trusted."
+        f"at lag {LAGS[worst]}): the model misses some of how a row follows from earlier ones, so its intervals may "
+        "be too narrow."
     )
     yield Doubt(finding, _for_autocorrelation(model, LAGS[worst]))
 
@@ -79,7 +80,7 @@ def _not_geometric(model: Model, observed: Observations) -> Iterator[Doubt]:
         (abs(seen - expected), state, steps, seen, expected)
         for state, own in enumerate(zip(*_staying(model, observed)))
         for steps, count, seen, expected in _life_table(*own, left)
-        if abs(seen - expected) >= _LEAST_GAP and count * _divergence(seen, expected) > least
+        if _divergence(seen, expected) > max(_LEAST_DIVERGENCE, least / count)
     ]
     if found:
         _, state, steps, seen, expected = max(found)

@@ -15,6 +15,8 @@ MOST_ROWS = 20_000
 #: Wide data and large chains get fewer rows: this many numbers in all.
 _MOST_CELLS = 4_000_000
 _STRETCHES, _SHORTEST_STRETCH = 8, 250
+#: Sequences with fewer rows than this, on average, are taken from their starts.
+_LONG = 2000
 
 
 def excerpt(model: Model, evidence: InMemory | Sharded) -> tuple[Model, Observations]:
@@ -24,7 +26,8 @@ def excerpt(model: Model, evidence: InMemory | Sharded) -> tuple[Model, Observat
         MOST_ROWS, 1 + _MOST_CELLS // (width + (model.chain.n_states if isinstance(model, DiscreteModel) else 0))
     )
     # A stretch can begin in mid-sequence only if the chain soon forgets how it started.
-    anywhere = evidence.n_rows > wanted and isinstance(model, HMM) and not model.has_course
+    is_long = evidence.n_rows > max(wanted, _LONG * evidence.n_sequences)
+    anywhere = is_long and isinstance(model, HMM) and not model.has_course
     if isinstance(evidence, InMemory):
         observed = evidence.observed
     else:

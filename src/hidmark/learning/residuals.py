@@ -45,4 +45,5 @@ def autocorrelations(values: FloatArray, lengths: IntArray) -> tuple[FloatArray,
         return np.array([np.einsum("td,td,t->d", own[lag:], own[:-lag], ages[lag:] >= lag) for lag in LAGS])
 
     pairs, variances = sums(seen), (centred**2).sum(axis=0) / counts
-    return np.clip(sums(centred) / np.maximum(pairs * variances, 1e-300), -1, 1), pairs
+    pairs *= pairs >= pairs.max(axis=0) / 10  # a lag that few pairs span says little of the data
+    return np.clip(sums(centred) / np.maximum(pairs * variances, 1e-300), -1, 1) * (pairs > 0), pairs
