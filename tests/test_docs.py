@@ -1,11 +1,16 @@
-"""The manual's examples run: each page's Python blocks, and the hidmark commands in its shell blocks, in order.
+"""The manual's examples run: each page's Python blocks, and the commands and examples in its shell blocks, in order.
 
-A block that needs data from elsewhere follows the line <!-- not run -->.
+A block that reads public data follows a line such as <!-- data: series/cav.csv -->, with paths in the reference data.
+Those are put in the working folder, under their own names or as `path=name` says. Such blocks run apart from the
+page's others.
 """
 
 import pkgutil
 import re
+import runpy
 import shlex
+import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -14,28 +19,47 @@ import hidmark
 from hidmark.cli import commands
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-BLOCK = re.compile(r"(<!-- not run -->\n)?```(\w*)\n(.*?)```", re.DOTALL)
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r"(?:<!-- (not run|data:[^>]*) -->\n)?```(\w*)\n(.*?)```", re.DOTALL)
 
 
-def examples(page):
+def examples(page, with_data=False):
     blocks = BLOCK.findall(page.read_text(encoding="utf-8"))
-    return [(language, code) for skipped, language, code in blocks if not skipped and language in ("python", "sh")]
+    chosen = [block for block in blocks if (block[0].startswith("data:") if with_data else not block[0])]
+    return [(mark.split()[1:], language, code) for mark, language, code in chosen if language in ("python", "sh")]
 
 
-@pytest.mark.filterwarnings("ignore::hidmark.FitWarning")
-@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
-def test_examples_run(page, run):
+def run_blocks(blocks, page, run, monkeypatch):
     names = {"__name__": "__main__"}
-    for language, code in examples(page):
+    for _, language, code in blocks:
         if language == "python":
             if re.search(r"import torch|hidmark\.torch", code):
                 pytest.importorskip("torch")
             exec(compile(code, page.name, "exec"), names)
         for line in code.replace("\\\n", " ").splitlines() if language == "sh" else ():
-            if line.startswith("hidmark "):
-                outcome = run(*shlex.split(line, comments=True)[1:])
+            program, *words = shlex.split(line.removeprefix(".venv/bin/"), comments=True) or [""]
+            words = [str(ROOT / word) if word.startswith(("src/", "examples/")) else word for word in words]
+            if program == "hidmark":
+                outcome = run(*words)
                 assert outcome.status == 0, f"{line}\n{outcome.err}"
+            elif program == "python" and "examples" in Path(words[0]).parts:
+                monkeypatch.setattr(sys, "argv", words)
+                runpy.run_path(words[0], run_name="__main__")
+
+
+@pytest.mark.filterwarnings("ignore::hidmark.FitWarning")
+@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
+def test_examples_run(page, run, monkeypatch):
+    run_blocks(examples(page), page, run, monkeypatch)
+
+
+@pytest.mark.filterwarnings("ignore::hidmark.FitWarning")
+@pytest.mark.parametrize("page", [page for page in PAGES if examples(page, True)], ids=lambda page: page.name)
+def test_examples_on_public_data_run(page, run, monkeypatch, data):
+    blocks = examples(page, with_data=True)
+    for path, _, name in (own.partition("=") for own in {own for paths, *_ in blocks for own in paths}):
+        (shutil.copytree if (data / path).is_dir() else shutil.copyfile)(data / path, name or Path(path).name)
+    run_blocks(blocks, page, run, monkeypatch)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

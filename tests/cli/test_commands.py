@@ -31,6 +31,7 @@ def frame(run):
 
 def test_demo(run):
     out = run("demo").out
+    assert "Active periods: 1905-1918, 1934-1951" in out
     assert "Decoded:         walk walk walk walk walk run run run run run" in out
     assert "Frame by frame:  walk walk run walk" in out
     assert "frame 3 wrong" in out
