@@ -13,7 +13,7 @@ from hidmark.errors import DataError, file_argument, naming
 from hidmark.io.tables.dialect import ReadOptions
 from hidmark.io.tables.models import Plan
 from hidmark.io.tables.pieces import is_large, read_files
-from hidmark.io.tables.reading import NUMBERS, SYMBOLS, WORDS, Table
+from hidmark.io.tables.reading import NEEDS_KEYS, NUMBERS, SYMBOLS, WORDS, Table
 from hidmark.runtime.database import builtin_errors
 
 
@@ -72,7 +72,9 @@ def _extract(plan: Plan, table: Table) -> Extract:
         else:
             columns[name] = values if reading == NUMBERS and values.dtype.kind != "O" else _coded(values)
     if plan.by:
-        columns[plan.by] = _coded(_complete(table, plan.by, table.column(plan.by, WORDS)))
+        distinct, codes = table.complete_ids(plan.by)
+        ids = distinct.tolist()
+        columns[plan.by] = Coded(ids, codes.astype(np.int32), None if isinstance(ids[0], str) else ids)
     if plan.time:
         is_written = table.is_text(plan.time) and (
             table.options.date_format or (table.holds_dates(plan.time) and not is_iso(table.cell(0, plan.time)))
@@ -102,7 +104,7 @@ def _firsts(codes: IntArray) -> IntArray:
 
 def _complete(table: Table, name: str, values: AnyArray) -> AnyArray:
     if (missing := is_missing(values)).any():
-        raise DataError(f"{table.locate(int(missing.argmax()), name)} is empty, but each row needs its id and time.")
+        raise DataError(f"{table.locate(int(missing.argmax()), name)} is empty, {NEEDS_KEYS}")
     return values
 
 

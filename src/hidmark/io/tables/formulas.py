@@ -29,8 +29,10 @@ def _needs_guard(text: str) -> str:
 
 
 def as_text_in_sql(text: str) -> str:
-    # The cast spares columns of numbers the patterns.
-    return f"CASE WHEN try_cast({text} AS DOUBLE) IS NULL AND {_needs_guard(text)} THEN '''' || {text} ELSE {text} END"
+    # The first character, and then the cast, spare most cells the patterns.
+    is_safe = f"({text} >= '.' AND {text} < '=') OR {text} >= 'A'"
+    needs_guard = f"try_cast({text} AS DOUBLE) IS NULL AND {_needs_guard(text)}"
+    return f"CASE WHEN {is_safe} THEN {text} WHEN {needs_guard} THEN '''' || {text} ELSE {text} END"
 
 
 def unguarded_in_sql(text: str) -> str:

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from hidmark.arrays import AnyArray
-from hidmark.data.batch import Batch
-from hidmark.data.cells import MISSING_NUMBERS, fold, marks_that_fit, read_ids, read_numbers, read_words, to_number
+from hidmark.arrays import AnyArray, IntArray
+from hidmark.data.batch import Batch, factorize
+from hidmark.data.cells import MISSING_NUMBERS, fold, is_missing, marks_that_fit, read_ids, read_numbers, read_words, to_number
 from hidmark.data.names import index_of
 from hidmark.data.times import as_times, is_iso, iso_in_sql, looks_like_time
 from hidmark.errors import DataError, file_argument
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 #: How to read a column: as numbers; as text that is compared exactly; as numbers only if no word is among them, and
 #: otherwise as words in any letter case; or as its cells suggest.
 NUMBERS, WORDS, SYMBOLS, EITHER = "numbers", "words", "symbols", "either"
+NEEDS_KEYS = "but each row needs its id and time."
 _NESTED_TYPES = ("STRUCT", "MAP", "UNION", "VARIANT", "BLOB", "GEOMETRY")
 #: A query costs as much as many cells do, so columns are fetched together until they have this many.
 _CELLS_AT_ONCE = 1 << 20
@@ -55,6 +56,7 @@ class Table:
         #: What messages call each row, if it is not a whole file's.
         self.row_numbers: Callable[[int], int | str] | None = None
         self._columns: dict[str, AnyArray] = {}
+        self._coded: dict[str, tuple[AnyArray, IntArray]] = {}
         self._places: dict[str, int] = {}
         self._are_plain: dict[str, bool] = {}
         self._read: dict[tuple[str, str], AnyArray] = {}
@@ -230,10 +232,32 @@ class Table:
         return read_words(values) if values.dtype.kind == "O" else self._without_missing_numbers(values)
 
     def _exact(self, name: str) -> AnyArray:
-        field = self._flat_field(name)
+        return np.take(*self.ids_coded(name)) if self._is_spelled(name) else self._fetch(self._flat_field(name))
+
+    def _is_spelled(self, name: str) -> bool:
         # A long decimal would lose digits as a float.
-        cells = self._fetch(f"{field}::VARCHAR" if self.types[field].startswith("DECIMAL") else field)
-        return read_ids(cells) if cells.dtype.kind == "O" else cells
+        return self.types[self._flat_field(name)].startswith(("VARCHAR", "DECIMAL"))
+
+    def ids_coded(self, name: str) -> tuple[AnyArray, IntArray]:
+        """A column as `WORDS`: its distinct values, and each row's place among them. Few strings are made."""
+        if (field := self.field(name)) not in self._coded:
+            if self._is_spelled(name):
+                text = f"coalesce({field}::VARCHAR, '')"
+                self.database.execute(f"CREATE OR REPLACE TYPE spelling AS ENUM (SELECT DISTINCT {text} FROM cells)")
+                ((spellings,),) = self.database.execute("SELECT enum_range(NULL::spelling)").fetchall()
+                distinct, places = factorize(read_ids(np.array(spellings, object)))
+                order, codes = factorize(places[self._fetch(f"enum_code({text}::spelling)")])
+                self._coded[field] = np.array(distinct, object)[order], codes
+            else:
+                distinct, codes = factorize(self._fetch(field))
+                self._coded[field] = np.fromiter(distinct, object, len(distinct)), codes
+        return self._coded[field]
+
+    def complete_ids(self, name: str) -> tuple[AnyArray, IntArray]:
+        distinct, codes = self.ids_coded(name)
+        if (missing := is_missing(distinct)).any():
+            raise DataError(f"{self.locate(int(missing[codes].argmax()), name)} is empty, {NEEDS_KEYS}")
+        return distinct, codes
 
     def _without_missing_numbers(self, values: AnyArray) -> AnyArray:
         if not self.options.missing_numbers or values.dtype.kind not in "fiu":
@@ -253,7 +277,11 @@ class Table:
         if not (self.options.date_format or self.holds_dates(name)):
             return self.column(name, NUMBERS)
         if self.is_text(name) and not self.options.date_format and is_iso(self.cell(0, name)):
-            times = self._fetch(f"make_timestamp({iso_in_sql(self._cells(name))})")  # the common case, done in bulk
+            # The common case, done in bulk. Text with no room for a zone is read three times as fast.
+            cells = self._cells(name)
+            has_no_zone = f"{cells} LIKE '____-__-_____:__:__' OR {cells} LIKE '____-__-__'"
+            plain, zoned = f"try_cast({cells} AS TIMESTAMP)", f"make_timestamp({iso_in_sql(cells)})"
+            times = self._fetch(f"CASE WHEN {has_no_zone} THEN {plain} ELSE {zoned} END")
             if not np.isnat(times).any():
                 return times
         return as_times(
@@ -272,7 +300,7 @@ class Table:
         self.check_roles(readings, by, time)
         columns = {name: self.column(name, reading) for name, reading in readings.items()}
         if by is not None:
-            columns[by] = self.column(by, WORDS)
+            ids, columns[by] = self.complete_ids(by)
             self.ids.add(self.name(by))
         fault = None
         if time is not None:
@@ -285,7 +313,9 @@ class Table:
         whole.categorical = frozenset(k for k, name in enumerate(columns) if self.name(name) in self.categorical)
         whole.row_numbers, whole.time_cells = self.row_number, lambda row: self.cell(row, time or "")
         batch = Batch.from_frame(whole, by, time, repeats=repeats)
-        report_similar_ids(batch.ids or [])
+        if by is not None:
+            batch.ids = ids.tolist()
+            report_similar_ids(batch.ids)
         return batch
 
 

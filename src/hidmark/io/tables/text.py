@@ -31,7 +31,7 @@ class Census:
     trailing: int = 0  # blank lines at the very end, which need no mention
     quoted: bool = False
     padded: bool = False  # spaces before a quote, of which DuckDB allows only one
-    spaced: bool = False
+    has_outer_spaces: bool = False  # perhaps: around some cell
     guarded: bool = False
     underscored: bool = False
     labelled: bool = False  # perhaps with a row of totals
@@ -47,10 +47,19 @@ class Census:
         self.quoted |= b'"' in data
         self.padded |= self.quoted and b'  "' in data
         self.guarded |= b"'" in data and GUARD.search(data) is not None
-        self.spaced |= b" " in data or not data.isascii()
+        self.has_outer_spaces = self.has_outer_spaces or not data.isascii() or _has_outer_spaces(data, separator)
         self.underscored |= b"_" in data
         self.labelled = self.labelled or could_have_labels(data)
         return data
+
+
+def _has_outer_spaces(lines: bytes, separator: str) -> bool:
+    if b" " not in lines:
+        return False
+    codes, is_edge = np.frombuffer(lines, np.uint8), np.zeros(256, bool)
+    is_edge[list(f'\n"{separator}'.encode())] = True
+    spaces = np.flatnonzero(codes == ord(" "))
+    return bool(is_edge[codes[spaces - 1]].any() or is_edge[codes[spaces + 1]].any())
 
 
 class TextTable:

@@ -249,7 +249,7 @@ def _input_column(table: Table, name: str, guard: bool, typed: bool) -> str:
         return field
     # What no line of the file has need not be looked for in each cell.
     census = table.text.census if table.text and name not in table.partitions else None
-    text = f"nullif({field if census and not census.spaced else f'trim({field})'}, '')"
+    text = f"nullif({field if census and not census.has_outer_spaces else f'trim({field})'}, '')"
     if name not in table.ids and _has_decimal_commas(table, name):
         text = f"CASE WHEN {_is_number(text, ',')} THEN translate({text}, ',. ''', '.') ELSE {text} END"
     if guard:
