@@ -139,6 +139,7 @@ class Batch:
             batch.row_numbers = whole.row_numbers
             return batch
         ids, codes = (None, np.zeros(whole.n_rows, np.int64)) if by is None else factorize(whole._key(keys[by]))
+        codes = codes.astype(np.min_scalar_type(len(ids or ())))  # narrow numbers sort in linear time
         batch, order = cls.__new__(cls), np.argsort(codes, kind="stable")
         if time is not None:
             times, batch.time_fault = whole.read_times(keys[time])
@@ -213,11 +214,12 @@ class Batch:
 
     def _time_order(self, index: int, times: AnyArray, codes: IntArray, by_id: IntArray, repeats: bool) -> IntArray:
         """Rows of one time keep their order, or the reverse if the table runs from new to old."""
-        earlier, later, within = times[by_id][:-1], times[by_id][1:], codes[by_id][1:] == codes[by_id][:-1]
-        n_backward = np.count_nonzero((later < earlier) & within)
-        order = by_id[::-1] if n_backward > np.count_nonzero((later > earlier) & within) else by_id
-        order = order[np.lexsort((times[order], codes[order]))] if n_backward else order
-        repeated = (times[order][1:] == times[order][:-1]) & within
+        ordered, within = times[by_id], np.diff(codes[by_id]) == 0
+        order, n_backward = by_id, np.count_nonzero((ordered[1:] < ordered[:-1]) & within)
+        if n_backward:
+            order = by_id[::-1] if n_backward > np.count_nonzero((ordered[1:] > ordered[:-1]) & within) else by_id
+            ordered = times[order := order[np.lexsort((times[order], codes[order]))]]
+        repeated = (ordered[1:] == ordered[:-1]) & within
         if not repeats and repeated.sum() > MOST_REPEATS * len(times):
             row = int(order[repeated.argmax() + 1])
             cell = self.column(index)[row] if self.time_cells is None else self.time_cells(row)
@@ -383,6 +385,11 @@ class Batch:
 
 def factorize(column: AnyArray) -> tuple[list[Any], IntArray]:
     """The distinct values in order of first appearance, and each row's place among them."""
+    if column.dtype.kind in "iu" and len(column) > 1000 and column.min() >= 0 and column.max() < len(column):
+        firsts = np.full(int(column.max()) + 1, len(column))
+        np.minimum.at(firsts, column, np.arange(len(column)))
+        order = np.argsort(firsts, kind="stable")
+        return order[: np.count_nonzero(firsts < len(column))].tolist(), np.argsort(order)[column]
     cells = column.tolist()
     places = {cell: place for place, cell in enumerate(dict.fromkeys(cells))}
     return list(places), np.fromiter(map(places.__getitem__, cells), np.int64, len(cells))

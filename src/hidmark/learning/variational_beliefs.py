@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-from scipy.special import digamma, gammaln
+import scipy  # which loads `special` on first use: that takes a tenth of a short command
 
 from hidmark.arrays import AnyArray, FloatArray
 from hidmark.emissions import Categorical, Emission, Gaussian
@@ -61,13 +61,15 @@ class Dirichlet:
 
     @cached_property
     def expected_log(self) -> FloatArray:
-        logs = digamma(self.concentration) - digamma(self.concentration.sum(axis=-1, keepdims=True))
+        logs = scipy.special.digamma(self.concentration) - scipy.special.digamma(
+            self.concentration.sum(axis=-1, keepdims=True)
+        )
         return np.where(self.concentration > 0, logs, -np.inf)
 
     @cached_property
     def _log_normalizer(self) -> float:
         counts = self.concentration
-        return float(gammaln(counts[counts > 0]).sum() - gammaln(counts.sum(axis=-1)).sum())
+        return float(scipy.special.gammaln(counts[counts > 0]).sum() - scipy.special.gammaln(counts.sum(axis=-1)).sum())
 
     def updated(self, prior: "Dirichlet", counts: FloatArray, frozen: Collection[str] = ()) -> "Dirichlet":
         return Dirichlet(prior.concentration + counts)
@@ -122,7 +124,11 @@ class NormalWishart:
     def _wishart_terms(self) -> tuple[FloatArray, FloatArray, FloatArray]:
         """The multivariate digamma and log-gamma of half the degrees of freedom, and the log-determinant."""
         halves = (self.dof[:, None] - np.arange(self.means.shape[1])) / 2
-        return digamma(halves).sum(axis=1), gammaln(halves).sum(axis=1), np.linalg.slogdet(self.scale)[1]
+        return (
+            scipy.special.digamma(halves).sum(axis=1),
+            scipy.special.gammaln(halves).sum(axis=1),
+            np.linalg.slogdet(self.scale)[1],
+        )
 
     @property
     def expected(self) -> Expected:

@@ -9,7 +9,16 @@ import numpy as np
 
 from hidmark.arrays import AnyArray, IntArray
 from hidmark.data.batch import Batch, factorize
-from hidmark.data.cells import MISSING_NUMBERS, fold, is_missing, marks_that_fit, read_ids, read_numbers, read_words, to_number
+from hidmark.data.cells import (
+    MISSING_NUMBERS,
+    fold,
+    is_missing,
+    marks_that_fit,
+    read_ids,
+    read_numbers,
+    read_words,
+    to_number,
+)
 from hidmark.data.names import index_of
 from hidmark.data.times import as_times, is_iso, iso_in_sql, looks_like_time
 from hidmark.errors import DataError, file_argument
