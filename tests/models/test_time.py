@@ -59,6 +59,34 @@ def test_the_best_path_sums_over_the_missing_steps():
     assert_array_equal(path.states, np.unravel_index(joint.argmax(), joint.shape))
 
 
+@pytest.mark.parametrize("n", [2, 3, 4, 7])
+@pytest.mark.parametrize("rarest", [0.05, 1e-90])
+def test_counts_across_gaps_are_those_of_the_padded_table(n, rarest):
+    """A move so rare sends some groups of sequences, and not others, to the exact recursion."""
+    rng = np.random.default_rng(n)
+    moves = rng.dirichlet(np.ones(n), n) * np.r_[rarest, np.ones(n - 1)]
+    emission = hm.Gaussian(np.arange(n) * 1.0, np.ones(n))
+    model = TRUTH.replace(
+        start=np.full(n, 1 / n),
+        transitions=moves / moves.sum(axis=1)[:, None],
+        emission=emission,
+        states=None,
+        by="id",
+        step=1,
+    )
+    times = rng.geometric(0.3, 3000).cumsum()
+    table = pd.DataFrame(
+        {"t": times, "x": rng.normal(n / 2, 2, 3000), "id": np.minimum(np.sort(rng.integers(40, size=3000)), 30)}
+    )
+    table.loc[table.id.between(1, 9), "id"] = 1000 + table.index[table.id.between(1, 9)]  # one row makes no move
+    padded = table.set_index("t").groupby("id").x.apply(lambda own: own.reindex(range(own.index[0], own.index[-1] + 1)))
+    (scores, counts), (expected, in_steps) = (
+        model.expect(model.observations(own)) for own in (table, padded.reset_index())
+    )
+    assert scores.sum() == pytest.approx(expected.sum(), rel=1e-12)
+    assert_allclose(counts.transitions, in_steps.transitions, rtol=1e-9)
+
+
 def test_a_very_long_gap_costs_no_padding():
     model = TRUTH.replace(step=1)
     fresh = model.replace(start=model.stationary_distribution())

@@ -19,6 +19,7 @@ from hidmark.kernels.products import padded_size
 from hidmark.kernels.recursions import extended, scaled, stays, viterbi
 from hidmark.kernels.recursions.arcs import Arcs
 from hidmark.kernels.recursions.pieces import COUNT, FILTER, LENGTH, LOG_FILTER, SCORE, SMOOTH, Boundaries
+from hidmark.kernels.recursions.row_weights import RowWeights
 from hidmark.results import View
 from hidmark.runtime.pages import Pages
 from hidmark.runtime.workspace import Workspace, aligned_zeros
@@ -105,7 +106,7 @@ class _SumProduct(Pass):
             posterior = space.array("posterior", n, block.n_rows)
         outputs = (scratch, posterior, edges)
 
-        def run_scaled(matrices: FloatArray, by_row: FloatArray | None, pairs: FloatArray) -> bool:
+        def run_scaled(matrices: FloatArray, by_row: RowWeights | None, pairs: FloatArray) -> bool:
             """Return whether any group is left for the exact route."""
             lattices = space.array("lattice", *scaled.lattice_shape(n, block.steps, width, mode))
             rest = (pairs, pending, self.plain is None, block.lanes)
@@ -147,17 +148,23 @@ class _SumProduct(Pass):
     ) -> Any:
         by_row: Any = self.by_row
         gather, n_arcs = self.gatherer(block, space), len(by_row.arcs.sources)
+        looked_up = by_row.looked_up(gather, mode == COUNT, space) if self.scales and len(block.lanes) > 1 else None
+        if looked_up and not run_scaled(_NO_MATRICES, looked_up, _NO_MATRICES[0]):
+            return looked_up.uses[:-1, :n_arcs].copy() if mode == COUNT else None
         both = space.array("by row", 2 * n_arcs, block.n_rows)
         weights, uses = both[:n_arcs], both[n_arcs:]
         if by_row.is_dense:
             by_row.fill(gather, weights, space)
         else:
             weights = by_row.block_log_weights(gather, block.n_rows, space)
-        if not self.scales or run_scaled(_NO_MATRICES, both, _NO_MATRICES[0]):
-            uses[:, _rows_of(block, pending)] = 0.0
+        if looked_up or not self.scales or run_scaled(_NO_MATRICES, RowWeights(both), _NO_MATRICES[0]):
+            uses[:, slice(None) if looked_up or not self.scales else _rows_of(block, pending)] = 0.0
             run_exact(by_row.arcs, by_row.split(weights, space), uses)
         uses[:, block.used_rows :] = 0.0
-        return by_row.statistics(gather, weights, uses, space) if mode == COUNT else None
+        if mode != COUNT:
+            return None
+        counts = by_row.statistics(gather, weights, uses, space)
+        return counts + looked_up.uses[:-1, :n_arcs] if looked_up else counts
 
 
 _NO_MATRICES = np.zeros((2, 1, 1))

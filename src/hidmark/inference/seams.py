@@ -67,6 +67,8 @@ class Pass(ABC):
         work = 8 + 3 * cells + arcs // 16 + self.emission.n_states * n_columns // 8
         batch = self.data.batch
         if batch.n_rows < 64 or transitions.forgets:
+            if self.by_row and self.by_row.has_table and not self.maximizes:
+                cells -= 2 * len(self.by_row.arcs.sources) - 1  # they are looked up a step at a time, by one code
             memory = transitions.hazards.shape[1] if isinstance(transitions, Ages) else 0
             return Size(n, cells, work, True, memory=memory)
         # Several sequences of like length fill the lanes without being cut.

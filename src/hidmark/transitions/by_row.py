@@ -11,6 +11,7 @@ from hidmark.arrays import FloatArray, IntArray, safe_log
 from hidmark.kernels.densities.categorical import look_up, tally
 from hidmark.kernels.recursions.arcs import Arcs, split_weights
 from hidmark.kernels.recursions.generators import split_probabilities
+from hidmark.kernels.recursions.row_weights import RowWeights
 from hidmark.runtime.workspace import Workspace
 
 #: Gives a block of the data's "covariates", "labels", "gaps" or "gap_codes", in the order of the recursion's lanes.
@@ -33,6 +34,12 @@ class ByRow(ABC):
     arcs: Arcs
     #: Whether there is an arc for every pair of states, with weights that `fill` can give.
     is_dense = False
+    #: Whether `looked_up` gives anything.
+    has_table = False
+
+    def looked_up(self, gather: Gather, counts: bool, space: Workspace) -> RowWeights | None:
+        """The block's weights, if they are rows of a table. Their uses then stand for `statistics`."""
+        return None
 
     @abstractmethod
     def block_log_weights(self, gather: Gather, n_rows: int, space: Workspace) -> FloatArray: ...
@@ -94,11 +101,21 @@ def as_matrices(values: FloatArray, n: int) -> FloatArray:
 class Powers(DenseByRow):
     """A gap of k steps is crossed by the k-th power of the matrix. The counts are those of the single steps in it."""
 
+    has_table = True
+
     def __init__(self, matrix: FloatArray, exponents: IntArray, align: Callable[[FloatArray], FloatArray]) -> None:
         super().__init__(len(matrix))
         self.matrix, self.exponents, self.align = matrix, exponents, align
         # The look-up kernels keep a last row for missing codes.
         self.table = by_arc(powers(matrix, np.append(exponents, 0))[0])
+
+    def looked_up(self, gather: Gather, counts: bool, space: Workspace) -> RowWeights:
+        n_codes, n_arcs = self.table.shape
+        table, uses = both = space.array("table of weights", 2, n_codes, -(-n_arcs // 8) * 8)
+        step = space.array("step's weights", 2 * n_arcs + 8, 8)
+        both[:] = step[:] = 0.0
+        table[:, :n_arcs] = self.table
+        return RowWeights(step, table, gather("gap_codes"), uses if counts else uses[:0])
 
     def fill(self, gather: Gather, out: FloatArray, space: Workspace) -> None:
         look_up(self.table, gather("gap_codes"), out)

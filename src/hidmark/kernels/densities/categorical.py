@@ -24,7 +24,7 @@ _FIRST_EIGHT = np.arange(8.0)
 
 
 @inline
-def _square(source: Pointer, places: Vector) -> tuple[Vector, ...]:
+def square_at(source: Pointer, places: Vector) -> tuple[Vector, ...]:
     """Eight numbers from each of eight places, transposed: far quicker than scattered loads or stores."""
     low = (_eight(source, places[0]), _eight(source, places[1]), _eight(source, places[2]), _eight(source, places[3]))
     high = (_eight(source, places[4]), _eight(source, places[5]), _eight(source, places[6]), _eight(source, places[7]))
@@ -51,7 +51,7 @@ def look_up(table: FloatArray, codes: FloatArray, out: FloatArray) -> None:
     for chunk in range(n_chunks):
         rows = convert(minimum(vectors(codes, 8)[chunk], last) * n_states, np.int64)
         for first in range(0, n_states - 7, 8):
-            square = _square(at(scalars(table), 0, first), rows)
+            square = square_at(at(scalars(table), 0, first), rows)
             for state in range(8):
                 result[first + state, chunk] = square[state]
         for state in range(n_states // 8 * 8, n_states):
@@ -76,7 +76,7 @@ def tally(codes: FloatArray, weights: FloatArray, counts: FloatArray) -> None:
     for chunk in range(n_rows // 8):
         rows = convert(minimum(vectors(codes, 8)[chunk], len(counts) - 1.0) * n_states, np.int64)
         for first in range(0, n_states - 7, 8):
-            square = _square(at(scalars(weights), first, 8 * chunk), by_state)
+            square = square_at(at(scalars(weights), first, 8 * chunk), by_state)
             for lane in range(8):
                 vectors(at(scalars(counts), 0, rows[lane] + first), 8)[0] += square[lane]
         for state in range(n_states // 8 * 8, n_states):

@@ -23,6 +23,7 @@ from hidmark.kernels.recursions.pieces import (
     open_pieces,
     pass_back,
 )
+from hidmark.kernels.recursions.row_weights import RowWeights, clear_uses, keep_uses, weights_at
 from hidmark.kernels.simd.elementary import LN2, exp, frexp, log, power_of_two
 from hidmark.kernels.simd.jit import inline, kernel
 from hidmark.kernels.simd.pointer import Pointer, at, put_rows, restride, scalars, vectors
@@ -72,24 +73,24 @@ def _load_chunk(group: Group, t: int, are_logs: bool, densities: Pointer, shifts
 @inline
 def _predict_by_row(alpha: Pointer, weights: Pointer, n: int, into: Weighing) -> bool:
     """As `sum_product`, where `weights[target * n + source, 0]` has each lane's own matrix."""
-    out_of_range = False
+    least = most = splat(1.0, alpha[0])
     for target in range(n):
         total = alpha[0] * weights[target * n, 0]
         for source in range(1, n):
             total = fma(alpha[source], weights[target * n + source, 0], total)
         into.sums[target], into.products[target] = total, total * into.factors[target]
-        out_of_range |= any_lane((total < _FLOOR) | (total > _CEILING))
-    return out_of_range
+        least, most = minimum(total, least), maximum(total, most)
+    return any_lane((least < _FLOOR) | (most > _CEILING))
 
 
 @inline
 def _back_by_row(alpha: Pointer, weights: Pointer, density: Pointer, n: int, beta: Pointer, flows: Pointer) -> None:
     """One step of beta, and the expected use of each arc in it. `alpha` is that of the row before."""
     for source in range(n):
-        total = splat(0.0, alpha[0])
+        total, before = splat(0.0, alpha[0]), alpha[source]
         for target in range(n):
             term = weights[target * n + source, 0] * density[target]
-            flows[target * n + source, 0] = alpha[source] * term
+            flows[target * n + source, 0] = before * term
             total += term
         beta[source] = total
 
@@ -114,7 +115,7 @@ def _forward(
     group: Group,
     matrix: Pointer,
     growth: float,
-    by_row: FloatArray | None,
+    by_row: RowWeights | None,
     offset: int,
     are_logs: bool,
     lattices: _Lattices,
@@ -147,7 +148,7 @@ def _forward(
         if by_row is None:
             low = sum_product(restride(previous, len(lanes)), matrix, n, n, step, lanes)
         else:
-            low = _predict_by_row(previous, at(vectors(by_row, lanes), 0, offset + t), n, step)
+            low = _predict_by_row(previous, weights_at(by_row, offset + t, lanes), n, step)
         ending, reach = group.last_step == t, reach * growth
         if low or reach > _CEILING or any_lane(ending):
             exponent, least = _rescale(previous, n, step)
@@ -180,7 +181,7 @@ def _add_last_predictions(group: Group, are_logs: bool, inverse: Vector, scratch
 def _backward(
     group: Group,
     transposed: Pointer,
-    by_row: FloatArray | None,
+    by_row: RowWeights | None,
     offset: int,
     alphas: Pointer,
     densities: Pointer,
@@ -198,8 +199,9 @@ def _backward(
         elif by_row is None:
             sum_product(restride(later, len(lanes)), transposed, n, n, Weighing(beta, density, density, beta), lanes)
         else:
-            weights = at(vectors(by_row, lanes), 0, offset + t + 1)
+            weights = weights_at(by_row, offset + t + 1, lanes)
             _back_by_row(at(alphas, t, 0), weights, later, n, beta, at(weights, n * n, 0))
+            keep_uses(by_row, n * n, offset + t + 1)
             for state in range(n):
                 density[state] *= beta[state]
         for state in range(n):
@@ -209,8 +211,7 @@ def _backward(
             out[state, t] = where(ending, gamma, out[state, t])
             density[state] = where(ending, gamma / scratch[_LAST_PREDICTED, state], density[state])
     if by_row is not None:
-        for arc in range(n * n):
-            vectors(by_row, lanes)[n * n + arc, offset] = 0.0
+        clear_uses(by_row, n * n, offset, lanes)
 
 
 @inline
@@ -255,7 +256,7 @@ def _largest_row_sum(matrix: Pointer, n: int) -> float:
 @kernel
 def forward_backward(
     matrices: FloatArray,
-    by_row: FloatArray | None,
+    by_row: RowWeights | None,
     emission_of: IntArray,
     groups: IntArray,
     log_density: FloatArray,
@@ -275,7 +276,7 @@ def forward_backward(
     Parameters
     ----------
     matrices : (2, N, padded) the transition weights and their transpose
-    by_row : (2 * N * N, rows) in their place, the weights of the arcs into each row; then, as output, their uses
+    by_row : in their place, weights that differ by row
     log_density : (emissions, rows); unless `are_logs`, the densities themselves, which are then overwritten
     lattices : working memory of `lattice_shape`
     posterior : (N, rows) out, unless scoring; it may be `log_density` itself
