@@ -10,7 +10,7 @@ import numpy as np
 
 from hidmark.arrays import AnyArray, FloatArray
 from hidmark.data.batch import MOST_REPEATS, Batch
-from hidmark.data.week import A_MONDAY, DAY, MINUTE, Week, find_week
+from hidmark.data.week import A_MONDAY, DAY, MINUTE, Week, distinct, find_week
 from hidmark.data.zones import COMMON_ZONES, changes, is_zone, to_local, to_utc
 from hidmark.errors import DataError, ModelError, argument
 
@@ -142,8 +142,8 @@ class Grid:
         ahead = np.arange(1, count + 1) * np.timedelta64(round(self.length * 86400e6), "us")
         if not self.week:
             return to_utc(local[:, None] + ahead, self.zone) if self._keeps_clock_time else last[:, None] + ahead
-        distinct, places = np.unique(last, return_inverse=True)
-        return np.stack([self._open_among(own, ahead, self.week, steps) for own in distinct[:, None]])[places]
+        lasts, places = np.unique(last, return_inverse=True)
+        return np.stack([self._open_among(own, ahead, self.week, steps) for own in lasts[:, None]])[places]
 
     def _open_among(self, last: AnyArray, ahead: AnyArray, week: Week, steps: int) -> AnyArray:
         dates = to_utc(to_local(last, self.zone) + ahead, self.zone) if self._keeps_clock_time else last + ahead
@@ -241,6 +241,8 @@ def _common_gaps(gaps: FloatArray, noise: float) -> Iterator[tuple[float, float]
     least = _EQUAL * len(gaps)
     while len(gaps) >= least:
         yield (found := _commonest(gaps, noise))
+        if np.count_nonzero(np.abs(gaps / found[0] - 1) <= 2 * _NEAR) < least:
+            return
         gaps = gaps[gaps < (1 - 2 * _NEAR) * found[0]]
 
 
@@ -284,7 +286,7 @@ def _on_clock(grid: Grid, dates: AnyArray, zone: str) -> Grid:
 
 def _on_its_day(grid: Grid, local: AnyArray) -> Grid:
     """Name the day of the month where one row could not tell it: the 28th to the 30th, and working days."""
-    days = np.unique(local.astype("datetime64[D]"))
+    days = distinct(local.astype("datetime64[D]"))
     months = days.astype("datetime64[M]")
     commonest = int(np.bincount((days - months).astype(np.int64)).argmax()) + 1
     rivals = [replace(grid, week=week, day=day) for week in (None, _WORKING_WEEK) for day in (commonest, 31)]
@@ -295,7 +297,7 @@ def _on_its_day(grid: Grid, local: AnyArray) -> Grid:
 
 def _in_zone(plain: Grid, dates: AnyArray, batch: Batch) -> Grid | None:
     """The grid by the clock on which the rows keep to the fewest times of day: the frame's own, unless another wins."""
-    quarters = A_MONDAY + np.unique((dates - A_MONDAY) // (15 * MINUTE)) * 15 * MINUTE
+    quarters = A_MONDAY + distinct((dates - A_MONDAY) // (15 * MINUTE)) * 15 * MINUTE
 
     def spread(zone: str) -> tuple[int, int]:
         local = (to_local(quarters, zone) - A_MONDAY) // (15 * MINUTE)

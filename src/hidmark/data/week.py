@@ -66,6 +66,12 @@ class Week:
         )
 
 
+def distinct(values: AnyArray) -> AnyArray:
+    """`np.unique`, whose hashing is slow beside sorting values that are nearly in order."""
+    ordered = np.sort(values)
+    return np.asarray(ordered[np.append(True, ordered[1:] != ordered[:-1])])
+
+
 def _spans(is_closed: BoolArray) -> list[str]:
     edges = np.flatnonzero(np.diff(is_closed, prepend=False, append=False)).reshape(-1, 2).tolist()
     return ["{}:{:02}-{}:{:02}".format(*divmod(first, 60), *divmod(stop, 60)) for first, stop in edges]
@@ -81,7 +87,7 @@ def find_week(times: AnyArray, step: float) -> Week | None:
     shift = (
         width // 2 if min(np.mean(phases < 0.1), np.mean(phases > 0.9)) > 0.02 and abs(phases - 0.5).min() > 0.1 else 0
     )
-    closed = _closed_slots(np.unique(slots + (rest >= (width - shift) * MINUTE)), width)
+    closed = _closed_slots(distinct(slots + (rest >= (width - shift) * MINUTE)), width)
     return Week(~np.roll(closed.repeat(width, axis=1), -shift)) if closed.any() else None
 
 
@@ -89,9 +95,9 @@ def _closed_slots(slots: IntArray, width: int) -> BoolArray:
     """(7, slots in a day), from the sorted slots of `width` minutes that have a row."""
     hour = 60 if 60 % width == 0 else width
     closed = np.zeros((7, DAY // width), bool)
-    closed[_chance_of_no_row(*_weekdays(np.unique(slots * width // DAY))) < _CHANCE] = True
+    closed[_chance_of_no_row(*_weekdays(distinct(slots * width // DAY))) < _CHANCE] = True
     if width < DAY:
-        closed |= _closed_hours(np.unique(slots * width // hour), DAY // hour, closed[:, 0]).repeat(
+        closed |= _closed_hours(distinct(slots * width // hour), DAY // hour, closed[:, 0]).repeat(
             hour // width, axis=1
         )
     if width < hour and closed.any():
@@ -121,7 +127,7 @@ def _chances(slots: IntArray, closed: BoolArray) -> tuple[FloatArray, FloatArray
     """
     per_day = closed.shape[1]
     shown = np.bincount(slots % closed.size, minlength=closed.size).reshape(closed.shape)
-    cycles = np.bincount(np.unique(slots // per_day) % 7, minlength=7)[:, None].repeat(per_day, axis=1)
+    cycles = np.bincount(distinct(slots // per_day) % 7, minlength=7)[:, None].repeat(per_day, axis=1)
     cycles[slots[0] // per_day % 7, : slots[0] % per_day] -= 1
     cycles[slots[-1] // per_day % 7, slots[-1] % per_day + 1 :] -= 1
     cycles[closed] = 0
