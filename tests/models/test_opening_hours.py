@@ -173,6 +173,11 @@ def test_lengths_of_time_are_read_as_they_are_written(run, unit, step, spell):
     assert live.p_1.to_numpy() == pytest.approx(model.filter(table).probs[:, 1], abs=1e-9)
 
 
+def test_a_cell_that_is_no_length_of_time_is_named():
+    with pytest.raises(hm.DataError, match="Row 2, column 't' is 'soon'"):
+        hm.Batch.from_frame({"t": ["3 days 00:00:00", "3 days 01:00:00", "soon"], "x": [0, 1, 2]}, time="t")
+
+
 def test_lengths_of_time_may_be_negative():
     lengths = pd.timedelta_range("-10min", periods=5, freq="5min")
     batch = hm.Batch.from_frame({"t": lengths.astype(str), "x": np.zeros(5)}, time="t")

@@ -51,6 +51,11 @@ def looks_like_time(text: str) -> bool:
     return _LOOKS_LIKE_TIME.fullmatch(text.strip()) is not None
 
 
+def counts_days(text: str) -> bool:
+    """Whether it is such as "14 days", which is a time only in a column that is named as the time."""
+    return "day" in text and _DURATION.fullmatch(text.strip()) is not None
+
+
 def is_iso(text: str) -> bool:
     return re.match(r"\d{4}-\d\d?-\d", text) is not None
 
@@ -135,7 +140,7 @@ def as_times(
             raise DataError(f"{locate(row)} is empty, but each row needs its time.")
     if not isinstance(cells[0], str):
         return _times_of_objects(column, locate, elapsed)
-    if date_format is None and (durations := _as_durations(cells)) is not None:
+    if date_format is None and (durations := _as_durations(cells, locate)) is not None:
         return durations
     if date_format is None and not looks_like_time(cells[0]):
         return np.asarray(read_numbers(column, locate, required=True, from_file=from_file))
@@ -197,12 +202,14 @@ def _times_of_objects(column: AnyArray, locate: Callable[[int], str], elapsed: b
     return times[ranks]
 
 
-def _as_durations(cells: list[object]) -> AnyArray | None:
-    """None unless all the cells are lengths of time, and some count days or over 23 hours, as no clock does."""
+def _as_durations(cells: list[object], locate: Callable[[int], str]) -> AnyArray | None:
+    """None unless the cells are lengths of time, some of which count days or over 23 hours, as no clock does."""
     found = (_DURATION.fullmatch(str(cell).strip()) for cell in cells)
     durations = list(filter(None, takewhile(bool, found)))
-    if len(durations) < len(cells) or not any(own[1] or int(own[2]) > 23 for own in durations):
+    if not any(own[1] or int(own[2]) > 23 for own in durations):
         return None
+    if (row := len(durations)) < len(cells):
+        raise DataError(f"{locate(row)} is {cells[row]!r}, but the rows before it have lengths of time.")
     with suppress(OverflowError):
         return np.array(list(map(_microseconds, durations)), np.int64).astype("timedelta64[us]")
     return None
