@@ -1,6 +1,6 @@
 """Small calls beside jitted dynamax, and how the time grows with the lag, the states and the steps ahead.
 
-python benchmarks/everyday.py [small] [growth]
+python benchmarks/everyday.py [small] [adapter] [growth]
 """
 
 import sys
@@ -68,6 +68,24 @@ def small_calls():
         print_row(str(workload).rpartition(",")[0], *cells)
 
 
+def adapter_calls():
+    import hmmlearn.hmm
+
+    import hidmark.hmmlearn.hmm
+
+    model, x, _ = SMALL[0].build()
+    print_header(f"adapter, {STEPS} steps", "hmmlearn, microseconds", "hidmark", "times")
+    both = [own.GaussianHMM(3, implementation="scaling") for own in (hmmlearn.hmm, hidmark.hmmlearn.hmm)]
+    for own in both:
+        own.startprob_, own.transmat_ = model.start, model.transitions
+        own.means_, own.covars_ = model.emission.means, model.emission.variances
+    for name in ("score", "predict_proba", "predict"):
+        calls = [partial(getattr(own, name), x) for own in both]
+        np.testing.assert_allclose(*(call() for call in calls), atol=1e-10)
+        theirs, ours = map(microseconds, calls)
+        print_row(name, f"{theirs:.1f}", f"{ours:.1f}", f"{theirs / ours:.1f}")
+
+
 def our_calls(model, x):
     checked = model.stream()
     np.testing.assert_allclose([checked.push(row) for row in x], model.filter(hm.Batch([x])).probs, atol=1e-12)
@@ -118,6 +136,6 @@ def long_run(model):
 
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ["small", "growth"]:
-        {"small": small_calls, "growth": growth}[part]()
+    for part in sys.argv[1:] or ["small", "adapter", "growth"]:
+        {"small": small_calls, "adapter": adapter_calls, "growth": growth}[part]()
         print()

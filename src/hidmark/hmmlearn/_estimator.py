@@ -18,7 +18,9 @@ from hidmark.emissions import Emission, LogDensity
 from hidmark.errors import DataError, ModelError
 from hidmark.hmmlearn._lattices import supplied
 from hidmark.inference import Chain, Observations
+from hidmark.inference.plain import PlainRows
 from hidmark.inference.sampling import LONGEST_SAMPLE
+from hidmark.inference.short import MOST_ROWS, Short
 from hidmark.transitions import Dense
 
 DECODER_ALGORITHMS = frozenset(("viterbi", "map"))
@@ -37,6 +39,11 @@ class Parts:
     @cached_property
     def chain(self) -> Chain:
         return Chain(safe_log(self.start), Dense(self.transitions))
+
+    @cached_property
+    def short(self) -> Short:
+        codes = self.emission.cell_codes
+        return Short(self.chain, self.emission, PlainRows.of(codes) if codes else None)
 
 
 class Estimator(BaseEstimator):
@@ -158,14 +165,25 @@ class Estimator(BaseEstimator):
             return model.chain, model.emission, Observations.of(batch_of(X, lengths), model.emission)
         return model.chain, *supplied(*self._by_sequence(self._hooked_log_density, X, lengths))
 
+    def _short(self, X: object, lengths: object) -> Short | None:
+        """The quick route, for one sequence in an array, and no hooks."""
+        if lengths is not None or not isinstance(X, np.ndarray) or X.ndim != 2 or len(X) > MOST_ROWS:
+            return None
+        is_own = self._emission_attributes and not self._overrides("_check", *DENSITY_HOOKS)
+        return self._model().short if is_own else None
+
     # The verbs
 
     def score(self, X: Any, lengths: Any = None) -> float:
         """The log-likelihood, summed over the sequences; -inf if they are impossible."""
+        if (short := self._short(X, lengths)) and (score := short.log_likelihood(X)) is not None:
+            return score
         return float(inference.log_likelihoods(*self._problem(X, lengths)).sum())
 
     def score_samples(self, X: Any, lengths: Any = None) -> tuple[float, FloatArray]:
         """The log-likelihood, and the (n_samples, n_components) smoothed state probabilities."""
+        if (short := self._short(X, lengths)) and (found := short.posterior(X, smooth=True)):
+            return found
         scores, probs = inference.posteriors(*self._problem(X, lengths))
         return float(scores.sum()), probs
 
@@ -183,6 +201,8 @@ class Estimator(BaseEstimator):
         if algorithm not in DECODER_ALGORITHMS:
             raise ModelError(f"algorithm is {algorithm!r}, but must be 'viterbi' or 'map'.")
         if algorithm == "viterbi":
+            if (short := self._short(X, lengths)) and (found := short.best_path(X)):
+                return found
             scores, states = inference.best_paths(*self._problem(X, lengths))
         else:
             probs = self.predict_proba(X, lengths)

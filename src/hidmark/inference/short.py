@@ -25,7 +25,7 @@ from hidmark.runtime.workspace import aligned_zeros
 T = TypeVar("T")
 _LANES = (0,)
 #: Limits on the rows, and on rows x (states + columns). Past them the planning hardly counts.
-_MOST_ROWS, _MOST_CELLS = 256, 1 << 14
+MOST_ROWS, _MOST_CELLS = 256, 1 << 14
 _MOST_STATES = 256
 
 
@@ -119,7 +119,7 @@ class Short:
     def __init__(self, chain: Chain, emission: Emission, plain: PlainRows | None) -> None:
         chain.check_emissions(emission.n_states)
         self._chain, self._emission, self._plain = chain, emission, plain if chain.n_states <= _MOST_STATES else None
-        self._longest = min(_MOST_ROWS, _MOST_CELLS // (chain.n_states + emission.n_columns))
+        self._longest = min(MOST_ROWS, _MOST_CELLS // (chain.n_states + emission.n_columns))
         self._idle = defaultdict[int, list[_Pass]](list)
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
