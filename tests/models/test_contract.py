@@ -204,6 +204,8 @@ def test_the_commands(kind, run):
     assert_columns(table_of(run("decode", *files, "--method", "smooth")), smoothed)
     assert_columns(table_of(run("decode", *files, "--method", "filter")), filtered(kind, X))
     assert_columns(table_of(run("decode", *files, "--method", "filter", "--lag", 4)), smoothed)
+    rows = kind.model.score_rows(X).to_dict()
+    assert_columns(table_of(run("score", *files, "--rows")), rows | {"t": FRAME.t})
     forecast = kind.model.forecast(X, 2, level=0.8)
     limits = {f"x_{part}": getattr(forecast, part)[:, 0] for part in ("mean", "lower", "upper")}
     assert_columns(table_of(run("forecast", *files, "--steps", 2, "--level", 0.8)), limits)

@@ -1,23 +1,28 @@
-"""Decoding a table row by row, as it arrives."""
+"""Decoding or scoring a table row by row, as it arrives."""
 
+import sys
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from hidmark.arrays import AnyArray
 from hidmark.data.batch import Batch
 from hidmark.data.clock import at_time
+from hidmark.data.design import level_codes
 from hidmark.data.names import find_name, index_of
 from hidmark.data.times import sort_key
 from hidmark.emissions.base import Response
 from hidmark.errors import DataError, naming
 from hidmark.io.tables.folders import Files
-from hidmark.io.tables.live import LiveTable, read_live
-from hidmark.io.tables.models import readings_of
+from hidmark.io.tables.live import LiveTable, is_pipe, read_live
+from hidmark.io.tables.models import factor_readings, readings_of
+from hidmark.io.tables.parquet import PARQUET_MAGIC
 from hidmark.io.tables.reading import NUMBERS, SYMBOLS, WORDS
+from hidmark.io.tables.workbooks import WORKBOOK_MAGIC
 from hidmark.io.tables.writing import write_rows
 from hidmark.models.base import Model
-from hidmark.results import unused_name
+from hidmark.results import Scores, unused_name
 
 
 @dataclass
@@ -40,23 +45,36 @@ class _Sequence:
             raise DataError(f'the time {time} is not after the one before. Sort the rows, or give --time "".')
         self.latest = key
 
-    def answer(self, answers: Any) -> list[_Row]:
+    def answer(self, columns: dict[str, AnyArray]) -> list[_Row]:
         ready = []
-        for answer in zip(*(column.tolist() for column in self.stream.to_dict(answers).values())):
+        for answer in zip(*(column.tolist() for column in columns.values())):
             ready.append(self.waiting.popleft())
             ready[-1].answer = answer
         return ready
 
 
-def decode_live(model: Any, files: Files, lag: int, output: str | None) -> None:
-    """Answer each row once `lag` more rows of its sequence have come.
+def is_live(files: Files) -> bool:
+    """Whether the table is text that comes down a pipe."""
+    if files.paths != ["-"] or not is_pipe("-"):
+        return False
+    return sys.stdin.buffer.peek(4)[:4] not in (PARQUET_MAGIC, *WORKBOOK_MAGIC)  # type: ignore[union-attr]
 
-    A file's rows keep their order. A pipe's are written as they are answered, so that a silent id holds up no other.
-    """
+
+def decode_live(model: Any, files: Files, lag: int, output: str | None) -> None:
+    """Answer each row once `lag` more rows of its sequence have come."""
+    _follow(model, files, lag, output, scores=False)
+
+
+def score_live(model: Model, files: Files, output: str | None) -> None:
+    _follow(model, files, 0, output, scores=True)
+
+
+def _follow(model: Any, files: Files, lag: int, output: str | None, scores: bool) -> None:
+    """A file's rows keep their order. A pipe's are written when answered, so that a silent id holds up no other."""
     with read_live(files.paths[0], files.options) as table:
         by, time = (_place(table, given, own) for given, own in ((files.by, model.by), (files.time, model.time)))
         sources, idle = _sources(table, model, files.columns, {by, time}), model.stream()
-        added = [unused_name(name, table.names) for name in idle.to_dict(idle.flush())]
+        added = [unused_name(name, table.names) for name in (Scores._fields if scores else idle.to_dict(idle.flush()))]
         sequences, unwritten = dict[str, _Sequence](), deque[_Row]()
         with write_rows(table.names + added, output, table.live) as write:
 
@@ -79,9 +97,10 @@ def decode_live(model: Any, files: Files, lag: int, output: str | None) -> None:
                         answers = sequence.stream.extend(values)
                     sequence.waiting.append(row := _Row(cells))
                     unwritten.extend(() if table.live else [row])
-                    emit(sequence.answer(answers))
+                    stream = sequence.stream
+                    emit(sequence.answer(stream.scores._asdict() if scores else stream.to_dict(answers)))
             finally:  # however a pipe ends, the rows that have come are answered
-                emit([row for sequence in sequences.values() for row in sequence.answer(sequence.stream.flush())])
+                emit([row for own in sequences.values() for row in own.answer(own.stream.to_dict(own.stream.flush()))])
 
 
 def _place(table: LiveTable, given: str | None, own: str | None) -> int | None:
@@ -102,7 +121,8 @@ def _sources(table: LiveTable, model: Model, columns: Any, keys: set[int | None]
     checks = {response.source: _checker(model, response) for response in responses}
     sources = dict(zip(own or names, zip(names, readings, map(checks.get, range(len(names))))))
     labels = {model.labels: (model.labels, SYMBOLS)} if model.labels else {}
-    return {name: (name, NUMBERS) for name in model.driving_columns} | labels | sources
+    factors = factor_readings(model)
+    return {name: (name, factors.get(name, NUMBERS)) for name in model.driving_columns} | labels | sources
 
 
 def _checker(model: Model, response: Response) -> Callable[[Any], bool]:
@@ -110,7 +130,11 @@ def _checker(model: Model, response: Response) -> Callable[[Any], bool]:
 
     def is_symbol(value: Any) -> bool:
         try:
-            response.emission.check_support(response.emission.encode(cell := Batch.of([value])), cell)
+            cell, own = Batch.of([value]), response.emission
+            if own.roles.are_conditional:  # it cannot encode a response without its covariates
+                level_codes(cell, response.symbols or ())
+            else:
+                own.check_support(own.encode(cell), cell)
         except DataError:
             return False
         return True

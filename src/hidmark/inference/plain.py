@@ -11,8 +11,8 @@ import numpy as np
 from hidmark.arrays import FloatArray
 from hidmark.emissions.base import CellCodes
 
-_FLOAT = np.dtype(np.float64)
-_BARE = frozenset([float, int, list, tuple, str, np.ndarray, np.float64, np.float32, np.int64, np.int32])
+_FLOAT, _OBJECT = np.dtype(np.float64), np.dtype(object)
+_BARE = frozenset([float, int, type(None), list, tuple, str, np.ndarray, np.float64, np.float32, np.int64, np.int32])
 
 
 class PlainRows(NamedTuple):
@@ -39,6 +39,8 @@ class PlainRows(NamedTuple):
                 cells = row if isinstance(row, list | tuple | np.ndarray) else [row]
                 row = [own[cell] if own else cell for own, cell in zip(self.codes, cells, strict=True)]
             values = np.array(row, ndmin=2)
+            if values.dtype is _OBJECT and len(values) == 1:
+                values = np.array([np.nan if cell is None else cell for cell in values[0]], ndmin=2)
         except (KeyError, TypeError, ValueError):
             return None
         return _as_floats(values) if values.shape == (1, len(self.codes)) else None

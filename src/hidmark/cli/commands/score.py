@@ -1,6 +1,7 @@
 """hidmark score"""
 
-from typing import Any
+import os
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -20,6 +21,10 @@ from hidmark.cli.options import (
     reads_tables,
     split_names,
 )
+from hidmark.errors import DataError
+
+if TYPE_CHECKING:
+    from hidmark.io.tables.folders import Files
 
 
 def register(app: typer.Typer) -> None:
@@ -30,6 +35,10 @@ def register(app: typer.Typer) -> None:
 def score(
     model: Model,
     data: DataFiles,
+    rows: Annotated[
+        bool,
+        typer.Option("--rows", help="Add each row's log-likelihood given the past, and its surprise. Live on a pipe."),
+    ] = False,
     columns: Columns = None,
     by: By = None,
     time: Time = None,
@@ -48,6 +57,10 @@ def score(
     from hidmark.io.tables import write_table
 
     files = hm.Files(data, split_names(columns), by, time, read_options, join)
+    if rows and json:
+        raise DataError("--rows writes the table's rows, so it cannot go with --json.")
+    if rows:
+        return _score_rows(model, files, output, scheduler)
     check_output(output, model, *files.paths)
     with connected(scheduler) as client:
         parts = list(score_files(load_model(model), files, client))
@@ -62,3 +75,18 @@ def score(
         print_json({**totals, "sequences": [dict(zip(table, row)) for row in zip(*table.values())]}, output)
     else:
         write_table(table, output)
+
+
+def _score_rows(model: str, files: "Files", output: str | None, scheduler: str | None) -> None:
+    from hidmark.analysis.bulk import write_beside
+    from hidmark.cli.describe import load_model
+    from hidmark.cli.live import is_live, score_live
+
+    if not (output and (os.path.isdir(output) or output.endswith("/"))):
+        check_output(output, model, *files.paths)
+    loaded = load_model(model)
+    # On a pipe, a row is not known to be the last, whose score includes the end's probability.
+    if is_live(files) and not scheduler and getattr(loaded, "end", None) is None:
+        return score_live(loaded, files, output)
+    with connected(scheduler) as client:
+        write_beside(loaded, files, "score_rows", output, client)
