@@ -28,10 +28,11 @@ from hidmark.kernels.recursions.generators import (
     divide,
     enter,
     exponentiate,
-    poisson_weights,
+    n_terms,
     series,
     series_slope,
     undo_entry,
+    uniformise,
 )
 from hidmark.runtime.workspace import Workspace
 from hidmark.transitions.by_row import DenseByRow, Drivers, Gather, as_matrices, by_arc
@@ -250,17 +251,16 @@ class _Exponentials(DenseByRow):
         return rates
 
     def _n_terms(self, gaps: FloatArray) -> int:
-        """How many terms of uniformisation leave less than rounding error; 0 if it does not serve."""
+        """Those of uniformisation for the longest gap; 0 if it does not serve."""
         events = self.operator.event_rate * gaps.max()
-        return 0 if self.rule.covariates or events > _MOST_EVENTS else int(events + 9 * events**0.5 + 8) + self.n_states
+        return 0 if self.rule.covariates or events > _MOST_EVENTS else n_terms(events, self.n_states)
 
     def fill(self, gather: Gather, out: FloatArray, space: Workspace) -> None:
         gaps, n = gather("gaps"), self.n_states
         rates = self._rates(self._features(gather))
         if count := self._n_terms(gaps):
             series(self.operator.weights, table := space.array("powers", n * n, count))
-            poisson_weights(gaps, self.operator.event_rate, weights := space.array("poisson", count, out.shape[1]))
-            combine_features(table, weights, out)
+            uniformise(gaps, self.operator.event_rate, n, table, space.array("poisson", count, out.shape[1]), out)
         else:
             _exponentiate(_scaled(rates, gaps), n, out, space)
         for state in self.exact:

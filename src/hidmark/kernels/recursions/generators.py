@@ -4,13 +4,16 @@ Both routes add only terms that are not negative, so a small probability keeps i
 stiff or defective. A block of matrices is (N * N, rows), with entry [source, target] at target * N + source.
 """
 
+import math
+
 import numpy as np
+from numba.extending import register_jitable
 
 from hidmark.arrays import FloatArray
 from hidmark.kernels.products import ROWS
 from hidmark.kernels.simd.elementary import exp, frexp
 from hidmark.kernels.simd.jit import inline, kernel
-from hidmark.kernels.simd.pointer import Pointer, at, vectors
+from hidmark.kernels.simd.pointer import Pointer, at, scalars, vectors
 from hidmark.kernels.simd.vector import Vector, any_lane, fma, maximum, splat, where
 
 #: The series is summed for a generator scaled down to this size, and its result is then squared.
@@ -19,15 +22,35 @@ SCRATCH_MATRICES = 6
 _SHIFTED, _DIRECTION, _POWER, _DERIVATIVE, _NEXT, _NEXT_DERIVATIVE = range(SCRATCH_MATRICES)
 
 
+@register_jitable
+def n_terms(events: float, n: int) -> int:
+    """How many terms of uniformisation leave less than rounding error, where that many events are expected."""
+    return int(events + 9 * math.sqrt(events) + 8) + n
+
+
 @kernel
-def poisson_weights(gaps: FloatArray, rate: float, out: FloatArray) -> None:
-    """out[k, row] is the probability of k events in that row's gap: the weights of uniformisation."""
+def uniformise(gaps: FloatArray, rate: float, n: int, table: FloatArray, poisson: FloatArray, out: FloatArray) -> None:
+    """Weigh the powers in `table` by `poisson[k, row]`, which gets the probability of k events in that row's gap.
+
+    Each chunk takes only the terms that its own longest gap needs.
+    """
+    powers, weights, result = scalars(table), vectors(poisson, ROWS), vectors(out, ROWS)
     for chunk in range(out.shape[1] // ROWS):
-        mean = vectors(gaps, ROWS)[chunk] * rate
-        weight = exp(-mean)
-        for k in range(len(out)):
-            vectors(out, ROWS)[k, chunk] = weight
+        mean, longest = vectors(gaps, ROWS)[chunk] * rate, 0.0
+        for row in range(chunk * ROWS, (chunk + 1) * ROWS):
+            longest = max(longest, scalars(gaps)[row])
+        weight, count = exp(-mean), min(n_terms(longest * rate, n), len(poisson))
+        for k in range(count):
+            weights[k, chunk] = weight
             weight = where(weight > 1e-150, weight, 0.0) * (mean * (1.0 / (k + 1)))  # subnormal numbers are slow
+        for k in range(count, len(poisson)):
+            weights[k, chunk] = 0.0
+        for arc in range(0, n * n, 2):
+            other, first, second = min(arc + 1, n * n - 1), splat(0.0, ROWS), splat(0.0, ROWS)
+            for k in range(count):
+                weight = weights[k, chunk]
+                first, second = fma(weight, powers[arc, k], first), fma(weight, powers[other, k], second)
+            result[arc, chunk], result[other, chunk] = first, second
 
 
 @kernel
