@@ -10,8 +10,11 @@ from hidmark.arrays import FloatArray, IntArray
 from hidmark.kernels.products import ROWS
 from hidmark.kernels.recursions.pieces import FIRST_ROW, LENGTH, SEAM_BEFORE
 from hidmark.kernels.simd.jit import inline, kernel
-from hidmark.kernels.simd.pointer import Pointer, at, scalars, vectors
+from hidmark.kernels.simd.pointer import Pointer, at, prefetch, scalars, vectors
 from hidmark.kernels.simd.vector import Vector, any_lane, convert, floor, transpose
+
+# Eight short runs at once are more than the processor foresees, so they are fetched this many numbers ahead.
+_AHEAD = 96
 
 
 @inline
@@ -21,6 +24,7 @@ def _next_cell(column: int, row: int, n_columns: int, width: int) -> tuple[int, 
 
 @inline
 def _eight(source: Pointer, first_rows: Pointer, lane: int, position: int) -> Vector:
+    prefetch(at(source, first_rows[lane], position + _AHEAD))
     return convert(vectors(at(source, first_rows[lane], position), 8)[0], np.float64)
 
 

@@ -8,9 +8,8 @@ As in `scaled`, densities under 1e-152 of the best are dropped. A new stay can s
 that is safe while enough enters every state at every step. A group that fails this check is left to `extended`.
 """
 
+import math
 from typing import NamedTuple
-
-import numpy as np
 
 from hidmark.arrays import FloatArray, IntArray
 from hidmark.kernels.products import HALF_TILE
@@ -39,6 +38,7 @@ N_LATTICES = 5
 _MESSAGE, _LAST_GAMMA, _AFTER_END, _IN_TAIL, _ONE_STEP, _LONGER = range(6)
 # Added to the running product, this keeps it from the subnormal numbers, which are slow.
 _TRACE = 1e-170
+_DROPPED = math.exp(EXP_CUTOFF)
 
 
 class _Stays(NamedTuple):
@@ -120,6 +120,17 @@ def _keep_last(stays: _Stays, t: int, ending: Vector, message: Pointer) -> None:
 
 
 @inline
+def _take_logs(group: Group, message: Pointer) -> None:
+    """A weight as small as a dropped density is dropped too, or the seams would compare its rounding errors."""
+    top = message[0]
+    for cell in range(1, group.n_states):
+        top = maximum(message[cell], top)
+    for cell in range(group.n_states):
+        kept = where(message[cell] > top * _DROPPED, message[cell], 0.0)
+        message[cell] = where(group.last_step >= 0, log(kept), 0.0)
+
+
+@inline
 def _forward(
     group: Group, stays: _Stays, least: float, mode: int, message: Pointer, lanes: Lanes
 ) -> tuple[Vector, bool]:
@@ -148,10 +159,7 @@ def _forward(
             _keep_last(stays, t, group.last_step == t, message)
         exponent = where(group.last_step > t, frexp(total)[1], 0.0) if t else zero
         inverse, power = power_of_two(-exponent), power + exponent
-    for cell in range(group.n_states):
-        # A weight as small as a dropped density is dropped too, or the seams would compare its rounding errors.
-        weight = log(message[cell])
-        message[cell] = where(group.last_step >= 0, where(weight > EXP_CUTOFF, weight, -np.inf), 0.0)
+    _take_logs(group, message)
     return shift + power * LN2, True
 
 

@@ -124,6 +124,20 @@ def restride(_: Any, pointer: Any, stride: Any) -> Any:
 
 
 @intrinsic
+def prefetch(_: Any, pointer: Any) -> Any:
+    """Ask for the cache line at a pointer, which may lie outside its array."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        address = builder.bitcast(builder.extract_value(values[0], 0), cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, INT32, INT32, INT32])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, INT32(0), INT32(3), INT32(1)])
+        return context.get_dummy_value()
+
+    return types.none(pointer), generate
+
+
+@intrinsic
 def take(_: Any, table: Any, indices: Any) -> Any:
     """`table[indices]` for a scalar pointer and an integer vector. Scalar loads beat the gather instructions."""
     vector = VectorType(table.dtype, indices.width)
