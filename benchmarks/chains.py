@@ -5,7 +5,7 @@ import argparse
 import numpy as np
 
 import hidmark as hm
-from benchmarks.core import OPERATIONS, describe, measure
+from benchmarks.core import OPERATIONS, describe, measure, restart_with_avx2_only
 from benchmarks.timing import best_time, milliseconds, print_header, print_row
 from benchmarks.workloads import Workload
 from hidmark.models.durations import hazards_of
@@ -19,9 +19,9 @@ STEPS = 5
 
 
 def left_right():
-    print_header("hidmark's ms / dynamax's", *OPERATIONS)
+    print_header("hidmark's ms / the fastest peer's", *OPERATIONS)
     for workload in LEFT_RIGHT:
-        print_row(workload, *(describe(*cell) for cell in measure(workload, ["dynamax"])))
+        print_row(workload, *(describe(*cell) for cell in measure(workload, ["hmmlearn", "dynamax"])))
 
 
 def em_step(model, data):
@@ -51,6 +51,10 @@ if __name__ == "__main__":
     parts = {"left-right": left_right, "durations": durations}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", default=list(parts), choices=list(parts))
-    for part in parser.parse_args().parts:
+    parser.add_argument("--avx2", action="store_true", help="as on a processor without AVX-512")
+    arguments = parser.parse_args()
+    if arguments.avx2:
+        restart_with_avx2_only()
+    for part in arguments.parts:
         parts[part]()
         print()

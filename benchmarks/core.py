@@ -1,16 +1,29 @@
 """Score, smooth, Viterbi and one EM step, beside the fastest peer in each cell: python -m benchmarks.core"""
 
 import argparse
+import os
+import sys
 import time
 
 import numpy as np
 
 from benchmarks import peers
 from benchmarks.limits import least_time, peaks
+from benchmarks.peers import OPERATIONS
 from benchmarks.timing import best_time, geometric_mean, milliseconds, print_header, print_row
 from benchmarks.workloads import SUITES
 
-OPERATIONS = ("score", "smooth", "Viterbi", "EM step")
+#: The environment in which hidmark and every peer use no more than AVX2.
+AVX2_ONLY = {
+    "NUMBA_CPU_NAME": "haswell",
+    "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma,+bmi,+bmi2,+sse4.2,+popcnt",
+    "NPY_ENABLE_CPU_FEATURES": "X86_V3",
+    "OPENBLAS_CORETYPE": "Haswell",
+    "XLA_FLAGS": "--xla_cpu_max_isa=AVX2",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+}
 
 
 def agree(operation, model, x, lengths, ours, theirs):
@@ -59,11 +72,20 @@ def measure(workload, libraries):
     return [(times[operation], *best[operation]) for operation in OPERATIONS]
 
 
+def restart_with_avx2_only():
+    """The libraries read these settings when they are imported."""
+    if not AVX2_ONLY.items() <= os.environ.items():
+        os.execve(sys.executable, sys.orig_argv, os.environ | AVX2_ONLY)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--suites", nargs="+", default=list(SUITES), choices=list(SUITES))
     parser.add_argument("--peers", nargs="*", default=list(peers.PEERS), choices=list(peers.PEERS))
+    parser.add_argument("--avx2", action="store_true", help="as on a processor without AVX-512")
     arguments = parser.parse_args()
+    if arguments.avx2:
+        restart_with_avx2_only()
     print("Each cell: hidmark's ms / the fastest peer's ms (its initial) = ratio")
     for suite in arguments.suites:
         print()

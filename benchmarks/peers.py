@@ -11,6 +11,8 @@ import numpy as np
 
 import hidmark as hm
 
+OPERATIONS = ("score", "smooth", "Viterbi", "EM step")
+
 
 def ours(model, x, lengths):
     def data():

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import hidmark as hm
 from hidmark import inference
-from hidmark.inference import Chain, Observations
+from hidmark.inference import Chain, Observations, layout
 from hidmark.transitions import Dense
 from tests.inference.test_routes import check, random_weights
 from tests.oracles import log, log_space
@@ -55,3 +55,22 @@ def test_a_retraced_path_takes_the_lowest_of_tied_states(sequences):
     data = Observations.of(hm.Batch(list(np.where(allowed, 0.0, -np.inf))), emission)
     _, path = inference.best_paths(Chain(np.zeros(n), Dense(np.full((n, n), 1 / n))), emission, data)
     assert path.tolist() == allowed.argmax(axis=2).ravel().tolist()
+
+
+def test_a_few_sequences_of_many_states_run_in_pairs():
+    rng, n = np.random.default_rng(0), 101
+    lengths = np.array([90, 85, 70])
+    blocks = layout.pack(layout.lay_out(lengths, size := layout.Size(n, 2 * n, 1, True)).pieces, size)
+    assert [len(block.lanes) for block in blocks] == [2]
+    densities = [rng.normal(size=(length, n)) for length in lengths]
+    check(rng.random(n), rng.random((n, n)), rng.random(n), densities, oracle=log_space)
+
+
+@pytest.mark.parametrize("n", [1, 3, 4, 7, 13])
+@pytest.mark.parametrize("size", [3, 30])
+def test_symbols_are_looked_up_and_counted_in_tiles(n, size):
+    rng = np.random.default_rng(0)
+    emission, codes = hm.Categorical(rng.dirichlet(np.ones(size), n)), rng.choice([np.nan, *range(size)], 77)
+    matches, weights = codes[:, None] == np.arange(size), rng.random((77, n))
+    np.testing.assert_allclose(emission.log_density(codes), matches @ np.log(emission.probs.T))
+    np.testing.assert_allclose(emission.statistics(codes, weights), weights.T @ matches)

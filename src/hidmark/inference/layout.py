@@ -16,7 +16,7 @@ from hidmark.kernels.recursions.pieces import FIRST_ROW, LENGTH, PIECE, SEAM_AFT
 from hidmark.kernels.simd.vector import Lanes
 
 WIDTH = 8
-_LANES = {1: (0,), WIDTH: tuple(range(WIDTH))}
+_LANES = {width: tuple(range(width)) for width in (1, 2, WIDTH)}
 #: Numbers in a block: enough to make Python's share of the time small, and few enough to stay in cache.
 BLOCK_CELLS = 1 << 18
 #: Numbers in the lattice of a piece that is kept whole only to spare it a second pass.
@@ -153,19 +153,20 @@ def pack(pieces: IntArray, size: Size) -> list[Block]:
     running = np.concatenate([[0], np.cumsum(lengths)])
     beside = running[np.minimum(np.arange(len(pieces)) + WIDTH, len(pieces))] - running[:-1]
     alone = int(np.append(beside > 2 * lengths, True).argmax())
-    # With many states, one lane is efficient across them, and a few last pieces share out better one by one.
+    # With many states, one or two lanes are efficient across them, and a few last pieces share out better so.
     few = (len(pieces) - alone) % WIDTH
     last = len(pieces) - (few if size.n_states >= MANY_STATES and size.forgets and few <= WIDTH // 2 else 0)
-    rest = pieces[alone:last]
-    padded = np.concatenate([rest, rest[-1:].repeat(-len(rest) % WIDTH, axis=0)])
-    padded[len(rest) :, LENGTH] = 0
-    side_by_side = np.ascontiguousarray(padded.reshape(-1, WIDTH, pieces.shape[1]).transpose(0, 2, 1))
-    return _blocks(pieces[:alone, :, None], size) + _blocks(side_by_side, size) + _blocks(pieces[last:, :, None], size)
+    parts = [(pieces[:alone], 1), (pieces[alone:last], WIDTH), (pieces[last:], 2 if few > 2 else 1)]
+    return [block for part, width in parts if len(part) for block in _blocks(_side_by_side(part, width), size)]
+
+
+def _side_by_side(pieces: IntArray, width: int) -> IntArray:
+    padded = np.concatenate([pieces, pieces[-1:].repeat(-len(pieces) % width, axis=0)])
+    padded[len(pieces) :, LENGTH] = 0
+    return np.ascontiguousarray(padded.reshape(-1, width, pieces.shape[1]).transpose(0, 2, 1))
 
 
 def _blocks(groups: IntArray, size: Size) -> list[Block]:
-    if not len(groups):
-        return []
     width, steps = groups.shape[2], groups[:, LENGTH, 0]
     ends = np.cumsum(steps) * width
     total = int(ends[-1])

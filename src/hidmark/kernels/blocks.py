@@ -76,7 +76,7 @@ def gather(values: FloatArray, groups: IntArray, bounds: FloatArray, block: Floa
     for index in range(len(groups)):
         steps, first_rows = groups[index, LENGTH, 0], at(scalars(groups), index * groups.shape[1] + FIRST_ROW, 0)
         # A lane runs on past its piece into the rows that follow, up to the end of the data.
-        safe = steps if width > 1 else 0
+        safe = steps if width == 8 else 0
         for lane in range(width):
             safe = min(safe, n_rows - first_rows[lane])
         count = safe * n_columns // 8 * 8
@@ -128,7 +128,7 @@ def scatter(block: FloatArray, groups: IntArray, out: FloatArray) -> None:
     offset = 0
     for index in range(len(groups)):
         pieces = at(scalars(groups), index * groups.shape[1], 0)
-        count = pieces[LENGTH, 0] * n // 8 * 8 if width > 1 else 0
+        count = pieces[LENGTH, 0] * n // 8 * 8 if width == 8 else 0
         for lane in range(0, width if count else 0, 8):
             _scatter_squares(at(source, 0, offset + lane), at(pieces, 0, lane), count, target, n, width)
         for lane in range(width):

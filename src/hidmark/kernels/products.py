@@ -15,9 +15,12 @@ BLOCK_ROWS = 32
 ROWS = BLOCK_ROWS if HAS_AVX512 else 16
 #: Lanes in a register, for kernels that hold many sums.
 REGISTER = 8 if HAS_AVX512 else 4
-# States per tile, as tuples of that length. A tile's sums must fit in the registers.
-_ONE_LANE_TILE, _TILE, HALF_TILE = (tuple(range(size)) for size in ((32, 8, 4) if HAS_AVX512 else (16, 4, 2)))
+# States per tile, as tuples of that length. A tile's sums must fit in the registers: the widest is for few lanes.
+_WIDE_TILE, _TILE, HALF_TILE = (tuple(range(size)) for size in ((32, 8, 4) if HAS_AVX512 else (16, 4, 2)))
 STEPS_IN_CACHE = 64
+_ROWS_IN_CACHE = 64
+# Rows that meet four others in a tile of inner products.
+_LEFT_ROWS = 4 if HAS_AVX512 else 2
 
 
 def padded_size(n_states: int) -> int:
@@ -53,10 +56,10 @@ def sum_product(message: Pointer, matrix: Pointer, m: int, n: int, into: Weighin
     Up to 3 further j are read and written.
     """
     first, low = 0, False
-    if len(lanes) == 1:
-        while n - first >= len(_ONE_LANE_TILE):
-            low |= _sum_tile(message, matrix, m, first, into, _ONE_LANE_TILE)
-            first += len(_ONE_LANE_TILE)
+    if len(lanes) <= 2:
+        while n - first >= len(_WIDE_TILE):
+            low |= _sum_tile(message, matrix, m, first, into, _WIDE_TILE)
+            first += len(_WIDE_TILE)
     while n - first > len(HALF_TILE):
         low |= _sum_tile(message, matrix, m, first, into, _TILE)
         first += len(_TILE)
@@ -93,15 +96,23 @@ def max_plus(message: Pointer, matrix: Pointer, n: int, out: Pointer, argmax: Po
 
 
 @inline
-def max_plus_values(message: Pointer, matrix: Pointer, n: int, out: Pointer) -> None:
+def _max_values_tile(message: Pointer, matrix: Pointer, n: int, first: int, out: Pointer, count: Lanes) -> None:
+    repeated, weights = tile(message[0], at(matrix, 0, first), count)
+    best = repeated + weights
+    for source in range(1, n):
+        repeated, weights = tile(message[source], at(matrix, source, first), count)
+        best = maximum(repeated + weights, best)
+    vectors(at(out, 0, first), best)[0] = best
+
+
+@inline
+def max_plus_values(message: Pointer, matrix: Pointer, n: int, out: Pointer, lanes: Lanes) -> None:
     """`max_plus` without the argmax, which is half of its work."""
-    for first in range(0, n, len(_TILE)):
-        repeated, weights = tile(message[0], at(matrix, 0, first), _TILE)
-        best = repeated + weights
-        for source in range(1, n):
-            repeated, weights = tile(message[source], at(matrix, source, first), _TILE)
-            best = maximum(repeated + weights, best)
-        vectors(at(out, 0, first), best)[0] = best
+    whole = n - n % len(_WIDE_TILE) if len(lanes) <= 2 else 0
+    for first in range(0, whole, len(_WIDE_TILE)):
+        _max_values_tile(message, matrix, n, first, out, _WIDE_TILE)
+    for first in range(whole, n, len(_TILE)):
+        _max_values_tile(message, matrix, n, first, out, _TILE)
 
 
 @inline
@@ -115,32 +126,69 @@ def _add_scaled(factor: Vector, values: tuple[Vector, ...], sums: tuple[Vector, 
 
 
 @inline
-def _four_rows(rows: Pointer, first: int, last: int, item: int) -> tuple[Vector, ...]:
+def _four_rows(rows: Pointer, last: int, item: int) -> tuple[Vector, ...]:
     """Rows past the last repeat it, so that a ragged edge needs no code of its own."""
-    return (
-        rows[first, item],
-        rows[min(first + 1, last), item],
-        rows[min(first + 2, last), item],
-        rows[min(first + 3, last), item],
-    )
+    return rows[0, item], rows[min(1, last), item], rows[min(2, last), item], rows[min(3, last), item]
+
+
+@inline
+def _add_square(left: Pointer, m: int, right: Pointer, n: int, items: tuple[int, int, int], out: Pointer) -> None:
+    zero, (item, end, spacing) = splat(0.0, left[0]), items
+    s0 = s1 = s2 = s3 = (zero, zero, zero, zero)
+    while item < end:
+        a, b = _four_rows(left, m - 1, item), _four_rows(right, n - 1, item)
+        s0, s1 = _add_scaled(a[0], b, s0), _add_scaled(a[1], b, s1)
+        if _LEFT_ROWS == 4:
+            s2, s3 = _add_scaled(a[2], b, s2), _add_scaled(a[3], b, s3)
+        item += spacing
+    sums = (_sum_each(s0), _sum_each(s1), _sum_each(s2), _sum_each(s3))
+    for row in range(m):
+        for column in range(n):
+            out[row, column] += sums[row][column]
+
+
+@inline
+def _sum_each(parts: tuple[Vector, ...]) -> tuple[float, ...]:
+    return sum_lanes(parts[0]), sum_lanes(parts[1]), sum_lanes(parts[2]), sum_lanes(parts[3])
 
 
 @inline
 def add_inner_products(left: Pointer, m: int, right: Pointer, n: int, steps: int, spacing: int, out: Pointer) -> None:
     """out[i, j] += the sum, over lanes and over t < steps, of left[i, t * spacing] * right[j, t * spacing]."""
-    zero = splat(0.0, left[0])
     for begin in range(0, steps, STEPS_IN_CACHE):
-        for i in range(0, m, 4):
-            for j in range(0, n, 4):
-                s0 = s1 = s2 = s3 = (zero, zero, zero, zero)
+        stretch = (begin * spacing, min(begin + STEPS_IN_CACHE, steps) * spacing, spacing)
+        for panel in range(0, n, _ROWS_IN_CACHE):
+            for i in range(0, m, _LEFT_ROWS):
+                for j in range(panel, min(panel + _ROWS_IN_CACHE, n), 4):
+                    rows, columns = min(_LEFT_ROWS, m - i), min(4, n - j)
+                    _add_square(at(left, i, 0), rows, at(right, j, 0), columns, stretch, at(out, i, j))
+
+
+@inline
+def add_outer_products(left: Pointer, right: Pointer, n: int, steps: int, scratch: Pointer, out: Pointer) -> None:
+    """out[i, j] += the sum, over one or two lanes and over t < steps, of left[t, i] * right[t, j].
+
+    The vectors run across j, and so up to 7 further j are read.
+    """
+    zero = tile(splat(0.0, left[0]), scalars(left), _TILE)[0]
+    totals = vectors(scratch, zero)
+    for begin in range(0, steps, STEPS_IN_CACHE):
+        for i in range(0, n, 4):
+            for j in range(0, n, len(_TILE)):
+                sums, runs = (zero, zero, zero, zero), vectors(at(right, 0, j), zero)
                 for t in range(begin, min(begin + STEPS_IN_CACHE, steps)):
-                    a, b = _four_rows(left, i, m - 1, t * spacing), _four_rows(right, j, n - 1, t * spacing)
-                    s0, s1 = _add_scaled(a[0], b, s0), _add_scaled(a[1], b, s1)
-                    s2, s3 = _add_scaled(a[2], b, s2), _add_scaled(a[3], b, s3)
-                sums = (s0, s1, s2, s3)
-                for row in range(min(4, m - i)):
-                    for column in range(min(4, n - j)):
-                        out[i + row, j + column] += sum_lanes(sums[row][column])
+                    own = at(left, t, i)
+                    factors = (_repeated(own, 0), _repeated(own, 1), _repeated(own, 2), _repeated(own, 3))
+                    sums = _add_scaled(runs[t, 0], factors, sums)
+                for row in range(min(4, n - i)):
+                    totals[0] = sums[row]
+                    for column in range(min(len(_TILE), n - j)):
+                        out[i + row, j + column] += sum_lanes(scratch[column])
+
+
+@inline
+def _repeated(row: Pointer, item: int) -> Vector:
+    return tile(row[item], scalars(row), _TILE)[0]
 
 
 @kernel

@@ -4,7 +4,7 @@ import numpy as np
 
 from hidmark.arrays import FloatArray
 from hidmark.kernels.simd.jit import inline, kernel
-from hidmark.kernels.simd.pointer import Pointer, at, scalars, take, vectors
+from hidmark.kernels.simd.pointer import Pointer, at, restride, scalars, take, vectors
 from hidmark.kernels.simd.vector import (
     HAS_AVX512,
     Vector,
@@ -36,6 +36,20 @@ def _eight(source: Pointer, place: int) -> Vector:
     return vectors(at(source, 0, place), 8)[0]
 
 
+@inline
+def _places(codes: FloatArray, chunk: int, table: FloatArray) -> tuple[int, ...]:
+    """Where the table's rows for four codes begin."""
+    rows, width = minimum(vectors(codes, 4)[chunk], len(table) - 1.0), table.shape[1]
+    return int(rows[0]) * width, int(rows[1]) * width, int(rows[2]) * width, int(rows[3]) * width
+
+
+@inline
+def _four_at(source: Pointer, places: tuple[int, ...]) -> tuple[Vector, ...]:
+    """Four numbers from each of four places, transposed."""
+    rows = restride(vectors(source, 4), 1)
+    return transpose((rows[places[0], 0], rows[places[1], 0], rows[places[2], 0], rows[places[3], 0]))
+
+
 @kernel
 def look_up(table: FloatArray, codes: FloatArray, out: FloatArray) -> None:
     """out[state, row] = table[codes[0, row], state]."""
@@ -48,14 +62,18 @@ def look_up(table: FloatArray, codes: FloatArray, out: FloatArray) -> None:
                 for chunk in range(begin, min(begin + _CHUNKS_IN_CACHE, n_chunks)):
                     result[state, chunk] = permute(own, convert(minimum(vectors(codes, 8)[chunk], last), np.int64))
         return
-    for chunk in range(n_chunks):
-        rows = convert(minimum(vectors(codes, 8)[chunk], last) * n_states, np.int64)
-        for first in range(0, n_states - 7, 8):
-            square = square_at(at(scalars(table), 0, first), rows)
-            for state in range(8):
-                result[first + state, chunk] = square[state]
-        for state in range(n_states // 8 * 8, n_states):
-            result[state, chunk] = take(at(scalars(table), 0, state), rows)
+    source, fours = scalars(table), vectors(out, 4)
+    for chunk in range(2 * n_chunks):
+        rows = _places(codes, chunk, table)
+        # The last tile overlaps the one before.
+        for tile in range(0, n_states if n_states >= 4 else 0, 4):
+            first = min(tile, n_states - 4)
+            square = _four_at(at(source, 0, first), rows)
+            for state in range(4):
+                fours[first + state, chunk] = square[state]
+        for state in range(0 if n_states >= 4 else n_states):
+            for lane in range(4):
+                scalars(out)[state, 4 * chunk + lane] = source[rows[lane] + state]
 
 
 @kernel
@@ -72,14 +90,13 @@ def tally(codes: FloatArray, weights: FloatArray, counts: FloatArray) -> None:
                         total = where(matches, total + vectors(weights, 32)[state, chunk], total)
                     counts[code, state] += sum_lanes(total)
         return
-    by_state = convert(vectors(_FIRST_EIGHT, 8)[0] * n_rows, np.int64)
-    for chunk in range(n_rows // 8):
-        rows = convert(minimum(vectors(codes, 8)[chunk], len(counts) - 1.0) * n_states, np.int64)
-        for first in range(0, n_states - 7, 8):
-            square = square_at(at(scalars(weights), first, 8 * chunk), by_state)
-            for lane in range(8):
-                vectors(at(scalars(counts), 0, rows[lane] + first), 8)[0] += square[lane]
-        for state in range(n_states // 8 * 8, n_states):
-            into, out_of = at(scalars(counts), 0, state), at(scalars(weights), state, 8 * chunk)
-            for lane in range(8):
+    for chunk in range(n_rows // 4):
+        rows = _places(codes, chunk, counts)
+        for first in range(0, n_states - 3, 4):
+            square = _four_at(at(scalars(weights), first, 4 * chunk), (0, n_rows, 2 * n_rows, 3 * n_rows))
+            for lane in range(4):
+                vectors(at(scalars(counts), 0, rows[lane] + first), 4)[0] += square[lane]
+        for state in range(n_states & -4, n_states):
+            into, out_of = at(scalars(counts), 0, state), at(scalars(weights), state, 4 * chunk)
+            for lane in range(4):
                 into[rows[lane]] += out_of[lane]

@@ -67,24 +67,45 @@ def full_log_density(
     return gaps
 
 
+@inline
+def _sum_moments(x: Pointer, weights: Pointer, centre: float, n_chunks: int) -> tuple[float, float]:
+    first = second = splat(0.0, x[0])
+    for chunk in range(n_chunks):
+        difference = x[chunk] - centre
+        weighted = weights[chunk] * difference
+        first, second = first + weighted, fma(weighted, difference, second)
+    return sum_lanes(first), sum_lanes(second)
+
+
+@inline
+def _sum_observed_moments(x: Pointer, weights: Pointer, centre: float, n_chunks: int) -> tuple[float, float, float]:
+    first = second = count = splat(0.0, x[0])
+    for chunk in range(n_chunks):
+        observed = x[chunk] == x[chunk]
+        difference, weight = where(observed, x[chunk] - centre, 0.0), where(observed, weights[chunk], 0.0)
+        weighted = weight * difference
+        first, second, count = first + weighted, fma(weighted, difference, second), count + weight
+    return sum_lanes(first), sum_lanes(second), sum_lanes(count)
+
+
 @kernel
 def diagonal_moments(block: FloatArray, weights: FloatArray, centres: FloatArray, out: FloatArray) -> None:
     """Add the weighted sums of 1, x - centre and its square, over observed cells, to (3, N, D) `out`."""
-    x, w, n_chunks = vectors(block, 16), vectors(weights, 16), block.shape[1] // 16
-    for begin in range(0, n_chunks, STRETCH // 16):
+    x, w, n_chunks = vectors(block, ROWS), vectors(weights, ROWS), block.shape[1] // ROWS
+    for begin in range(0, n_chunks, 2 * STRETCH // ROWS):
+        length = min(2 * STRETCH // ROWS, n_chunks - begin)
         for state in range(len(weights)):
+            own, total = at(w, state, begin), splat(0.0, ROWS)
+            for chunk in range(length):
+                total += own[chunk]
             for column in range(len(block)):
-                count = first = second = splat(0.0, 16)
-                for chunk in range(begin, min(begin + STRETCH // 16, n_chunks)):
-                    difference = x[column, chunk] - centres[state, column]
-                    observed = difference == difference
-                    weighted = w[state, chunk] * difference
-                    count = where(observed, count + w[state, chunk], count)
-                    first = where(observed, first + weighted, first)
-                    second = where(observed, fma(weighted, difference, second), second)
-                out[0, state, column] += sum_lanes(count)
-                out[1, state, column] += sum_lanes(first)
-                out[2, state, column] += sum_lanes(second)
+                cells, centre = at(x, column, begin), scalars(centres)[state, column]
+                (first, second), count = _sum_moments(cells, own, centre, length), sum_lanes(total)
+                if first != first:
+                    first, second, count = _sum_observed_moments(cells, own, centre, length)
+                out[0, state, column] += count
+                out[1, state, column] += first
+                out[2, state, column] += second
 
 
 @kernel

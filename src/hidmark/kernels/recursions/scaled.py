@@ -9,7 +9,7 @@ the check is left to `extended`.
 from typing import NamedTuple
 
 from hidmark.arrays import FloatArray, IntArray
-from hidmark.kernels.products import ROWS, STEPS_IN_CACHE, Weighing, add_inner_products, sum_product
+from hidmark.kernels.products import REGISTER, ROWS, Weighing, add_inner_products, add_outer_products, sum_product
 from hidmark.kernels.recursions.pieces import (
     COUNT,
     FILTER,
@@ -65,7 +65,8 @@ def _load_chunk(group: Group, t: int, are_logs: bool, densities: Pointer, shifts
     for state in range(group.n_states):
         value = source[group.emission_of[state], 0]
         put_rows(at(densities, 0, state), exp(value - best) if are_logs else value)
-    for state in range(group.n_states, (group.n_states + 3) & -4):
+    # Tiles read past the last state, and stray bits there might be slow subnormal numbers.
+    for state in range(group.n_states, ((group.n_states + 3) & -4) + (len(group.last_step) < REGISTER)):
         put_rows(at(densities, 0, state), splat(0.0, ROWS))
     vectors(shifts, ROWS)[0] = best
 
@@ -220,15 +221,13 @@ def _add_pairs(
 ) -> None:
     """sums[i, j] += the sum over steps and lanes of earlier[t, i] * later[t, j]."""
     n, moves = group.n_states, group.steps - 1
-    if len(lanes) > 1:
-        add_inner_products(restride(earlier, len(lanes)), n, restride(later, len(lanes)), n, moves, spacing, sums)
+    if len(lanes) < REGISTER:
+        add_outer_products(earlier, later, n, moves, scratch, sums)
         return
-    into = Weighing(scratch, scratch, scratch, scratch)
-    for begin in range(0, moves, STEPS_IN_CACHE):
-        for i in range(n):
-            sum_product(at(earlier, begin, i), at(later, begin, 0), min(STEPS_IN_CACHE, moves - begin), n, into, lanes)
-            for j in range(n):
-                sums[i, j] += scalars(scratch)[j]
+    for part in range(len(lanes) // REGISTER):
+        left = restride(at(vectors(earlier, REGISTER), 0, part), len(lanes))
+        right = restride(at(vectors(later, REGISTER), 0, part), len(lanes))
+        add_inner_products(left, n, right, n, moves, spacing // REGISTER, sums)
 
 
 @inline
@@ -310,5 +309,5 @@ def forward_backward(
             _backward(group, at(matrix, n, 0), by_row, first, alphas, densities, work, out, lanes)
             pass_back(group, ends, out, at(work, _LAST_GAMMA, 0), edge_counts)
         if mode == COUNT and by_row is None:
-            _add_pairs(group, alphas, at(densities, 1, 0), lattices.shape[2] // width, work, scalars(pair_sums), lanes)
+            _add_pairs(group, alphas, at(densities, 1, 0), lattices.shape[2], work, scalars(pair_sums), lanes)
     return unsafe

@@ -28,6 +28,8 @@ from hidmark.kernels.simd.vector import Lanes, Vector, any_lane, convert, maximu
 #: Rows of the scratch array. Without back-pointers there is one more for each step, from _DELTA on.
 SCRATCH_ROWS = 3
 _PREDICTED, _LAST, _DELTA = range(SCRATCH_ROWS)
+# The best score is brought back to zero every few steps, and at once if it is far off.
+_STEPS_ADRIFT, _FAR = 8, 500.0
 
 
 @inline
@@ -62,7 +64,7 @@ def _forward(
     for t in range(group.steps):
         if t:
             if backpointer is None:
-                max_plus_values(delta, scalars(log_weights), n, predicted)
+                max_plus_values(delta, scalars(log_weights), n, predicted, lanes)
                 delta = at(delta, 1, 0)
             elif arcs is None:
                 max_plus(delta, scalars(log_weights), n, predicted, at(vectors(backpointer, lanes), t, 0), lanes)
@@ -73,10 +75,13 @@ def _forward(
             for state in range(n):
                 delta[state] = score = predicted[state] + group.log_density[group.emission_of[state], t]
                 best = maximum(score, best)
-        # Keeping the best at zero stops one wild observation from rounding away all later differences.
-        for state in range(n):
-            delta[state] -= best
-        shift += best
+        # Keeping the best near zero stops one wild observation from rounding away all later differences.
+        far = maximum(best, -best) > (_FAR if t % _STEPS_ADRIFT else 0.0)
+        if any_lane(far):
+            best = where(far, best, 0.0)
+            for state in range(n):
+                delta[state] -= best
+            shift += best
         ending = group.last_step == t
         if any_lane(ending):
             last_shift = where(ending, shift, last_shift)

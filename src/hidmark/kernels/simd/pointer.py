@@ -167,8 +167,12 @@ def tile(_: Any, vector: Any, source: Any, count: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         data = builder.extract_value(values[1], 0)
-        numbers = [builder.load(builder.gep(data, [INT32(k)])) for k in range(repeats)]
-        parts = [as_vector(context, builder, number, vector.dtype, vector) for number in numbers]
+        if width < 4:
+            run = builder.load(builder.bitcast(data, ir.VectorType(data.type.pointee, repeats).as_pointer()), align=1)
+            parts = [shuffle(builder, run, run, [k // width for k in range(width * repeats)])]
+        else:
+            numbers = [builder.load(builder.gep(data, [INT32(k)])) for k in range(repeats)]
+            parts = [as_vector(context, builder, number, vector.dtype, vector) for number in numbers]
         while len(parts) > 1:
             parts = [shuffle(builder, a, b, list(range(2 * a.type.count))) for a, b in zip(parts[::2], parts[1::2])]
         repeated = shuffle(builder, values[0], values[0], list(range(width)) * repeats)
