@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from hidmark.arrays import FloatArray, check_shape, parameter, positive, read_only
+from hidmark.arrays import BoolArray, FloatArray, check_shape, parameter, positive, read_only
 from hidmark.emissions.statistics import ratio
 from hidmark.errors import ModelError
 
@@ -13,6 +13,8 @@ STRUCTURES = ("full", "diag", "spherical", "tied")
 _LEAST_UNEXPLAINED = 1e-10
 #: A spread within this factor of its floor is held up by it.
 NEAR_FLOOR = 1.05
+#: With more columns than this, full covariances cost far more than the rest of a fit.
+MANY_COLUMNS = 16
 
 
 def check_structure(structure: str, allowed: tuple[str, ...] = STRUCTURES) -> str:
@@ -43,7 +45,7 @@ def checked_matrices(values: Any, shape: tuple[int, ...], structure: str | None)
     full_shape = (*shape, shape[1])
     check_shape("covariances", given, full_shape[-given.ndim :], "the means")
     structure = check_structure(structure or ("tied" if given.ndim == 2 else "full"), ("full", "tied"))
-    matrices = np.broadcast_to(given, full_shape)
+    matrices = given.reshape(-1, shape[1], shape[1])
     sd = np.sqrt(np.abs(matrices.diagonal(axis1=1, axis2=2)))
     lopsided = np.abs(matrices - matrices.transpose(0, 2, 1)) > 1e-6 * sd[:, :, None] * sd[:, None, :]
     if lopsided.any():
@@ -54,7 +56,7 @@ def checked_matrices(values: Any, shape: tuple[int, ...], structure: str | None)
         raise ModelError(f"covariances[{state}] is not positive definite.")
     if structure == "tied" and (matrices != matrices[0]).any():
         raise ModelError("Tied covariances must be the same in every state.")
-    return read_only(matrices), structure
+    return read_only(matrices if given.ndim == 3 else matrices.repeat(shape[0], axis=0)), structure
 
 
 def _positive_definite(matrices: FloatArray) -> bool:
@@ -106,14 +108,48 @@ def variance_floor(x: FloatArray) -> FloatArray:
     Values recorded to the nearest h hide a spread of h**2 / 12. A share of the column's whole variance would not
     do: states that are far apart can each be far narrower than that.
     """
-    floors = np.empty(x.shape[1])
-    for index, column in enumerate(np.sort(x, axis=0).T):
-        column = column[~np.isnan(column)]
-        size = max(abs(column[0]), abs(column[-1])) if len(column) else 0.0
-        gaps = np.diff(column)
-        gaps = np.sort(gaps[gaps > 4e-16 * np.abs(column[1:])])
-        if len(gaps):
-            floors[index] = min(gaps[len(gaps) // 10] ** 2 / 12, 1e-4 * column.var())
-        else:
-            floors[index] = 1e-6 * (size or 1.0) ** 2
+    columns = x.T.copy()
+    columns.sort()
+    gaps = columns[:, 1:] - columns[:, :-1]
+    are_gaps = gaps > 4e-16 * np.abs(columns[:, 1:])
+    sizes = np.fmax.reduce(np.abs(columns), axis=1, initial=0.0)
+    floors, counts = 1e-6 * np.where(sizes > 0, sizes, 1.0) ** 2, are_gaps.sum(axis=1)
+    if counts.any():
+        gaps = np.where(are_gaps, gaps, np.inf)
+        gaps.sort()
+        resolved = gaps[np.arange(len(gaps)), counts // 10] ** 2 / 12
+        np.minimum(resolved, 1e-4 * column_moments(columns, columns == columns)[1], out=floors, where=counts > 0)
     return floors
+
+
+def column_moments(columns: FloatArray, seen: BoolArray) -> tuple[FloatArray, FloatArray]:
+    """The mean and the variance of the `seen` cells in each of the (D, rows) columns; 0 where there are none."""
+    counts = np.maximum(seen.sum(axis=1), 1)
+    means = np.where(seen, columns, 0.0).sum(axis=1) / counts
+    deviations = np.where(seen, columns - means[:, None], 0.0)
+    return means, np.einsum("ij,ij->i", deviations, deviations) / counts
+
+
+def correlation_gains(x: FloatArray, weights: FloatArray, floor: FloatArray) -> dict[str, float]:
+    """How far "tied" and "full" covariances would raise the expected log-likelihood above diagonal ones.
+
+    `x` is (rows, D) and `weights` are (N, rows). A structure that has too few rows is left out.
+    """
+    d, pooled, gain, diagonal = x.shape[1], np.zeros((x.shape[1],) * 2), 0.0, 0.0
+    weights = weights * ~np.isnan(x).all(axis=1)
+    sizes, is_full_rank = weights.sum(axis=1), True
+    for weight, size in zip(weights[sizes > 0.5], sizes[sizes > 0.5]):
+        rows = weight > 1e-6
+        own, seen = weight[rows, None], ~np.isnan(x[rows])
+        means = ratio(np.where(seen, own * x[rows], 0.0).sum(axis=0), (own * seen).sum(axis=0), 0.0)
+        residuals = np.where(seen, x[rows] - means, 0.0) * np.sqrt(own)
+        scatter = residuals.T @ residuals
+        scatter[np.diag_indices(d)] += size * floor
+        pooled += scatter
+        diagonal += size * np.log(scatter.diagonal() / size).sum()
+        is_full_rank &= size >= d + 2
+        gain += size * np.linalg.slogdet(scatter / size)[1] if is_full_rank else 0.0
+    gains = {"full": (diagonal - gain) / 2} if is_full_rank else {}
+    if (total := sizes.sum()) > d + len(sizes):
+        gains["tied"] = (diagonal - total * np.linalg.slogdet(pooled / total)[1]) / 2
+    return gains

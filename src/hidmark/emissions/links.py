@@ -4,6 +4,7 @@ Each link takes the parameter as it stands, whose zeros (and certainties) are st
 """
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -138,30 +139,50 @@ def multinomial_logit(probs: FloatArray, rows: IntArray | None = None, groups: I
 
     Rows are along the last axis, unless `rows` gives each entry's. Entries of one of `groups` move together.
     """
-    flat, places = probs.ravel(), np.arange(probs.size)
-    rows, groups = places // probs.shape[-1] if rows is None else rows, places if groups is None else groups
-    largest = _largest_in_row(flat, rows, groups)
-    is_free, first = np.zeros(probs.size, bool), np.full(probs.size, probs.size)
-    is_free[groups[flat > 0]], is_free[groups[largest]] = True, False
-    np.minimum.at(first, groups, places)
-    free = np.flatnonzero(is_free)
-    members = first[free]
+    odds = _LogOdds(probs, rows, groups)
+    return Link("probability", odds.free, odds.rebuilt, odds.pull, odds.size)
 
-    def log_odds(values: FloatArray) -> FloatArray:
-        return np.log(values.ravel()[members] / values.ravel()[largest[members]])
 
-    def shares(values: FloatArray) -> FloatArray:
-        return values / np.maximum(np.bincount(rows, values), 1e-300)[rows]
+class _LogOdds:
+    """Every fit counts its parameters, and few need them as numbers, so their places are found on demand."""
 
-    def rebuilt(like: FloatArray, numbers: FloatArray) -> FloatArray:
-        factors = np.exp(np.bincount(free, numbers - log_odds(like), probs.size))[groups]
-        return (shares(like.ravel() * factors) * np.bincount(rows, like.ravel())[rows]).reshape(like.shape)
+    def __init__(self, probs: FloatArray, rows: IntArray | None, groups: IntArray | None) -> None:
+        self.flat, places = probs.ravel(), np.arange(probs.size)
+        self.rows = places // probs.shape[-1] if rows is None else rows
+        self.groups, used = places if groups is None else groups, self.rows[self.flat > 0]
+        self.size = len(used) - int(np.count_nonzero(np.bincount(used))) if groups is None else None
 
-    def pull(values: FloatArray, counts: FloatArray) -> AnyArray:
-        excess = counts.ravel() - shares(values.ravel()) * np.bincount(rows, counts.ravel())[rows]
-        return np.bincount(groups, excess)[free]
+    @cached_property
+    def _places(self) -> tuple[IntArray, IntArray, IntArray]:
+        """The groups that are free, a member of each, and the largest entry of that member's row."""
+        size, groups = len(self.flat), self.groups
+        largest, is_free, first = (
+            _largest_in_row(self.flat, self.rows, groups),
+            np.zeros(size, bool),
+            np.full(size, size),
+        )
+        is_free[groups[self.flat > 0]], is_free[groups[largest]] = True, False
+        np.minimum.at(first, groups, np.arange(size))
+        free = np.flatnonzero(is_free)
+        return free, first[free], largest[first[free]]
 
-    return Link("probability", log_odds, rebuilt, pull)
+    def free(self, values: FloatArray) -> FloatArray:
+        _, members, largest = self._places
+        return np.log(values.ravel()[members] / values.ravel()[largest])
+
+    def _row_totals(self, values: FloatArray) -> FloatArray:
+        return np.bincount(self.rows, values.ravel())[self.rows]
+
+    def _shares(self, values: FloatArray) -> FloatArray:
+        return values.ravel() / np.maximum(self._row_totals(values), 1e-300)
+
+    def rebuilt(self, like: FloatArray, numbers: FloatArray) -> FloatArray:
+        factors = np.exp(np.bincount(self._places[0], numbers - self.free(like), like.size))[self.groups]
+        return (self._shares(like.ravel() * factors) * self._row_totals(like)).reshape(like.shape)
+
+    def pull(self, values: FloatArray, counts: FloatArray) -> AnyArray:
+        excess = counts.ravel() - self._shares(values) * self._row_totals(counts)
+        return np.bincount(self.groups, excess)[self._places[0]]
 
 
 LINKS = {

@@ -1,6 +1,8 @@
 """Estimators that are fitted by EM."""
 
+import inspect
 import string
+from functools import cache
 from typing import Any, ClassVar
 
 import numpy as np
@@ -13,6 +15,7 @@ from hidmark.emissions.statistics import LEAST_COUNT, Statistics, proportions
 from hidmark.hmmlearn._defaults import EM_STEPS, START_PRIOR, given
 from hidmark.hmmlearn._estimator import Parts
 from hidmark.hmmlearn._fitting import AbstractHMM, Stats
+from hidmark.hmmlearn._monitor import ConvergenceMonitor
 from hidmark.models.hmm import HMM
 from hidmark.transitions.stationary import stationary_distribution
 
@@ -91,6 +94,13 @@ class BaseHMM(AbstractHMM):
         attributes = {"s": "startprob_", "t": "transmat_", **self._attribute_of}
         self._adopt(model, "".join(code for code, name in attributes.items() if self._needs_init(code, name)))
 
+    def _fits_as_core(self) -> bool:
+        is_stock = type(self).__module__.startswith(f"{__package__}.") and type(self.monitor_) is ConvergenceMonitor
+        if not is_stock or self._overrides("_check", "_estep_begin", "_compute_lower_bound"):
+            return False
+        priors = ((getattr(self, name), default) for name, default in _default_priors(type(self)))
+        return all(type(own) is type(default) and own == default for own, default in priors)
+
     def _given_chain(self) -> dict[str, FloatArray]:
         names = {"s": ("start", "startprob_"), "t": ("transitions", "transmat_")}
         kept = (pair for code, pair in names.items() if code not in self.init_params and hasattr(self, pair[1]))
@@ -129,6 +139,12 @@ class BaseHMM(AbstractHMM):
     def _maximize(self, emission: Any, statistics: Statistics) -> Emission:
         """The emission's own update, with hmmlearn's priors put in its terms."""
         return emission
+
+
+@cache
+def _default_priors(kind: type) -> list[tuple[str, object]]:
+    parameters = inspect.signature(kind).parameters
+    return [(name, own.default) for name, own in parameters.items() if name.endswith(("_prior", "_weight"))]
 
 
 def less_one(concentration: Any) -> Any:

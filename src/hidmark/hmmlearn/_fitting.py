@@ -84,16 +84,18 @@ class AbstractHMM(Estimator):
         batch = batch_of(X, lengths)
         self._searched = steps >= _FEWEST_STEPS_FOR_SEARCH and self._leaves_start_to_us()
         if self._searched:
-            self._search(X, batch.lengths, steps)
+            is_done = self._search(X, batch.lengths, steps)
         else:
+            is_done = False
             self._init(X, batch.lengths)
-        self._check()
-        self._begin_fit(X)
-        self._training = X, Observations(batch, batch.numbers())
-        try:
-            self._iterate(X, batch.lengths, min(steps, step_limit(getattr(self.monitor_, "n_iter", steps))))
-        finally:
-            del self._training
+        if not is_done:
+            self._check()
+            self._begin_fit(X)
+            self._training = X, Observations(batch, batch.numbers())
+            try:
+                self._iterate(X, batch.lengths, min(steps, step_limit(getattr(self.monitor_, "n_iter", steps))))
+            finally:
+                del self._training
         if self._keeps_stream and self.random_state is not None:
             self._stream = check_random_state(self.random_state)
         return self
@@ -125,8 +127,8 @@ class AbstractHMM(Estimator):
         """The "start" and "transitions" that the user has set, and that `fit` is to begin from."""
         return {}
 
-    def _search(self, X: AnyArray, lengths: Any, steps: int) -> None:
-        """Start from the best fit that `hidmark.fit` finds."""
+    def _search(self, X: AnyArray, lengths: Any, steps: int) -> bool:
+        """Start from the best fit that `hidmark.fit` finds. Return whether that leaves nothing to do."""
         self._check_and_set_n_features(X)
         self._warn_if_too_little(X)
         seed = int(check_random_state(self.random_state).randint(2**31))
@@ -138,6 +140,16 @@ class AbstractHMM(Estimator):
         if fit.unused_states:
             log.warning("The data never visits the states %s, so their parameters mean nothing.", fit.unused_states)
         self._start_from(suiting(fit.model, chain, data) if chain else fit.model, X, lengths)
+        if chain or not (fit.converged and self._fits_as_core()):
+            return False
+        self.monitor_._reset()
+        for objective in fit.history:  # less the start's prior, which hmmlearn's histories leave out
+            self.monitor_.report(objective - fit.history[-1] + fit.log_likelihood)
+        return self.monitor_.converged
+
+    def _fits_as_core(self) -> bool:
+        """Whether this estimator's own steps would maximise just what `hidmark.fit` has."""
+        return False
 
     def _family(self) -> Family:
         raise NotImplementedError

@@ -150,7 +150,7 @@ class _CompiledRun:
     last: tuple[FloatArray, FloatArray] | None = None
 
     def __init__(self, runner: CompiledRunner, state: FloatArray) -> None:
-        self._runner, self.template, self.state, self.memory = runner, runner.starts.template, state, _NEW_MEMORY.copy()
+        self.runner, self.template, self.state, self.memory = runner, runner.starts.template, state, _NEW_MEMORY.copy()
 
     @property
     def recent_gain(self) -> float:
@@ -158,11 +158,11 @@ class _CompiledRun:
 
     @property
     def moves(self) -> FloatArray:
-        return self._runner.table(self.state)[:-1, : self._runner.n]
+        return self.runner.table(self.state)[:-1, : self.runner.n]
 
     def _kept(self) -> tuple[FloatArray, FloatArray]:
         while self.last is None:
-            self._runner.run(self, 1, -1.0, keeps_rows=True)
+            self.runner.run(self, 1, -1.0, keeps_rows=True)
         return self.last
 
     @property
@@ -171,22 +171,22 @@ class _CompiledRun:
 
     @property
     def log_density(self) -> FloatArray:
-        runner = self._runner
+        runner = self.runner
         coefficients = self._kept()[1][:-1, runner.n :]
         return combined(np.log(coefficients) if runner.is_linear else coefficients, runner.features) + runner.base
 
     @property
     def model(self) -> HMM:
-        starts, template, weights, n = self._runner.starts, self.template, self.posterior, self._runner.n
+        starts, template, weights, n = self.runner.starts, self.template, self.posterior, self.runner.n
         emission = fitting.restart(template.emission, starts.block, weights, starts.rng, starts.constraints.settings)
-        counts = self._runner.table(self.state)[:, :n] + self.start_prior * (np.arange(n + 1) == n)[:, None]
+        counts = self.runner.table(self.state)[:, :n] + self.start_prior * (np.arange(n + 1) == n)[:, None]
         chain = proportions(counts, np.full(counts.shape, 1 / n))
         return template.replace(start=chain[n], transitions=chain[:n], emission=emission)
 
     def finished(self, finish: Finish | None) -> HMM:
         if finish is None:
             return self.model.replace(start=self.template.start)
-        self._runner.table(self.state)[-1] = 1.0
+        self.runner.table(self.state)[-1] = 1.0
         self.start_prior, self.memory[:LONGEST_STEP] = finish.start_prior, _NEW_MEMORY[:LONGEST_STEP]
-        self._runner.run(self, _STEPS_PER_FINAL_STEP * finish.max_iter, finish.tol * _SHARE_OF_TOL)
+        self.runner.run(self, _STEPS_PER_FINAL_STEP * finish.max_iter, finish.tol * _SHARE_OF_TOL)
         return self.model

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from hidmark.arrays import FloatArray
 from hidmark.emissions import Emission, Family, Gaussian
 from hidmark.emissions.base import as_block
 from hidmark.emissions.conditional import Conditional
+from hidmark.emissions.covariance import MANY_COLUMNS, correlation_gains
 from hidmark.emissions.outliers import tamed
 from hidmark.inference import Observations
 from hidmark.learning import structure
@@ -28,6 +30,8 @@ _AMPLE_ROWS = 20
 _SCANT_ROWS = 3
 #: A regression with no more coefficients than this in a state has too few to fit noise with.
 _FEW_TERMS = 4
+#: In many columns, a form is fitted only if its first step gains this share of BIC's penalty, beyond fitting noise.
+_SHARE_OF_PENALTY = 0.25
 _SETTLING = ((None, 30),)
 
 
@@ -59,26 +63,42 @@ class Initializer:
         """The best model, with as rich an emission as BIC supports unless `family` names its form; and what it took."""
         forms, may_choose = _simpler_forms(template.emission, family)
         rows, emission = self.sample.batch.n_rows, template.emission
-        is_ample = rows >= _AMPLE_ROWS * sum(emission.free_parameters().values())
+        is_ample = rows >= _AMPLE_ROWS * _size(emission)
         if not forms or (is_ample and not (may_choose and isinstance(emission, Gaussian))):
             return self.best(template), []
-        forms = {**forms, _RICHEST[isinstance(emission, Conditional)]: emission}
-        searched = [emission] if is_ample else [next(iter(forms.values()))]
-        searched += [emission] * (not is_ample and rows >= _SCANT_ROWS * emission.n_states * emission.n_columns)
-        found = [self._found(template.replace(emission=own)) for own in searched]
-        chosen = forms if may_choose else {"": emission}
+        found = [self._found(template.replace(emission=emission if is_ample else next(iter(forms.values()))))]
+        chosen = {**forms, _RICHEST[isinstance(emission, Conditional)]: emission} if may_choose else {"": emission}
+        if may_choose and not is_ample and isinstance(emission, Gaussian) and emission.n_columns > MANY_COLUMNS:
+            chosen = self._within_reach(found[0], chosen)
+        has_rows = rows >= _SCANT_ROWS * emission.n_states * emission.n_columns
+        if not is_ample and has_rows and any(form is emission for form in chosen.values()):
+            found.append(self._found(template))
         runs = [(run, name) for name, form in chosen.items() for run in self._settled(found, template, form)]
         run, name = min(runs, key=lambda pair: (_is_singular(pair[0]), self._bic(pair[0])))
         return self._finished(run), [f"BIC chose {name}."] * may_choose
 
+    def _within_reach(self, diagonal: Candidate, forms: dict[str, Emission]) -> dict[str, Emission]:
+        """The Gaussian forms that BIC might choose, judged from the rows of the states of a `diagonal` fit."""
+        rows, simplest = self.sample.batch.n_rows, _size(diagonal.template.emission)
+        floor = self.race.constraints.settings["min_variance"]
+        gains = correlation_gains(self.sample.values.astype(np.float64), diagonal.posterior[:, :rows], floor)
+        price = _SHARE_OF_PENALTY * math.log(self.n_rows) * rows / self.n_rows + 1
+
+        def may_win(form: Emission) -> bool:
+            extra = _size(form) - simplest
+            return not extra or 2 * gains.get(cast(Gaussian, form).covariance, -np.inf) > extra * price
+
+        return {name: form for name, form in forms.items() if may_win(form)}
+
     def _settled(self, found: list[Candidate], template: HMM, form: Emission) -> list[Candidate]:
         """Each of `found`, with an emission of this form that explains the same rows."""
-        runner = runner_for(self._starts(template.replace(emission=form)), self.race)
+        searched = (run.runner for run in found if run.template.emission is form)
+        runner = next(searched, None) or runner_for(self._starts(template.replace(emission=form)), self.race)
         return runner.advance([runner.take_over(run) for run in found], _SETTLING[0][1])
 
     def _bic(self, run: Candidate) -> float:
         """Of all the rows. In the sample and in the whole alike, each parameter gains half a nat by fitting noise."""
-        size, ratio = sum(run.template.emission.free_parameters().values()), self.n_rows / self.sample.batch.n_rows
+        size, ratio = _size(run.template.emission), self.n_rows / self.sample.batch.n_rows
         return size * math.log(self.n_rows) - (2 * run.objective - size) * ratio - size
 
     def best(self, template: HMM) -> HMM:
@@ -132,12 +152,16 @@ class Initializer:
         yield Starts(free, self.sample, constraints, self.rng).from_weights(weights, 0.01, blur=0.0)
 
 
+def _size(emission: Emission) -> int:
+    return sum(emission.free_parameters().values())
+
+
 def _is_singular(run: Candidate) -> bool:
     """Whether a state has too few rows for a full covariance of its own, which then fits them without bound."""
-    emission, rows = run.template.emission, run.posterior.sum(axis=1)
-    return getattr(emission, "covariance", "") == "full" and bool(
-        ((rows > 0.5) & (rows < emission.n_columns + 2)).any()
-    )
+    emission = run.template.emission
+    if getattr(emission, "covariance", "") != "full":
+        return False
+    return any(0.5 < rows < emission.n_columns + 2 for rows in run.posterior.sum(axis=1))
 
 
 _RICHEST = ("a full covariance in each state", "coefficients of each state's own")

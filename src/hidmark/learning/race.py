@@ -42,6 +42,9 @@ class Candidate(Scored, Protocol):
     """A run of a search. What it holds by row is held as a block: (N, rows), with padding."""
 
     @property
+    def runner(self) -> "Runner": ...
+
+    @property
     def template(self) -> HMM: ...
 
     @property
@@ -146,17 +149,17 @@ class ModelRunner:
 
 class _ModelRun:
     def __init__(self, runner: ModelRunner, model: HMM, run: BaumWelch | None) -> None:
-        self._runner, self.template, self.model, self.run = runner, runner.starts.template, model, run
+        self.runner, self.template, self.model, self.run = runner, runner.starts.template, model, run
         history = run.history if run else [-np.inf]
         self.objective, self.recent_gain = history[-1], history[-1] - history[-4:][0]
 
     @cached_property
     def posterior(self) -> FloatArray:
-        return as_block(self._runner.race.evidence.posterior(self.model), fill=0.0)
+        return as_block(self.runner.race.evidence.posterior(self.model), fill=0.0)
 
     @cached_property
     def log_density(self) -> FloatArray:
-        self.model.emission.block_log_density(self._runner.starts.block, out := np.empty_like(self.posterior))
+        self.model.emission.block_log_density(self.runner.starts.block, out := np.empty_like(self.posterior))
         return out
 
     def finished(self, finish: Finish | None) -> HMM:

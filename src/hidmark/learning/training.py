@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from hidmark.inference import Observations
 from hidmark.learning import structure, timing, variational
 from hidmark.learning.anderson import Anderson
 from hidmark.learning.em import BaumWelch, Run
-from hidmark.learning.expectation import MOST_WILD
+from hidmark.learning.expectation import MOST_WILD, InMemory
 from hidmark.learning.initial import Initializer
 from hidmark.learning.options import FitOptions
 from hidmark.learning.outcome import Fit, diagnosed
@@ -30,6 +31,7 @@ from hidmark.models.base import Model
 from hidmark.models.constraints import Constraints, Prior, frozen_names
 from hidmark.models.hmm import HMM, checked_exact
 from hidmark.models.semi_markov import SemiMarkov, with_durations
+from hidmark.runtime import forking
 from hidmark.transitions.ties import TiedTransitions
 
 #: Starting values are searched for in a sample of this many rows per state, within these limits.
@@ -61,8 +63,10 @@ class Training:
         self._sources = {
             r.place: r.source for r in template.emission.roles.responses if low[r.place] == MEASUREMENT.low
         }
-        self._fences = np.where(np.isin(np.arange(x.shape[1]), list(self._sources)), fences(x), [[-np.inf], [np.inf]])
-        self._x = tamed(x, self._fences)
+        self._fences, self._x = np.array([[-np.inf], [np.inf]]).repeat(x.shape[1], axis=1), x
+        if places := list(self._sources):
+            self._fences[:, places] = fences(x[:, places])
+            self._x = tamed(x, self._fences)
         self.constraints = self._constraints(self._x)
         template.conformed(self.constraints)  # refuses what cannot apply, before the search
 
@@ -164,7 +168,8 @@ class Training:
         initializer = Initializer(
             sample, n_rows, plain, self._fences, rng, advance, workers, exact, self._finish(sample)
         )
-        first, choices = initializer.best_form(template, self.family)
+        with forking.rehearsing(partial(InMemory(sample).expect, template)):
+            first, choices = initializer.best_form(template, self.family)
         self.choices += choices
         best = self.begin_from(first)
         for _ in range(((options.restarts or 1) - 1) // STARTS_PER_SEARCH):

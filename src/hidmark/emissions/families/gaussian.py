@@ -12,10 +12,12 @@ from hidmark.arrays import AnyArray, BoolArray, FloatArray, IntArray, parameter,
 from hidmark.data.batch import Batch
 from hidmark.emissions.base import Support, by_column, cells_of
 from hidmark.emissions.covariance import (
+    MANY_COLUMNS,
     NEAR_FLOOR,
     check_structure,
     checked_matrices,
     checked_variances,
+    column_moments,
     estimate,
     variance_floor,
 )
@@ -128,6 +130,17 @@ class Gaussian(StandardEmission):
         if name == "covariances" and self.covariance == "tied":
             return np.zeros(self.n_states, np.int64)
         return super().leaders(name)
+
+    def free_parameters(self) -> dict[str, int]:
+        """Counting the entries of the links would take a Cholesky factor of each covariance."""
+        d, counts = self.n_columns, {}
+        for name, size in (
+            ("means", d),
+            (self._spread, {"spherical": 1, "diag": d}.get(self.covariance, d * (d + 1) // 2)),
+        ):
+            leaders = self.leaders(name)
+            counts[name] = size * (self.n_states if leaders is None else len(set(leaders.tolist())))
+        return counts
 
     @property
     def n_states(self) -> int:
@@ -290,14 +303,14 @@ class Gaussian(StandardEmission):
         return (by_column(self.means)[states] + noise).reshape(len(states), *self.means.shape[1:])
 
     @classmethod
-    def blank(cls, data: Batch, n_states: int, covariance: str = "full", shared: Any = None) -> Self:
+    def blank(cls, data: Batch, n_states: int, covariance: str | None = None, shared: Any = None) -> Self:
+        if covariance is None:
+            covariance = "diag" if data.n_columns > max(data.n_rows - n_states, MANY_COLUMNS) else "full"
         x = data.numbers()
-        x = x[:: max(len(x) // 4096, 1)].astype(np.float64)
+        x = x[:: max(len(x) // 1024, 1) | 1].astype(np.float64)
         x = tamed(x, fences(x))
-        x = np.ma.masked_where(~(np.abs(x) <= MEASUREMENT.high), x)
-        means = np.tile(x.mean(axis=0).filled(0.0), (n_states, 1))
-        variances = x.var(axis=0).filled(0.0)
-        variances = np.where(variances > 0, variances, 1.0)
+        centre, variances = column_moments(x.T, np.abs(x.T) <= MEASUREMENT.high)
+        means, variances = np.repeat(centre[None], n_states, axis=0), np.where(variances > 0, variances, 1.0)
         if check_structure(covariance) in ("full", "tied"):
             return cls(means, covariances=np.diag(variances), covariance=covariance, shared=shared)
         variances = np.tile(variances if covariance == "diag" else variances.mean(), (n_states, 1))
