@@ -14,7 +14,7 @@ from threadpoolctl import threadpool_limits
 
 import hidmark as hm
 from benchmarks.timing import best_time, geometric_mean, milliseconds, print_header, print_row
-from benchmarks.workloads import Workload
+from benchmarks.workloads import SUITES, Workload
 from hidmark.hmmlearn import hmm
 
 SMALL_FITS = [
@@ -59,6 +59,18 @@ def fitters(workload, x, lengths):
     return library, partial(estimator, hmm), partial(estimator, hmmlearn.hmm)
 
 
+def fixed_costs():
+    """What `fit` adds to the two passes that one step from a given model needs."""
+    print_header("one EM step", "through fit, ms", "its two passes, ms")
+    for workload in (SMALL_FITS[1], *SUITES["main"][:3]):
+        model, x, lengths = workload.build()
+        data = hm.Batch.from_lengths(x, lengths)
+        observed = model.observations(data)
+        whole = best_time(partial(hm.fit, data, init=model, max_iter=1, tol=None), 0.1)
+        passes = sum(best_time(partial(call, observed), 0.1) for call in (model.expect, model.log_likelihoods))
+        print_row(workload, milliseconds(whole), milliseconds(passes))
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=0, help="of the data")
@@ -78,6 +90,8 @@ def main():
         cells = (f"{milliseconds(own)} = **{theirs / own:.2f}x**, {gain:+.1f}" for own, gain in zip(ours, gains))
         print_row(workload, milliseconds(theirs), *cells)
     print_row("geometric mean", "", *(f"**{geometric_mean(own):.2f}x**" for own in zip(*ratios)))
+    print()
+    fixed_costs()
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Whole commands, start-up included: python -m benchmarks.startup"""
 
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -27,6 +28,7 @@ def main():
 
     with tempfile.TemporaryDirectory() as folder:
         environment = {**os.environ, "HIDMARK_CACHE": f"{folder}/kernels"}
+        environment.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
 
         def python(*arguments):
             subprocess.run([sys.executable, *arguments], cwd=folder, env=environment, check=True, capture_output=True)
@@ -38,14 +40,17 @@ def main():
         model.replace(columns=["x0", "x1", "x2"]).save(f"{folder}/model.json")
         with open(f"{folder}/peer.pickle", "wb") as file:
             pickle.dump(to_hmmlearn(model, hmm), file)
-        for name, rows in (("small", x[:200]), ("large", x)):
+        for name, rows in (("small", x[:200]), ("medium", x[:1000]), ("large", x)):
             pd.DataFrame(rows.round(6), columns=["x0", "x1", "x2"]).to_csv(f"{folder}/{name}.csv", index=False)
 
+        def first_ever(command):
+            shutil.rmtree(environment["HIDMARK_CACHE"], ignore_errors=True)
+            hidmark(command)()
+
         print_header("command", "seconds")
-        began = time.perf_counter()
-        hidmark("demo")()
-        print_row("the first ever `hidmark demo`, compiling", f"{time.perf_counter() - began:.1f}")
         for title, call in {
+            "the first ever `hidmark fit`, 1,000 rows, compiling": lambda: first_ever("fit medium.csv --states 4"),
+            "the same again": hidmark("fit medium.csv --states 4"),
             "`hidmark --help`": hidmark("--help"),
             "`hidmark decode`, 200 rows": hidmark("decode model.json small.csv"),
             "`import hmmlearn.hmm`": lambda: python("-c", "import hmmlearn.hmm"),

@@ -21,7 +21,7 @@ from hidmark.cli.console import Terminal, say
 from hidmark.cli.signals import stopping_cleanly
 from hidmark.cli.vocabulary import as_flag
 from hidmark.errors import HMMError, MissingExtra, ReadWarning, spelling_arguments
-from hidmark.runtime import progress
+from hidmark.runtime import forking, progress
 
 _FIRST = ("demo", "fit", "decode", "score", "sample", "forecast", "show", "report")
 
@@ -65,6 +65,7 @@ def main(arguments: list[str] | None = None) -> None:
     """Run a command. Bad input ends with a message and exit status 2; a signal, with 128 plus its number."""
     if arguments is None:
         arguments = sys.argv[1:]
+        forking.allow()
         atexit.register(gc.freeze)  # collecting at exit would take a tenth of a short run
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(encoding="utf-8", newline="\n")  # the same bytes on Windows as in a file

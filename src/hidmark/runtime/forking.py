@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from hidmark.runtime import progress
-from hidmark.runtime.threads import thread_count
 
 #: After this long, a rehearsal is given up, and its kernels are compiled here.
 _LONGEST_WAIT, _SECONDS_BETWEEN_LOOKS = 30.0, 0.005
@@ -28,6 +27,8 @@ def allow() -> None:
 @contextmanager
 def rehearsing(later: Callable[[], object]) -> Iterator[None]:
     """If the block has to compile, a child meanwhile calls `later`, so that its kernels are in the cache afterwards."""
+    from hidmark.runtime.threads import thread_count  # every command imports this module, and few need a pool
+
     if not _is_allowed or thread_count() < 2:
         yield
         return
