@@ -5,7 +5,6 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import time
 
 from benchmarks.timing import best_time, print_header, print_row
 from benchmarks.workloads import Workload
