@@ -21,6 +21,7 @@ from hidmark.transitions.stationary import stationary_distribution
 
 # Steps from the user's own values keep probabilities off zero by too little to show in any result.
 _PLAIN_LEAST_COUNT = 1e-40
+_LEAST_FALL = 1e-3
 
 
 class BaseHMM(AbstractHMM):
@@ -100,6 +101,17 @@ class BaseHMM(AbstractHMM):
             return False
         priors = ((getattr(self, name), default) for name, default in _default_priors(type(self)))
         return all(type(own) is type(default) and own == default for own, default in priors)
+
+    def _iterate(self, X: AnyArray, lengths: Any, steps: int) -> None:
+        # From the search's maximum, priors lower the likelihood, which a monitor would take for convergence.
+        previous = np.inf
+        for _ in range(steps if self._searched and not self._fits_as_core() else 0):
+            stats, log_prob = self._do_estep(X, lengths)
+            self._do_mstep(stats)
+            if log_prob > previous - _LEAST_FALL:
+                break
+            previous = log_prob
+        super()._iterate(X, lengths, steps)
 
     def _given_chain(self) -> dict[str, FloatArray]:
         names = {"s": ("start", "startprob_"), "t": ("transitions", "transmat_")}
