@@ -74,9 +74,10 @@ def file_argument(name: str, value: object = None) -> str:
     return f"hm.Files(..., {argument(name, value)})" if _spell is _as_keyword else argument(name, value)
 
 
-def family_argument(family: str, name: str, value: object = None) -> str:
-    """As `argument`, for an option of a family of emissions."""
-    return f"emission=hm.{family}.family({argument(name, value)})" if _spell is _as_keyword else argument(name, value)
+def family_arguments(family: str, **options: object) -> str:
+    """As `argument`, for the options of a family of emissions."""
+    each = [argument(name, value) for name, value in options.items()]
+    return f"emission=hm.{family}.family({', '.join(each)})" if _spell is _as_keyword else " ".join(each)
 
 
 @contextmanager

@@ -19,6 +19,7 @@ MOVES, LEVELS = [[0.95, 0.05], [0.1, 0.9]], hm.Gaussian([0, 3], [1, 2])
 PLAIN = hm.HMM([0.5, 0.5], MOVES, LEVELS)
 LAGGED = PLAIN.replace(emission=hm.Regression([0, 3], [[0.6], [0.6]], [1, 1], lags=1))
 STEADY = hm.SemiMarkov([0.5, 0.5], [[0, 1], [1, 0]], LEVELS, [[0] * 7 + [0.2] * 5] * 2)
+COUNTS = PLAIN.replace(emission=hm.GLM([0.5, 1.0], [[0.7], [0.7]], "poisson", lags=1))
 ONWARD = hm.HMM([1, 0], [[0.9, 0.1], [0, 1]], LEVELS)
 
 
@@ -54,6 +55,12 @@ def test_a_slight_departure_is_not_doubted_however_certain():
     ("truth", "finding", "option", "flag"),
     [
         (LAGGED, "autocorrelated", "emission=hm.Regression.family(lags=1)", "--lags 1"),
+        (
+            COUNTS,
+            "autocorrelated",
+            "emission=hm.Regression.family(lags=1, distribution='poisson')",
+            "--lags 1 --distribution poisson",
+        ),
         (STEADY, "far from geometric", "durations='negative-binomial'", "--durations negative-binomial"),
     ],
 )
@@ -79,6 +86,22 @@ def test_doubts_wait_until_they_are_read_and_outlive_the_data(monkeypatch):
     copy = pickle.loads(pickle.dumps(fit))
     assert copy.excerpt is None and "autocorrelated" in copy.diagnostics[0]
     assert copy.diagnostics == fit.diagnostics and len(calls) == 1
+
+
+def test_a_daily_cycle_is_named():
+    hours = np.arange(2000)
+    table = {"t": np.datetime64("2024-01-01T00") + hours, "x": 3 * PLAIN.sample(2000, 0).observations}
+    table["x"] += 3 * np.sin(hours * np.pi / 12)
+    assert "cycles=['day']" in hm.fit(table, 2).diagnostics[0]
+    assert hm.fit(table, 2, cycles=["day"]).diagnostics == ()
+    scores = hm.select(table, [2], criterion="held-out", cycles=["day"]).scores
+    assert scores[2] < hm.select(table, [2], criterion="held-out").scores[2] - 200
+
+
+def test_an_exactly_timed_event_has_no_residual():
+    model = hm.HMM([1, 0], hm.Rates([[0, 1], [0, 0]]), time="t", labels="seen", exact=[1])
+    found = hm.residuals(model, {"t": [0, 0.5, 0.7], "seen": [0, 0, 1]})
+    assert np.isnan(found).ravel().tolist() == [False, False, True]
 
 
 def test_a_folder_is_checked_too(tmp_path):

@@ -74,10 +74,8 @@ def test_prices_keep_their_dates_and_units_in_any_order_of_rows(tmp_path):
     returns[250] = -0.3
     frame = pd.DataFrame({"day": pd.date_range("2020-01-01", periods=400), "price": 500 * np.exp(returns.cumsum())})
     frame = frame.drop(range(100, 130))
-    model, shuffled = (
-        PRICES.replace(time="day", step="1d", transform="log-returns"),
-        frame.sample(frac=1, random_state=0),
-    )
+    model = PRICES.replace(time="day", step="1d", transform="log-returns")
+    shuffled = frame.sample(frac=1, random_state=0)
     levels, changes = hm.plot_states(model, shuffled).axes
     days, prices = levels.lines[0].get_data()
     assert np.flatnonzero(np.isnan(prices)).tolist() == [100]  # the line stops at the hole
@@ -89,7 +87,7 @@ def test_prices_keep_their_dates_and_units_in_any_order_of_rows(tmp_path):
     assert cells(page, "The most surprising rows")[1][:3] == ["2020-09-07", f"{frame.price[250]:.7g}", "-0.3"]
     row, found = next(row for row in cells(page, "Parameters") if "0 → 1" in row), hm.standard_errors(fit)
     limits = [own["transitions"][0, 1] for own in (found.lower, found.upper)]
-    assert list(map(float, row[-1].split(" to "))) == pytest.approx(limits, rel=0.01)
+    assert list(map(float, row[-1].split(" to "))) == [round(limit, 3) for limit in limits]
 
 
 def test_each_id_has_a_panel_and_thousands_stay_small(tmp_path):

@@ -32,6 +32,10 @@ if TYPE_CHECKING:
 #: Standard errors are left out when they would take more than this many rows times states times passes.
 _MOST_WORK = 2e9
 _MOST_NAMED = 20
+#: No more stays than this can be told apart across the page.
+_MOST_STAYS = 150
+#: Surprises are left out past this many rows times states times columns.
+_MOST_CELLS = 2e8
 _HEAD = """<!doctype html>
 <html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
@@ -39,11 +43,12 @@ _HEAD = """<!doctype html>
 body { font: 16px/1.5 system-ui, sans-serif; color: #222; background: #fff; max-width: 62rem; margin: 2rem auto;
   padding: 0 1rem; overflow-wrap: anywhere }
 h1 { font-size: 1.7rem; margin-bottom: .3rem } h2 { font-size: 1.2rem; margin: 2.2rem 0 .2rem }
-p { margin: .2rem 0 .7rem; color: #555 } img { max-width: 100% } .scroll { overflow-x: auto }
+p { margin: .2rem 0 .7rem; color: #555 } img { max-width: 100% } .scroll { overflow: auto }
 ul { margin: .2rem 0; padding: .6rem 1rem .6rem 2rem } .doubts { background: #fff6e5; border-left: 4px solid #E69F00 }
 li + li { margin-top: .4rem }
 table { border-collapse: collapse; font-size: .9rem; font-variant-numeric: tabular-nums; overflow-wrap: normal }
 th, td { padding: .2rem .7rem; text-align: right; border-bottom: 1px solid #e3e3e3 } td { white-space: nowrap }
+@media screen { .scroll { max-height: 44rem } th { position: sticky; top: 0; background: #fff } }
 th { vertical-align: bottom } th:first-child, td:first-child { text-align: left; padding-left: 0 }
 </style>"""
 
@@ -149,8 +154,24 @@ def _about(view: View, model: DiscreteModel, line: Timeline) -> Iterator[_Sectio
         yield _Section(f"The sequences, by state{of}", caption, picture(plots.plot_sequences))
     caption = "Shaded by the most probable path." + _what_is_cut(line)
     yield _Section(f"The data, by state{of}", caption, picture(plots.plot_states))
+    if stretch := _close_up(line, view):
+        caption = (
+            f"{stretch.stop - stretch.start:,} rows from the middle, since the whole has too many stays to tell apart."
+        )
+        closer = partial(plots.plot_states, model, line, view.name, rows=stretch)
+        yield _Section(f"A closer look{view.name and f' at {view.name}'}", caption, _picture(closer))
     yield _Section(f"State probabilities{of}", "Given the whole sequence.", picture(plots.plot_probabilities))
     yield _Section(f"Fitted distributions{of}", "Grey is the data; black, all states.", picture(plots.plot_densities))
+
+
+def _close_up(line: Timeline, view: View) -> slice | None:
+    """A stretch of a few stays that all the sequences shown have, if they have too many."""
+    shortest = int(line.batch.lengths[line.typical(MOST_PANELS)].min())
+    if shortest < _MOST_STAYS * 4 or len(view.states) > MOST_STATES:
+        return None
+    stay = line.batch.n_rows / (1 + np.count_nonzero(np.diff(line.path.variables[view.name].states)))
+    half = max(int(stay * _MOST_STAYS / 10), 100)
+    return slice(shortest // 2 - half, shortest // 2 + half) if shortest > _MOST_STAYS * stay else None
 
 
 def _unit(line: Timeline) -> str:
@@ -169,6 +190,8 @@ def _what_is_cut(line: Timeline) -> str:
 
 
 def _surprises(line: Timeline) -> str:
+    if line.batch.n_rows * line.model.n_states * len(line.model.observed_columns) > _MOST_CELLS:
+        raise HMMError("They would take long for this much data; score_rows and hidmark score --rows give them.")
     table = summaries.surprises_table(line, line.model.score_rows(line.observed).surprise)
     return _table(table) if table[0][1] else "<p>None stands out.</p>"
 

@@ -101,7 +101,7 @@ def _attempt(data: Any, criterion: str, options: dict[str, Any], n_states: int) 
     options = options | {"step": whole.model.step or "auto", "transform": whole.model.transform or "none"}
     if not _has_options(options["emission"]):
         # The folds must agree on the families and the symbols. No estimate carries over.
-        options = {**options, "emission": whole.model.emission}
+        options = {**options, "emission": whole.model.emission, "cycles": whole.model.operator.design.cycles}
         data = whole.model.own_columns(data)
     return whole, -2 * sum(_held_out(*fold, n_states, options) for fold in _folds(data))
 

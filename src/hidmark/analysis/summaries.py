@@ -81,17 +81,24 @@ def _entries(model: Model, uncertainty: Uncertainty | None) -> Iterator[list[str
                 continue
             if name == "transitions" and model.is_continuous and index[0] == index[-1]:
                 continue  # a generator's diagonal only repeats the dwell times
-            cells = [name, _label(name, labels, index), number(float(values[index]))]
-            yield cells if uncertainty is None else cells + _interval(uncertainty, name, index)
+            cells = [number(float(values[index]))] if uncertainty is None else _with_interval(uncertainty, name, index)
+            yield [name, _label(name, labels, index), *cells]
 
 
-def _interval(uncertainty: Uncertainty, name: str, index: tuple[int, ...]) -> list[str]:
-    error, low, high = (float(own[name][index]) for own in (uncertainty.errors, uncertainty.lower, uncertainty.upper))
-    if not error > 0:
-        return ["fixed", ""] if error == 0 else [number(error)] * 2
-    # Enough digits to tell the ends apart.
-    digits = int(np.clip(2 + math.log10(max(abs(low), abs(high)) / error + 1), 3, 15))
-    return [number(error, 2), f"{low:,.{digits}g} to {high:,.{digits}g}"]
+def _with_interval(uncertainty: Uncertainty, name: str, index: tuple[int, ...]) -> list[str]:
+    """To the second digit of the error."""
+    parts = (uncertainty.estimates, uncertainty.errors, uncertainty.lower, uncertainty.upper)
+    value, error, low, high = (float(own[name][index]) for own in parts)
+    if not 0 < error < math.inf:
+        return [number(value), *(["fixed", ""] if error == 0 else [number(error)] * 2)]
+    places = 1 - math.floor(math.log10(error))
+
+    def spelled(own: float) -> str:
+        if -8 < places < 8 and 10.0**-places <= abs(own) < 1e15:
+            return f"{own:,.{max(places, 0)}f}"
+        return f"{own:.{int(np.clip(2 + math.log10(abs(own) / error + 1), 2, 15))}g}"
+
+    return [spelled(value), spelled(error), f"{spelled(low)} to {spelled(high)}"]
 
 
 def _label(name: str, labels: list[Sequence[object]], index: tuple[int, ...]) -> str:
@@ -152,7 +159,7 @@ def surprises_table(line: Timeline, surprise: FloatArray) -> Table:
             table.insert(0, (batch.by or "sequence", [str(batch.ids[k] if batch.ids else k) for k in owners]))
     table += [(own.name, [_cell(own, row) for row in rows]) for own in islice(line.series(), _MOST_COLUMNS + 2)]
     if isinstance(model, HMM):
-        table.append(("state", [str(model.states[state]) for state in line.path.states[rows]]))
+        table.append(("probable state", [str(model.states[state]) for state in line.path.states[rows]]))
     table.append(("surprise", [f"{ranked[row]:,.1f}" for row in rows]))
     lengths = edges[runs + 1] - edges[runs]
     return table + [("rows in its run", [f"{length:,}" for length in lengths])] * bool((lengths > 1).any())

@@ -7,10 +7,10 @@ from contextlib import suppress
 import numpy as np
 
 from hidmark.arrays import FloatArray
-from hidmark.emissions import Gaussian, Regression
+from hidmark.data.batch import Batch
 from hidmark.errors import HMMError
 from hidmark.inference import Observations, posteriors
-from hidmark.learning.doubt import Doubt, Option
+from hidmark.learning.doubt import Doubt, Option, RegressionOptions, Remedy
 from hidmark.learning.residuals import LAGS, autocorrelations, pseudo_residuals
 from hidmark.models.base import Model
 from hidmark.models.hmm import HMM
@@ -24,6 +24,8 @@ _SURVIVALS, _LEAST_DIVERGENCE = np.array([0.9, 0.75, 0.5, 0.25, 0.1]), 0.045
 #: With more steps than this to a row, too little of each stay is seen.
 _LONGEST_MEAN_GAP = 3
 _MOST_NAMED = 3
+_WITH_LAGS = {"bernoulli", "categorical", "poisson", "negative-binomial", "gamma"}
+_PERIODS = {"day": 1.0, "week": 7.0, "year": 365.2425}
 
 
 def departures(model: Model, observed: Observations) -> list[Doubt]:
@@ -41,7 +43,8 @@ def _least_surprise(n_tests: int) -> float:
 
 
 def _autocorrelated(model: Model, observed: Observations, n_lags: int) -> Iterator[Doubt]:
-    values, pairs = autocorrelations(pseudo_residuals(model, observed), observed.batch.lengths)
+    residuals = pseudo_residuals(model, observed)
+    values, pairs = autocorrelations(residuals, observed.batch.lengths)
     is_clear = (np.abs(values) >= _LEAST_CORRELATION) & (pairs * values**2 / 2 > _least_surprise(values.size))
     sizes = (np.abs(values) * is_clear)[:n_lags]
     columns = [column for column in np.argsort(-sizes.max(axis=0), kind="stable") if sizes[:, column].any()]
@@ -55,16 +58,41 @@ def _autocorrelated(model: Model, observed: Observations, n_lags: int) -> Iterat
         f"at lag {LAGS[worst]}): the model misses some of how a row follows from earlier ones, so its intervals may "
         "be too narrow."
     )
-    yield Doubt(finding, _for_autocorrelation(model, LAGS[worst]))
+    cycles = _cycles_in(residuals[:, columns[0]], observed.batch)
+    yield Doubt(finding, tuple(_for_autocorrelation(model, LAGS[worst], cycles)))
 
 
-def _for_autocorrelation(model: Model, lag: int) -> tuple[Option | str, ...]:
+def _for_autocorrelation(model: Model, lag: int, cycles: list[str]) -> Iterator[Remedy]:
     if not isinstance(model, HMM):
-        return ("a model with more states or more lags",)
-    more_states, roles = Option("n_states", model.n_states + 1), model.emission.roles
-    if model.is_continuous or not all(isinstance(own.emission, Gaussian | Regression) for own in roles.responses):
-        return (more_states,)
-    return Option("lags", max(lag, roles.lags + 1), "Regression"), more_states
+        yield "a model with more states or more lags"
+        return
+    families = {name.removesuffix(" regression") for name in model.column_families.values()}
+    options = RegressionOptions(lags=max(lag, model.emission.roles.lags + 1))
+    if not model.is_continuous and families <= {"gaussian", "regression"}:
+        yield options
+    elif not model.is_continuous and len(model.observed_columns) == 1 and families <= _WITH_LAGS:
+        yield RegressionOptions(options, distribution=families.pop())
+    if cycles and model.is_plain and not _has_cycles(model):
+        yield Option("cycles", cycles)
+    yield Option("n_states", model.n_states + 1)
+
+
+def _has_cycles(model: HMM) -> bool:
+    return any(design.cycles for design in model.emission.roles.designs)
+
+
+def _cycles_in(residuals: FloatArray, batch: Batch) -> list[str]:
+    """Those whose first harmonic explains a part of the residuals' variance."""
+    if batch.times is None or batch.times.dtype.kind != "M":
+        return []
+    days, seen = (batch.times - batch.times[0]) / np.timedelta64(1, "D"), ~np.isnan(residuals)
+    days, scores = days[seen], (residuals[seen] - residuals[seen].mean()) / residuals[seen].std()
+    return [
+        name
+        for name, period in _PERIODS.items()
+        if np.ptp(days) > 3 * period
+        and 2 * abs(np.mean(scores * np.exp(2j * np.pi * days / period))) ** 2 > _LEAST_CORRELATION**2
+    ]
 
 
 def _not_geometric(model: Model, observed: Observations) -> Iterator[Doubt]:
@@ -90,7 +118,8 @@ def _not_geometric(model: Model, observed: Observations) -> Iterator[Doubt]:
             f"Stays in state {model.states[state]!r} are far from geometric{others}: {seen:.0%} last {steps:,} steps "
             f"or more, where the model expects {expected:.0%}."
         )
-        yield Doubt(finding, (Option("durations", "negative-binomial"),))
+        more_states, durations = Option("n_states", model.n_states + 1), Option("durations", "negative-binomial")
+        yield Doubt(finding, (more_states if _has_cycles(model) else durations,))  # cycles take no durations
 
 
 def _staying(model: HMM, observed: Observations) -> tuple[FloatArray, FloatArray]:

@@ -7,6 +7,7 @@ import numpy as np
 from hidmark.arrays import FloatArray, IntArray
 from hidmark.inference import Observations
 from hidmark.models.base import Model
+from hidmark.models.discrete import DiscreteModel
 
 # The nearest to 0 or 1 that a cumulative probability can be told from them; about 8 standard deviations.
 _EDGE = 1e-15
@@ -30,6 +31,9 @@ def pseudo_residuals(model: Model, observed: Observations, seed: int = 0) -> Flo
     from scipy.special import ndtri
 
     low, high = model.predictive_cdf(observed)
+    if isinstance(model, DiscreteModel) and model.chain.transitions.exact and observed.labels is not None:
+        # The event itself set the time of such a row, so it was no draw at a given time.
+        low[np.isin(observed.labels[:, 0], model.chain.transitions.exact)] = np.nan
     return ndtri(np.clip(low + np.random.default_rng(seed).random(low.shape) * (high - low), _EDGE, 1 - _EDGE))
 
 

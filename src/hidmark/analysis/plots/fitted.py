@@ -68,13 +68,14 @@ def _draw_masses(
     ax: "Axes", edges: FloatArray, seen: FloatArray, masses: FloatArray, members: FloatArray, are_symbols: bool
 ) -> None:
     centres, by_state = (edges[1:] + edges[:-1]) / 2, (masses @ members).T
-    ax.stairs(seen, edges, fill=True, color=GREY)
     if are_symbols and len(centres) <= 60:  # they have no order for a line to follow
+        ax.bar(centres - 0.2, seen, 0.4, color=GREY)
         for colour, own, top in zip(COLOURS, by_state, by_state.cumsum(axis=0)):
-            ax.bar(centres, own, 0.5, top - own, color=colour)
-        ax.plot(centres, masses.sum(axis=1), "_", color=INK)
+            ax.bar(centres + 0.2, own, 0.4, top - own, color=colour)
+        ax.plot(centres + 0.2, masses.sum(axis=1), "_", color=INK)
         ax.set_ylim(0, 1.05 * max(seen.max(), masses.sum(axis=1).max()))
         return
+    ax.stairs(seen, edges, fill=True, color=GREY)
     for colour, own in zip(COLOURS, by_state):
         ax.plot(centres, own, color=colour, marker="o" if len(edges) < 20 else "", markersize=4)
     ax.plot(centres, masses.sum(axis=1), color=INK, linewidth=1, linestyle="--")
@@ -122,7 +123,7 @@ def plot_convergence(fit: Fit) -> "Figure":
     figure, (left, right) = new_figure(1, 2, 10, 2.4)
     left.plot(fit.history, color=COLOURS[0], marker=".")
     left.set(xlabel="step", ylabel="objective")
-    left.ticklabel_format(useOffset=False)
+    left.ticklabel_format(useOffset=False, style="plain")
     right.semilogy(range(1, len(fit.history)), np.maximum(np.diff(fit.history), 1e-14), color=COLOURS[0], marker=".")
     right.set(xlabel="step", ylabel="gain")
     for ax in (left, right):

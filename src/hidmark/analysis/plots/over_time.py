@@ -36,9 +36,12 @@ _SHADE = 0.35
 
 
 class _Bins:
-    """Runs of one sequence's rows, and the time that each covers. A hole in the times stays blank."""
+    """Runs of one sequence's rows, and the time that each covers. A hole in the times stays blank.
 
-    def __init__(self, places: FloatArray) -> None:
+    A row covers the time nearest to it; or if its state `holds`, the time from it to the next.
+    """
+
+    def __init__(self, places: FloatArray, holds: bool) -> None:
         count, gaps = len(places), np.diff(places)
         usual = float(np.median(gaps[gaps > 0])) if (gaps > 0).any() else 1.0
         is_hole = (gaps > max(10 * usual, np.ptp(places) / 200)) & (count > _SHORT)
@@ -46,7 +49,10 @@ class _Bins:
         after_holes = np.flatnonzero(is_hole) + 1
         self.edges = np.union1d(np.linspace(0, count, min(count, _MOST_POINTS) + 1).astype(np.int64), after_holes)
         firsts, lasts = self.edges[:-1], self.edges[1:] - 1
-        self.sides = np.column_stack([places[firsts] - halves[firsts], places[lasts] + halves[lasts + 1]])
+        before, after = (
+            (np.append(usual / 4, 0 * gaps), np.append(2 * halves[1:-1], usual / 2)) if holds else (halves, halves[1:])
+        )
+        self.sides = np.column_stack([places[firsts] - before[firsts], places[lasts] + after[lasts]])
         self.centres, self.are_rows = (places[firsts] + places[lasts]) / 2, len(firsts) == count
         self._breaks = np.searchsorted(firsts, after_holes)
 
@@ -95,7 +101,9 @@ def chosen(line: Timeline, ids: Collection[object] | None) -> IntArray:
     return np.array([places[name] for name in wanted])
 
 
-def _panels(line: Timeline, sequences: IntArray, names: Sequence[str], height: float) -> tuple["Figure", list[_Panel]]:
+def _panels(
+    line: Timeline, sequences: IntArray, names: Sequence[str], height: float, part: slice = slice(None)
+) -> tuple["Figure", list[_Panel]]:
     """For each sequence, axes for each of `names`, one above another. Those of one name have the same scale."""
     count, depth = len(sequences), len(names)
     is_short = line.batch.lengths[sequences].max() <= _SHORT
@@ -108,7 +116,12 @@ def _panels(line: Timeline, sequences: IntArray, names: Sequence[str], height: f
         ax.set_visible(False)
     panels = []
     for place, (sequence, block) in enumerate(zip(sequences, blocks)):
-        panels.append(_Panel(line.rows(sequence), bins := _Bins(line.places(sequence)), list(block)))
+        whole = line.rows(sequence)
+        own = range(whole.start, whole.stop)[part]
+        if not own or own.step != 1:
+            raise DataError(f"rows must be a stretch of each sequence, and one has {whole.stop - whole.start:,} rows.")
+        bins = _Bins(line.places(sequence)[part], line.model.is_continuous)
+        panels.append(_Panel(slice(own.start, own.stop), bins, list(block)))
         for ax, first, name in zip(block, blocks[0], names):
             if place:
                 ax.sharey(first)
@@ -138,34 +151,38 @@ def _set_time_axis(ax: "Axes", line: Timeline, has_dates: bool, most_ticks: int)
 
 
 def plot_states(
-    model: Model, data: object, variable: str | None = None, ids: Collection[object] | None = None
+    model: Model,
+    data: object,
+    variable: str | None = None,
+    ids: Collection[object] | None = None,
+    rows: slice = slice(None),
 ) -> "Figure":
     """Each column over time, shaded by the most probable path: for a network, that of `variable`.
 
     A continuous state is drawn below the data, with two standard deviations either side. Each of the sequences `ids`
-    has a panel; by default up to six.
+    has a panel; by default up to six. `rows` is the stretch of each to show.
     """
     line = Timeline.of(model, data)
     columns = list(islice(line.series(), MOST_COLUMNS))
     if not isinstance(model, DiscreteModel):
-        return _plot_continuous(line, columns, ids)
+        return _plot_continuous(line, columns, ids, rows)
     view = view_of(model, variable)
     states = line.path.variables[view.name].states
-    figure, panels = _panels(line, chosen(line, ids), [column.name for column in columns], 1.4)
-    for rows, bins, axes in panels:
+    figure, panels = _panels(line, chosen(line, ids), [column.name for column in columns], 1.4, rows)
+    for own, bins, axes in panels:
         for ax, column in zip(axes, columns):
-            bins.stack(ax, [states[rows] == state for state in range(len(view.states))], _SHADE)
-            _draw(ax, bins, column, rows)
+            bins.stack(ax, [states[own] == state for state in range(len(view.states))], _SHADE)
+            _draw(ax, bins, column, own)
     add_legend(figure, view.states, 1.5 * _SHADE)
     return figure
 
 
-def _plot_continuous(line: Timeline, columns: list[Series], ids: Collection[object] | None) -> "Figure":
+def _plot_continuous(line: Timeline, columns: list[Series], ids: Collection[object] | None, part: slice) -> "Figure":
     model = line.model
     assert isinstance(model, StateSpaceModel)
     estimate = model.smooth(line.observed)
     names = [*(column.name for column in columns), *map(str, model.states[:MOST_COLUMNS])]
-    figure, panels = _panels(line, chosen(line, ids), names, 1.4)
+    figure, panels = _panels(line, chosen(line, ids), names, 1.4, part)
     for rows, bins, axes in panels:
         for ax, column in zip(axes, columns):
             if model.mode_names:
@@ -201,7 +218,7 @@ def _draw(ax: "Axes", bins: _Bins, column: Series, rows: slice) -> None:
     elif bins.are_rows:
         bins.line(ax, values, INK)
     else:
-        bins.band(ax, *bins.extremes(values, values), INK, 0.8, fills=False)
+        bins.band(ax, *bins.extremes(values, values), INK, 0.8 if len(values) < 10 * _MOST_POINTS else 0.4, fills=False)
 
 
 def plot_probabilities(
@@ -229,7 +246,7 @@ def plot_sequences(model: DiscreteModel, data: object, variable: str | None = No
     is_aligned = span > 3 * max(map(np.ptp, places))  # on one calendar, each would be a speck
     places = [own - own[0] * is_aligned for own in places]
     states = line.path.variables[view.name].states
-    extent, image = _stripes(places, (states[line.rows(sequence)] for sequence in sequences))
+    extent, image = _stripes(places, (states[line.rows(sequence)] for sequence in sequences), model.is_continuous)
     is_named = len(sequences) <= 30
     figure, (ax,) = new_figure(1, 1, 10, 1.2 + min(0.25 * len(sequences), 4.5))
     image = image if is_named else image[np.lexsort(np.nan_to_num(image, nan=-1).T[::-1])]
@@ -243,8 +260,10 @@ def plot_sequences(model: DiscreteModel, data: object, variable: str | None = No
     return figure
 
 
-def _stripes(places: list[FloatArray], paths: Iterator[IntArray]) -> tuple[tuple[float, float], FloatArray]:
-    """The state of the nearest row, at even times; NaN before and after each sequence."""
+def _stripes(
+    places: list[FloatArray], paths: Iterator[IntArray], holds: bool
+) -> tuple[tuple[float, float], FloatArray]:
+    """At even times, the state of the nearest row, or if it `holds` of the latest; NaN outside each sequence."""
     gaps = np.concatenate([np.diff(own[:_MOST_POINTS]) for own in places])
     half = float(np.median(gaps[gaps > 0])) / 2 if (gaps > 0).any() else 0.5
     extent = min(own[0] for own in places) - half, max(own[-1] for own in places) + half
@@ -252,5 +271,5 @@ def _stripes(places: list[FloatArray], paths: Iterator[IntArray]) -> tuple[tuple
     image = np.full((len(places), len(times)), np.nan)
     for stripe, own, path in zip(image, places, paths):
         inside = (own[0] - half <= times) & (times <= own[-1] + half)
-        stripe[inside] = path[np.searchsorted((own[1:] + own[:-1]) / 2, times[inside])]
+        stripe[inside] = path[np.searchsorted(own[1:] if holds else (own[1:] + own[:-1]) / 2, times[inside])]
     return extent, image
