@@ -25,7 +25,9 @@ def main(folder):
         fit, path = truth.fit(table), Path(folder, f"{length}x{ids}.html")
         began = time.perf_counter()
         hm.report(fit, table, path)
-        print_row(f"{length * ids:,}", f"{ids:,}", f"{time.perf_counter() - began:.1f}", f"{path.stat().st_size / 1e6:.2f}")
+        print_row(
+            f"{length * ids:,}", f"{ids:,}", f"{time.perf_counter() - began:.1f}", f"{path.stat().st_size / 1e6:.2f}"
+        )
 
 
 if __name__ == "__main__":

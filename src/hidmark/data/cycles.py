@@ -17,7 +17,7 @@ from hidmark.errors import DataError, ModelError, argument
 #: Names or periods, each with its number of harmonics if that is not to be chosen.
 Cycles: TypeAlias = str | float | Iterable[str | float] | Mapping[str, int | None]
 
-_DAYS = {"day": 1.0, "week": 7.0, "year": 365.2425}
+DAYS = {"day": 1.0, "week": 7.0, "year": 365.2425}
 _ALIASES = {"daily": "day", "weekly": "week", "yearly": "year", "annual": "year"}
 #: The first instant of a day, of a week and of a year.
 _ORIGIN = np.datetime64("2001-01-01", "us")
@@ -39,7 +39,7 @@ def named_cycles(cycles: Cycles | None) -> dict[str, int | None]:
 
 
 def _name(cycle: str | float) -> str:
-    if (name := _ALIASES.get(fold(str(cycle)), fold(str(cycle)))) in _DAYS:
+    if (name := _ALIASES.get(fold(str(cycle)), fold(str(cycle)))) in DAYS:
         return name
     with suppress(ValueError):
         if 0 < float(name) < math.inf:
@@ -48,7 +48,7 @@ def _name(cycle: str | float) -> str:
 
 
 def _period(name: str) -> float:
-    return _DAYS.get(name) or float(name)
+    return DAYS.get(name) or float(name)
 
 
 def harmonics(cycles: Mapping[str, int]) -> list[tuple[str, int]]:
@@ -85,7 +85,7 @@ def _clock(data: Batch, names: Iterable[str], zone: str) -> FloatArray:
     """Each row's time as a number: for dates, in days by the clock on the wall."""
     if data.times is None or data.time_fault:
         raise DataError(data.time_fault or f"Cycles need each row's time. Name its column with {argument('time')}.")
-    named = [name for name in names if name in _DAYS]
+    named = [name for name in names if name in DAYS]
     if (named or data.times.dtype.kind == "M") and (dates := as_dates(data.times)) is not None:
         return (to_local(dates, zone) - _ORIGIN) / np.timedelta64(1, "D")
     if named:

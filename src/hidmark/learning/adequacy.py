@@ -8,6 +8,7 @@ import numpy as np
 
 from hidmark.arrays import FloatArray
 from hidmark.data.batch import Batch
+from hidmark.data.cycles import DAYS
 from hidmark.errors import HMMError
 from hidmark.inference import Observations, posteriors
 from hidmark.learning.doubt import Doubt, Option, RegressionOptions, Remedy
@@ -25,7 +26,6 @@ _SURVIVALS, _LEAST_DIVERGENCE = np.array([0.9, 0.75, 0.5, 0.25, 0.1]), 0.045
 _LONGEST_MEAN_GAP = 3
 _MOST_NAMED = 3
 _WITH_LAGS = {"bernoulli", "categorical", "poisson", "negative-binomial", "gamma"}
-_PERIODS = {"day": 1.0, "week": 7.0, "year": 365.2425}
 
 
 def departures(model: Model, observed: Observations) -> list[Doubt]:
@@ -89,7 +89,7 @@ def _cycles_in(residuals: FloatArray, batch: Batch) -> list[str]:
     days, scores = days[seen], (residuals[seen] - residuals[seen].mean()) / residuals[seen].std()
     return [
         name
-        for name, period in _PERIODS.items()
+        for name, period in DAYS.items()
         if np.ptp(days) > 3 * period
         and 2 * abs(np.mean(scores * np.exp(2j * np.pi * days / period))) ** 2 > _LEAST_CORRELATION**2
     ]
@@ -101,7 +101,7 @@ def _not_geometric(model: Model, observed: Observations) -> Iterator[Doubt]:
     if observed.gaps is not None:
         if observed.gaps.mean() > _LONGEST_MEAN_GAP:
             return
-        observed = observed.padded(np.maximum(observed.gaps[:, 0], 1), model._blank_row)
+        observed = observed.padded(np.maximum(observed.gaps[:, 0], 1), model.blank_row)
     lengths, least = observed.batch.lengths, _least_surprise(model.n_states * len(_SURVIVALS))
     left = np.repeat(lengths.cumsum(), lengths) - np.arange(lengths.sum())
     found = [

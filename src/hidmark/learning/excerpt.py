@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 from hidmark.inference import Observations
-from hidmark.learning.expectation import InMemory
+from hidmark.learning.expectation import Evidence, InMemory
 from hidmark.learning.shards import Sharded
 from hidmark.models.base import Model
 from hidmark.models.discrete import DiscreteModel
@@ -19,8 +19,9 @@ _STRETCHES, _SHORTEST_STRETCH = 8, 250
 _LONG = 2000
 
 
-def excerpt(model: Model, evidence: InMemory | Sharded) -> tuple[Model, Observations]:
+def excerpt(model: Model, evidence: Evidence) -> tuple[Model, Observations]:
     """Stretches from all over the data, and the model for them. They are copies, since a caller may reuse an array."""
+    assert isinstance(evidence, InMemory | Sharded)
     width = model.n_states * len(model.emission.roles.responses)
     wanted = min(
         MOST_ROWS, 1 + _MOST_CELLS // (width + (model.chain.n_states if isinstance(model, DiscreteModel) else 0))
@@ -36,7 +37,8 @@ def excerpt(model: Model, evidence: InMemory | Sharded) -> tuple[Model, Observat
         model = model.replace(start=np.full(model.n_states, 1 / model.n_states))
     observed = _stretches(observed, wanted, anywhere)
     observed = model.as_read(observed) if isinstance(model, DiscreteModel) else observed
-    return model, Observations(observed.batch, *(None if part is None else part.copy() for part in observed.parts))
+    beside = (None if part is None else part.copy() for part in observed.parts[1:])
+    return model, Observations(observed.batch, observed.values.copy(), *beside)
 
 
 def _share(share: float, anywhere: bool, observed: Observations) -> Observations:

@@ -142,10 +142,10 @@ class DiscreteModel(Model):
         if not self.pads_gaps:
             return Observations(observed.batch, observed.values, observed.covariates, observed.labels, gaps[:, None])
         # Such a chain has no move that stays in one step, so a repeated time is a step of its own.
-        return observed.padded(padded_counts(gaps, observed.batch.locate), self._blank_row)
+        return observed.padded(padded_counts(gaps, observed.batch.locate), self.blank_row)
 
     @property
-    def _blank_row(self) -> FloatArray:
+    def blank_row(self) -> FloatArray:
         """Nothing is observed, but a regressor must be a number."""
         return np.where(self.emission.bounds[0] == -np.inf, 0.0, np.nan)
 
@@ -157,7 +157,7 @@ class DiscreteModel(Model):
         return inference.log_likelihoods(self.chain, self.emission, self.as_read(observed))
 
     def expect(self, observed: Observations) -> tuple[FloatArray, Counts]:
-        observed = observed.filled_if_cheaper(self._blank_row) if self.grid else self.as_read(observed)
+        observed = observed.filled_if_cheaper(self.blank_row) if self.grid else self.as_read(observed)
         return inference.expected_counts(self.chain, self.emission, observed)
 
     def occupancy(self, counts: Counts) -> FloatArray:

@@ -147,7 +147,7 @@ def _set_time_axis(ax: "Axes", line: Timeline, has_dates: bool, most_ticks: int)
     else:
         ax.xaxis.set_major_locator(ticker.MaxNLocator(most_ticks + 2, integer=True, steps=[1, 2, 5, 10]))
         names = dict(enumerate(map(text, line.batch.wide or ())))
-        ax.xaxis.set_major_formatter(lambda place, _: names.get(place, "") if names else f"{place:.10g}")
+        ax.xaxis.set_major_formatter(lambda place, _: names.get(round(place), "") if names else f"{place:.10g}")
 
 
 def plot_states(
