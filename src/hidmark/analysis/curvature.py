@@ -96,7 +96,7 @@ class Axis:
         if slope == curvature == 0 and self._go(scale)[self._place] == 0 and self._drop < BEND:
             return 0.0  # no row depends on it
         is_far_out = 15 < abs(self._objective.origin[self._place]) < 750
-        if is_far_out and 0 < curvature < 1e-8 and abs(abs(slope) / curvature - 1) < 1e-3:
+        if is_far_out and 0 < curvature < 1e-7 and abs(abs(slope) / curvature - 1) < 1e-3:
             return 0.0  # the tail of an exponential, with nothing to gain along it: a probability at its floor
         length = math.sqrt(BEND / curvature) if curvature > 0 else 0.01
         if self._drop < 1 and curvature > 3 * BEND and slope**2 < curvature * _FAR_FROM_MAXIMUM**2 / 4:

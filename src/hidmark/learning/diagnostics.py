@@ -93,4 +93,4 @@ def has_twins(emission: Emission) -> bool:
         return False
     table = np.hstack([values.reshape(emission.n_states, -1) for values in emission.parameters.values()])
     table = (table - table[0]) / np.maximum(np.ptp(table, axis=0), 1e-6 * np.abs(table[0]) + 1e-300)
-    return len(np.unique(table.round(4) + 0.0, axis=0)) < len(table)
+    return len({row.tobytes() for row in table.round(4) + 0.0}) < len(table)

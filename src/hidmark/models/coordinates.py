@@ -60,6 +60,8 @@ def emission_link(emission: Emission, frozen: Collection[str]) -> Link:
         return _entries_that_spare(emission, held) if held else slice(None)
 
     def rebuilt(like: Emission, numbers: FloatArray) -> Emission:
+        if not held:
+            return like.from_unconstrained(numbers)
         vector = like.unconstrained()
         vector[free()] = numbers
         return like.from_unconstrained(vector)
