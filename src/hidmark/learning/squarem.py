@@ -44,4 +44,5 @@ def moved(space: Coordinates, change: FloatArray) -> Model | None:
     limit = np.repeat(limits, space.sizes)
     far = space.model_at(np.clip(change, -limit, limit))
     # A probability that has underflowed would be taken for a structural zero.
-    return far if far.emission.free_parameters() == space.model.emission.free_parameters() else None
+    before, after = space.model.emission, far.emission
+    return far if after is before or after.free_parameters() == before.free_parameters() else None
