@@ -18,7 +18,7 @@ from hidmark.kernels.simd.vector import Lanes
 WIDTH = 8
 _LANES = {width: tuple(range(width)) for width in (1, 2, WIDTH)}
 #: Numbers in a block: enough to make Python's share of the time small, and few enough to stay in cache.
-BLOCK_CELLS = 1 << 18
+BLOCK_CELLS = 1 << 19
 #: Numbers in the lattice of a piece that is kept whole only to spare it a second pass.
 LATTICE_CELLS = 1 << 23
 SHORTEST_PIECE = 512
@@ -140,7 +140,8 @@ def _piece_counts(lengths: IntArray, size: Size) -> IntArray:
         return -(-lengths // longest)
     if total * size.work < SMALL_JOB // 4:
         return np.ones_like(lengths)
-    longest = max(BLOCK_CELLS // (WIDTH * size.cells), 4 * SHORTEST_PIECE)
+    # A block holds several groups where it can, so that they take turns with one lattice that stays in cache.
+    longest = min(max(BLOCK_CELLS // (2 * WIDTH * size.cells), 4 * SHORTEST_PIECE), 8 * SHORTEST_PIECE)
     groups = 2 * -(-total // (2 * WIDTH * longest)) if total * size.work >= SMALL_JOB else 1
     target = max(total / (WIDTH * groups), SHORTEST_PIECE)
     return np.where(lengths < 1.5 * target, 1, np.rint(lengths / target)).astype(np.int64)
