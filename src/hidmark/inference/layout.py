@@ -5,7 +5,6 @@ A layout depends on the data's lengths and the model's size, never on the number
 
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -25,7 +24,7 @@ SHORTEST_PIECE = 512
 SHORTEST_WARM_UP = 128
 #: Below this much work, in about a cycle each, seams and threads cost more than they save.
 SMALL_JOB = 600_000
-MOST_TASKS = 64
+FEWEST_TASKS, MOST_TASKS = 8, 64
 MANY_STATES = 96
 
 
@@ -51,8 +50,10 @@ class Size(NamedTuple):
     forgets: bool
     #: Whether a chain that does not forget is cut all the same, since its transfer matrices are cheap.
     transfers: bool = False
-    #: For how many steps it remembers by design, as a semi-Markov chain does.
+    #: For how many steps it remembers by design, as a semi-Markov chain or a ring does.
     memory: int = 0
+    #: Numbers that a block returns. A block must outweigh them, and each task keeps as many.
+    statistics: int = 0
 
 
 @dataclass(frozen=True)
@@ -65,8 +66,8 @@ class Layout:
     def tasks(self) -> list[list[Block]]:
         """Runs of blocks for threads to take. Their number is bounded, since each one's statistics are kept."""
         blocks = pack(self.pieces, self.size)
-        edges = np.linspace(0, len(blocks), min(len(blocks), MOST_TASKS) + 1).astype(int).tolist()
-        return [blocks[first:last] for first, last in pairwise(edges)]
+        count = min(len(blocks), MOST_TASKS, max(LATTICE_CELLS // (self.size.statistics + 1), FEWEST_TASKS))
+        return [blocks[len(blocks) * k // count : len(blocks) * (k + 1) // count] for k in range(count)]
 
     @cached_property
     def task_of_piece(self) -> IntArray:
@@ -172,7 +173,8 @@ def _blocks(groups: IntArray, size: Size) -> list[Block]:
     ends = np.cumsum(steps) * width
     total = int(ends[-1])
     # Large jobs get an even number of blocks at least, so that two threads finish together.
-    wanted = 2 * -(-total * size.cells // (2 * BLOCK_CELLS)) if total * size.work >= SMALL_JOB else 1
+    room = max(BLOCK_CELLS, 2 * size.statistics)
+    wanted = 2 * -(-total * size.cells // (2 * room)) if total * size.work >= SMALL_JOB else 1
     owners = (ends - steps * width // 2 - 1) * wanted // total
     edges = [0, *(np.flatnonzero(np.diff(owners)) + 1).tolist(), len(groups)]
     rows, longest = [0, *ends[np.array(edges[1:]) - 1].tolist()], steps[edges[:-1]].tolist()

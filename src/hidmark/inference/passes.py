@@ -11,14 +11,14 @@ from hidmark.emissions.protocols import HasPlainDensity, offers
 from hidmark.emissions.statistics import Statistics
 from hidmark.errors import DataError, ImpossibleSequence
 from hidmark.inference.chain import Chain
-from hidmark.inference.layout import Block
+from hidmark.inference.layout import BLOCK_CELLS, Block
 from hidmark.inference.observations import Observations
 from hidmark.inference.seams import Pass
 from hidmark.kernels.blocks import pool_states, scatter
 from hidmark.kernels.products import padded_size
 from hidmark.kernels.recursions import extended, scaled, stays, viterbi
 from hidmark.kernels.recursions.arcs import Arcs
-from hidmark.kernels.recursions.pieces import COUNT, FILTER, LENGTH, LOG_FILTER, SCORE, SMOOTH, Boundaries
+from hidmark.kernels.recursions.pieces import COUNT, FILTER, LENGTH, LOG_FILTER, SCORE, SMOOTH
 from hidmark.kernels.recursions.row_weights import RowWeights
 from hidmark.results import View
 from hidmark.runtime.pages import Pages
@@ -35,6 +35,19 @@ class Counts(NamedTuple):
     emission: Statistics
 
 
+class _Run(NamedTuple):
+    """A block on its way through the routes. Each takes the groups that are still `pending`."""
+
+    block: Block
+    x: FloatArray
+    log_density: FloatArray
+    mode: int
+    space: Workspace
+    scratch: FloatArray
+    edges: FloatArray
+    pending: IntArray
+
+
 class _SumProduct(Pass):
     def __init__(
         self,
@@ -45,8 +58,8 @@ class _SumProduct(Pass):
         out: Any = None,
         column_of: IntArray | None = None,
     ) -> None:
-        super().__init__(chain, emission, data)
         self.mode, self.out, self.pages = mode, out, None if out is None else Pages(out)
+        super().__init__(chain, emission, data)
         pools = out is not None and column_of is None and out.shape[1] != chain.n_states
         self.column_of = chain.emission_of if pools else column_of
         self.goes_back, self.only_scores = mode >= SMOOTH, mode == SCORE
@@ -61,9 +74,15 @@ class _SumProduct(Pass):
             self.plain = emission if emission.least_density() >= scaled.LEAST_DENSITY else None
         #: The transitions, if they count ages and nothing is wanted by age.
         self.ages: Ages | None = None
-        if isinstance(ages := chain.transitions, Ages) and self.layout.size.forgets and not self.by_row:
+        if isinstance(ages := chain.transitions, Ages) and not self.by_row:
             by_state = out is None or np.array_equal(self.column_of, chain.emission_of)
-            self.ages = ages if by_state and ages.least_entry and not chain.log_end.any() else None
+            is_plain = by_state and mode != LOG_FILTER and not chain.log_end.any()
+            self.ages = ages if is_plain and ages.least_entry else None
+
+    def _n_statistics(self) -> int:
+        parameters = self.emission.parameters.values() if self.mode == COUNT else ()
+        count = sum(parameter.size for parameter in parameters)
+        return count if 4 * count > BLOCK_CELLS else 0
 
     def probe_block(self, block: Block, space: Workspace, back: bool) -> None:
         self._recurse(block, *self.densities(block, space, self.plain), SMOOTH if back else SCORE, space)
@@ -91,16 +110,34 @@ class _SumProduct(Pass):
 
         The posterior takes the place of the log-densities, unless states share them. Ages are summed over.
         """
+        chain, pending = self.chain, np.ones(len(block.groups), np.int64)
+        scratch = space.array("scratch", scaled.SCRATCH_ROWS, padded_size(chain.n_states) * len(block.lanes))
+        run = _Run(block, x, log_density, mode, space, scratch, np.zeros((2, chain.n_states)), pending)
+        posterior, counts = self._by_age(self.ages, run) if self.ages else self._by_state(run)
+        return posterior, run.edges, counts
+
+    def _by_age(self, ages: Ages, run: _Run) -> tuple[FloatArray, FloatArray]:
+        """The arcs' counts go as far as `Ages.counts_of` does."""
+        block, _, log_density, mode, space, scratch, edges, pending = run
+        (_, rows, padded), n, width = ages.tables.shape, len(ages.jumps), len(block.lanes)
+        lattices = space.array("lattice", stays.N_LATTICES, rows + block.steps, padded * width)
+        lengths, moves = aligned_zeros(rows, padded * width), aligned_zeros(n, 2, n * width)
+        inputs = (ages.tables, ages.jumps, ages.least_entry, self.chain.emission_of, block.groups, log_density)
+        stays.forward_backward(*inputs, self.ends, mode, lattices, scratch, edges, lengths, moves, pending, block.lanes)
+        counts = ages.counts_of(*(own.reshape(*own.shape[:-1], -1, width).sum(axis=-1) for own in (lengths, moves)))
+        if pending.any():
+            posterior, exact_counts = self._by_state(run)
+            counts += exact_counts
+            if mode != SCORE:
+                pool_states(posterior, self.chain.emission_of, pooled := space.array("shown", *log_density.shape))
+                log_density[:, _rows_of(block, pending)] = pooled[:, _rows_of(block, pending)]
+        return log_density, counts
+
+    def _by_state(self, run: _Run) -> tuple[FloatArray, Statistics]:
+        block, x, log_density, mode, space, scratch, edges, pending = run
         chain, transitions = self.chain, self.chain.transitions
         n, width = chain.n_states, len(block.lanes)
-        scratch = space.array("scratch", scaled.SCRATCH_ROWS, padded_size(n) * width)
-        edges, pending = np.zeros((2, n)), np.ones(len(block.groups), np.int64)
         inputs = (chain.emission_of, block.groups, log_density, self.ends, mode)
-        counts: Any = 0.0
-        if self.ages:
-            counts = _run_stays(self.ages, block, inputs, (scratch, edges), pending, space)
-            if not pending.any():
-                return log_density, edges, counts
         posterior = log_density
         if chain.shares_emissions and mode != SCORE:
             posterior = space.array("posterior", n, block.n_rows)
@@ -122,20 +159,17 @@ class _SumProduct(Pass):
             extended.forward_backward(arcs, *weights, *inputs, lattice, *outputs, uses, pending, block.lanes)
 
         if self.by_row:
-            return posterior, edges, self._count_by_row(block, mode, space, pending, run_scaled, run_exact)
+            return posterior, self._count_by_row(block, mode, space, pending, run_scaled, run_exact)
+        counts: Statistics = 0.0
         if self.scales:
             matrices: Any = transitions.products
             unsafe = run_scaled(matrices, None, pairs := np.zeros((n, n) if mode == COUNT else (0, 0)))
             counts = pairs * matrices[0, :, :n] if mode == COUNT else counts
             if not unsafe:
-                return posterior, edges, counts
+                return posterior, counts
         uses = np.zeros((len(transitions.arcs.sources) if mode == COUNT else 0, width))
         run_exact(transitions.arcs, transitions.split_weights, uses)
-        if self.ages and mode != SCORE:
-            pool_states(posterior, chain.emission_of, pooled := space.array("shown", *log_density.shape))
-            posterior, rows = log_density, _rows_of(block, pending)
-            posterior[:, rows] = pooled[:, rows]
-        return posterior, edges, counts + transitions.from_arcs(uses.sum(axis=1)) if mode == COUNT else counts
+        return posterior, counts + transitions.from_arcs(uses.sum(axis=1)) if mode == COUNT else counts
 
     def _count_by_row(
         self,
@@ -175,23 +209,6 @@ _STATES_RETRACED = 16
 def _rows_of(block: Block, chosen: IntArray) -> IntArray:
     """The block's rows that belong to the chosen groups."""
     return np.flatnonzero(np.repeat(chosen, block.groups[:, LENGTH, 0] * len(block.lanes)))
-
-
-def _run_stays(
-    ages: Ages,
-    block: Block,
-    inputs: tuple[IntArray, IntArray, FloatArray, Boundaries, int],
-    memory: tuple[FloatArray, FloatArray],
-    pending: IntArray,
-    space: Workspace,
-) -> FloatArray:
-    """Return the arcs' counts, as far as `Ages.counts_of` goes."""
-    (_, rows, padded), n, width = ages.tables.shape, len(ages.jumps), len(block.lanes)
-    lattices = space.array("lattice", stays.N_LATTICES, rows + block.steps, padded * width)
-    lengths, moves = aligned_zeros(rows, padded * width), aligned_zeros(n, 2, n * width)
-    model = (ages.tables, ages.jumps, ages.least_entry)
-    stays.forward_backward(*model, *inputs, lattices, *memory, lengths, moves, pending, block.lanes)
-    return ages.counts_of(lengths.reshape(rows, -1, width).sum(axis=2), moves.reshape(n, 2, n, width).sum(axis=3))
 
 
 class _MaxProduct(Pass):

@@ -31,6 +31,7 @@ from hidmark.transitions.by_row import Gather
 
 _ROUNDING = 1e-12
 _ATTEMPTS = 4
+_FEW_STATES, _LONGEST_MIXING = 16, 64
 #: The fewest rows for which transfer matrices repay their planning.
 _SHORTEST_TRANSFERRED = 10_000
 #: Work (see `Size`) that takes about a second, and so is worth a progress bar.
@@ -65,15 +66,30 @@ class Pass(ABC):
         n, arcs = self.chain.n_states, transitions.weights.size
         cells = max(n, self.emission.n_states) + n_columns + (2 * len(self.by_row.arcs.sources) if self.by_row else 0)
         work = 8 + 3 * cells + arcs // 16 + self.emission.n_states * n_columns // 8
-        batch = self.data.batch
-        if batch.n_rows < 64 or transitions.forgets:
+        batch, memory, statistics = self.data.batch, self._memory(), self._n_statistics()
+        if batch.n_rows < 64 or memory is not None:
             if self.by_row and self.by_row.has_table and not self.maximizes:
                 cells -= 2 * len(self.by_row.arcs.sources) - 1  # they are looked up a step at a time, by one code
-            memory = transitions.hazards.shape[1] if isinstance(transitions, Ages) else 0
-            return Size(n, cells, work, True, memory=memory)
+            return Size(n, cells, work, True, False, memory or 0, statistics)
         # Several sequences of like length fill the lanes without being cut.
         is_lone = _SHORTEST_TRANSFERRED <= batch.n_rows <= 2 * batch.lengths.max()
-        return Size(n, cells, work, False, bool(is_lone and not self.by_row and self.chain.pairs))
+        return Size(n, cells, work, False, bool(is_lone and not self.by_row and self.chain.pairs), 0, statistics)
+
+    def _memory(self) -> int | None:
+        """For how many steps the chain's shape makes it remember; None if no warm-up could outlast that."""
+        transitions = self.chain.transitions
+        if isinstance(transitions, Ages):
+            return int(transitions.hazards.shape[1])
+        if not transitions.forgets:
+            return None
+        if transitions.n_states <= _FEW_STATES or self.by_row or transitions.products is not None:
+            return 0
+        # A far state's weight settles only once the likely states have had their say in it, many times over.
+        return 4 * transitions.mixing_steps if transitions.mixing_steps <= _LONGEST_MIXING else None
+
+    def _n_statistics(self) -> int:
+        """How many numbers `run_block` returns, if they are so many that the layout must mind."""
+        return 0
 
     @abstractmethod
     def run_block(self, block: Block, space: Workspace) -> Any:

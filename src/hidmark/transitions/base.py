@@ -9,7 +9,7 @@ import numpy as np
 from hidmark.arrays import AnyArray, FloatArray, IntArray
 from hidmark.data.design import Design
 from hidmark.emissions.links import Link, multinomial_logit
-from hidmark.kernels.recursions.arcs import Arcs, forgets
+from hidmark.kernels.recursions.arcs import Arcs, mixing_steps
 from hidmark.transitions.by_row import ByRow, Drivers, Powers, split_log_weights
 from hidmark.transitions.ties import TiedTransitions
 
@@ -85,9 +85,13 @@ class Transitions(ABC):
         return split_log_weights(self.arc_list.log_weights)
 
     @cached_property
+    def mixing_steps(self) -> int:
+        return int(mixing_steps(self.arcs))
+
+    @cached_property
     def forgets(self) -> bool:
         """Whether a filter is likely to forget its start, which left-right and periodic models do not."""
-        return bool(self.weights.size == self.n_states**2 and self.weights.all()) or forgets(self.arcs)
+        return bool(self.weights.size == self.n_states**2 and self.weights.all()) or self.mixing_steps > 0
 
     @abstractmethod
     def normalized(self, counts: FloatArray, totals: FloatArray, least: float) -> FloatArray:

@@ -38,17 +38,17 @@ def split_weights(log_weights: FloatArray, mantissas: FloatArray, exponents: Flo
 
 
 @kernel
-def forgets(arcs: Arcs) -> bool:
-    """Whether every state leads to state 0, and the cycles' lengths have no common divisor.
+def mixing_steps(arcs: Arcs) -> int:
+    """The states on the longest of the shortest ways to state 0; or 0 if one has no way, or the chain is periodic.
 
-    It is a quick sign that a filter forgets its start. It steers how long sequences are run, never the result.
+    It is a quick sign of how soon a filter forgets its start. It steers how long sequences are run, never the result.
     """
     n = len(arcs.offsets) - 1
     depth, queue = np.zeros(n, np.int64), np.zeros(n, np.int64)
     depth[0], found, period = 1, 1, 0
     for visit in range(n):
         if visit == found:
-            return False
+            return 0
         state = queue[visit]
         for arc in range(arcs.offsets[state], arcs.offsets[state + 1]):
             source = arcs.sources[arc]
@@ -56,4 +56,4 @@ def forgets(arcs: Arcs) -> bool:
                 depth[source], queue[found] = depth[state] + 1, source
                 found += 1
             period = math.gcd(period, depth[state] + 1 - depth[source])
-    return period == 1
+    return depth[queue[n - 1]] if period == 1 else 0
