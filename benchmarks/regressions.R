@@ -13,7 +13,7 @@ timed <- function(model, random) {
   ))[["elapsed"]]
   c(logLik(fitted), seconds)
 }
-given <- build(respstart = c(5.5, 0, 0.3, 0, 0, 6.3, 0, 0.3, -1, 0), trstart = c(0.9, 0.1, 0.1, 0.9))
+given <- build(respstart = c(5.5, 0, 0.3, 0.5, 0, 6.3, 0, 0.3, plogis(-1), 0), trstart = c(0.9, 0.1, 0.1, 0.9))
 cat(apply(replicate(5, timed(given, FALSE)), 1, min), "\n")
 set.seed(1)
 cat(replicate(10, timed(build(), TRUE)), "\n")

@@ -37,13 +37,13 @@ def products(weights: FloatArray, z: FloatArray, space: Workspace) -> FloatArray
 
 def logit_derivatives(
     z: FloatArray, counts: FloatArray, probs: FloatArray, references: IntArray, space: Workspace
-) -> tuple[FloatArray, FloatArray]:
-    """The (G, M, K) gradient; and the (G, K * D, K * D) negative Hessian, of the D options but each reference."""
+) -> tuple[FloatArray, FloatArray, FloatArray]:
+    """(G, M) counts, the (G, M, K) gradient, and the (G, K * D, K * D) negative Hessian of all but the references."""
     n, size, d = len(references), len(z), len(counts) // len(references) - 1
     gradient, packed = np.zeros((n, d + 1, size)), np.zeros((n, d * (d + 1) // 2, size * (size + 1) // 2))
     scratch = space.array("curvatures", PAIRS_AT_ONCE + d + 1 + packed.shape[1], SCRATCH_WIDTH)
-    logit_sums(z, counts, probs, references, scratch, gradient, packed)
-    return gradient, packed.reshape(n, -1).take(_places(size, d), axis=1)
+    logit_sums(z, counts, probs, references, scratch, totals := np.zeros((n, d + 1)), gradient, packed)
+    return totals, gradient, packed.reshape(n, -1).take(_places(size, d), axis=1)
 
 
 def safe_share(changes: FloatArray) -> FloatArray:

@@ -80,9 +80,11 @@ class Logit(Distribution):
     ) -> tuple[FloatArray, FloatArray, FloatArray]:
         n, d, _ = table.shape
         probs, counts = space.array("outcomes", 2, (d + 1) * n, len(y))
-        softmax(_with_reference(table), z, False, probs)
-        np.multiply(y == np.arange(d + 1.0)[:, None, None], weights, out=counts.reshape(d + 1, n, -1))
-        gradient, information = logit_derivatives(z, counts, probs, np.zeros(n, np.int64), space)
+        softmax(_with_reference(table), references := np.zeros(n, np.int64), z, False, probs)
+        np.multiply(
+            (y == np.arange(d + 1.0)[:, None, None]).astype(np.float64), weights, out=counts.reshape(d + 1, n, -1)
+        )
+        _, gradient, information = logit_derivatives(z, counts, probs, references, space)
         certain = (counts * (probs == 1)).sum(axis=1).reshape(-1, n).sum(axis=0) if probs.max() == 1 else np.zeros(n)
         return information, gradient[:, 1:].swapaxes(1, 2), certain
 

@@ -14,11 +14,14 @@ from hidmark.arrays import FloatArray, IntArray
 from hidmark.kernels.simd.elementary import LN2, exp, frexp, log
 from hidmark.kernels.simd.jit import inline, kernel
 from hidmark.kernels.simd.pointer import Pointer, at, restride, scalars, vectors
-from hidmark.kernels.simd.vector import fma, maximum, splat, sum_lanes, where
+from hidmark.kernels.simd.vector import Vector, fma, maximum, splat, sum_lanes, where
 
 WIDTH = 16
-#: A term of the log-density is (kind, size, first feature, the feature that is 1 where its columns are observed).
-GAUSSIAN, TIED_GAUSSIAN, POISSON, CATEGORICAL = range(4)
+#: A term of the log-density is (kind, size, first feature, the feature that is 1 where its columns are observed,
+#: how many of its columns are only conditioned on).
+GAUSSIAN, TIED_GAUSSIAN, POISSON, CATEGORICAL, LOGIT = range(5)
+#: Added to each row's curvature in a logit, so that Newton's steps stay short where outcomes are nearly certain.
+_LEAST_CURVATURE = 0.005
 #: A run's `memory` has its latest objectives, the newest first, and then these.
 RECENT = 4
 TO_GAIN, LONGEST_STEP, STEPS = range(RECENT, RECENT + 3)
@@ -69,11 +72,56 @@ def _gaussian(sums: Pointer, term: Pointer, n: int, state: int, floors: Pointer,
                 rows[i, j] -= factor * rows[k - 1, j]
         floor = floors[first + k * (k + 1) // 2]
         rows[k, k] = variance = rows[k, k] if rows[k, k] > floor else floor
+        if k <= term[4]:
+            continue
         out[state, seen] -= 0.5 * (math.log(variance) + _LOG_TWO_PI)
         for i in range(k + 1):
             for j in range(i + 1):
                 square = rows[k, size + i] * rows[k, size + j] / variance
                 out[state, first + i * (i + 1) // 2 + j if i else seen] -= square if i > j else 0.5 * square
+
+
+@inline
+def _logit(sums: Pointer, size: int, rows: Pointer, out: Pointer) -> None:
+    """A step of iteratively reweighted least squares.
+
+    The features are (y - 1/2) * z[i], and then z[i] * z[j] / 4 for j <= i, of z = (1, x). Their sums are the normal
+    equations at coefficients of zero, and `_reweigh` gives those at any others.
+    """
+    for i in range(size):
+        for j in range(i + 1):
+            rows[i, j] = rows[j, i] = sums[size + i * (i + 1) // 2 + j]
+        rows[i, i], rows[i, size] = rows[i, i] * (1 + 1e-9) + 1e-6, sums[i]
+    for k in range(size):
+        for i in range(size):
+            factor = rows[i, k] / rows[k, k] if i != k else 0.0
+            for j in range(k, size + 1):
+                rows[i, j] -= factor * rows[k, j]
+    for i in range(size):
+        out[i] = rows[i, size] / rows[i, i]
+
+
+@inline
+def _log_odds(coefficients: Pointer, size: int, features: Pointer) -> Vector:
+    eta = splat(0.0, WIDTH)
+    for i in range(size):
+        eta = fma(features[size + i * (i + 1) // 2], 4 * coefficients[i], eta)
+    return eta
+
+
+@inline
+def _reweigh(coefficients: Pointer, size: int, features: Pointer, gamma: Vector, sums: Pointer) -> None:
+    """Add what a logit's sums lack of those at these coefficients."""
+    eta = _log_odds(coefficients, size, features)
+    odds = exp(-maximum(eta, -eta))
+    share = 1.0 / (1.0 + odds)
+    weight = fma(odds * share, share, _LEAST_CURVATURE)
+    change = 4 * gamma * (weight * eta + where(eta > 0.0, 0.5 - share, share - 0.5))
+    for i in range(size):
+        sums[i] = fma(features[size + i * (i + 1) // 2], change, sums[i])
+    change = gamma * (4 * weight - 1.0)
+    for cell in range(size, size * (size + 3) // 2):
+        sums[cell] = fma(features[cell], change, sums[cell])
 
 
 @inline
@@ -115,13 +163,22 @@ def _maximize(
                 _proportions(at(sums, state, first), size, least, at(coefficients, state, first))
                 for feature in range(first, first + size if size < n_features else first):
                     coefficients[state, feature] = math.log(coefficients[state, feature])
+            elif kind == LOGIT:
+                _logit(at(sums, state, first), size, rows, at(coefficients, state, first))
             else:
                 _gaussian(sums, term, n, state, floors, rows, coefficients)
 
 
 @inline
 def _forward(
-    parameters: Pointer, n: int, n_features: int, steps: int, is_linear: bool, rows: Pointer, lattice: Pointer
+    parameters: Pointer,
+    n: int,
+    n_features: int,
+    logits: IntArray,
+    steps: int,
+    is_linear: bool,
+    rows: Pointer,
+    lattice: Pointer,
 ) -> float:
     """Return the log-likelihood of the pieces, each given the message in the lattice's row -1.
 
@@ -134,6 +191,11 @@ def _forward(
             value = splat(0.0, WIDTH)
             for feature in range(n_features):
                 value = fma(rows[t, 2 + feature], parameters[state, n + feature], value)
+            for k in range(len(logits)):
+                first = logits[k, 2]
+                eta = _log_odds(at(parameters, state, n + first), logits[k, 1], at(rows, t, 2 + first))
+                size = maximum(eta, -eta)
+                value -= fma(size, 0.5, log(1.0 + exp(-size)))
             lattice[t, n + state] = value
             best = maximum(value, best)
         scale = splat(0.0, WIDTH)
@@ -162,6 +224,7 @@ def _backward(
     parameters: Pointer,
     n: int,
     n_features: int,
+    logits: IntArray,
     steps: int,
     rows: Pointer,
     lattice: Pointer,
@@ -178,6 +241,10 @@ def _backward(
             sums[n, state] = fma(rows[t, 0], gamma, sums[n, state])
             for feature in range(n_features):
                 sums[state, n + feature] = fma(rows[t, 2 + feature], gamma, sums[state, n + feature])
+            for k in range(len(logits)):
+                first = logits[k, 2]
+                own = at(parameters, state, n + first)
+                _reweigh(own, logits[k, 1], at(rows, t, 2 + first), gamma, at(sums, state, n + first))
         for source in range(n):
             alpha, total = lattice[t - 1, source], splat(0.0, WIDTH)
             for target in range(n):
@@ -192,6 +259,7 @@ def _expect(
     parameters: Pointer,
     n: int,
     n_features: int,
+    logits: IntArray,
     is_linear: bool,
     data: FloatArray,
     work: FloatArray,
@@ -206,7 +274,7 @@ def _expect(
     before, after = vectors(seams, WIDTH), vectors(at(seams, 0, 1), WIDTH)
     for state in range(n):
         lattice[-1, state] = before[state, 0]
-    total = _forward(parameters, n, n_features, steps, is_linear, rows, lattice)
+    total = _forward(parameters, n, n_features, logits, steps, is_linear, rows, lattice)
     scale = splat(_TINY, WIDTH)
     for state in range(n):
         after[state, 0] = lattice[steps - 1, state]
@@ -215,7 +283,7 @@ def _expect(
         sums[cell] = 0.0
     for state in range(n):
         beta[state] = after[n + state, 0] / scale
-    _backward(parameters, n, n_features, steps, rows, lattice, beta, sums)
+    _backward(parameters, n, n_features, logits, steps, rows, lattice, beta, sums)
     for cell in range((n + 1) * (n + n_features)):
         counts[cell] = sum_lanes(sums[cell])
     # What each piece gains from its neighbour's new message in place of the old one.
@@ -242,6 +310,7 @@ def _step_length(iterates: Pointer, n: int, width: int) -> float:
 def baum_welch(
     data: FloatArray,
     terms: IntArray,
+    logits: IntArray,
     floors: FloatArray,
     is_signed: FloatArray,
     least: float,
@@ -262,6 +331,7 @@ def baum_welch(
     ----------
     data : (steps, (2 + F) * WIDTH) for each row: whether it opens a sequence, whether it closes one, its features.
         Padding opens sequences that never close.
+    logits : those of the terms whose log-density is not linear in the features
     floors : (F,) the least variance of each Gaussian column, at that column's own feature
     is_signed : 1 for each entry of `state` that may be negative
     start_prior : imaginary sequences that begin in each state
@@ -286,7 +356,7 @@ def baum_welch(
         for target in range(n):
             counts[n, target] += start_prior
         _maximize(counts, n, n_features, terms, scalars(floors), least, scalars(pivots), parameters)
-        objective = _expect(parameters, n, n_features, is_linear, data, work, lattices, counts)
+        objective = _expect(parameters, n, n_features, logits, is_linear, data, work, lattices, counts)
         for target in range(n):
             objective += start_prior * math.log(parameters[n, target])
         gain, to_gain = objective - recent[0], recent[TO_GAIN]

@@ -12,12 +12,12 @@ import numpy as np
 from hidmark.arrays import FloatArray
 from hidmark.emissions import fitting
 from hidmark.emissions.statistics import LEAST_COUNT, proportions
-from hidmark.kernels.baum_welch import CATEGORICAL, LONGEST_STEP, RECENT, STEPS, WIDTH, baum_welch
+from hidmark.kernels.baum_welch import CATEGORICAL, LOGIT, LONGEST_STEP, RECENT, STEPS, WIDTH, baum_welch
 from hidmark.kernels.products import weighted_sums
 from hidmark.learning.em import FIRST_LONGEST_STEP, NOISE
 from hidmark.learning.race import TOLERANCE, Candidate, Finish, Race
 from hidmark.learning.starts import Guess, Starts, combined, sticky_moves
-from hidmark.learning.terms import Terms
+from hidmark.learning.terms import Terms, curved_parts
 from hidmark.models.hmm import HMM
 from hidmark.runtime.threads import parallel_map
 from hidmark.runtime.workspace import Workspace, aligned_zeros
@@ -62,11 +62,15 @@ class CompiledRunner:
         self.features, self.base = np.ascontiguousarray(rows[2:, :width]), terms.base[:width]
         self._follows, self.offset = 1 - marks[0, 1:width], float(terms.base.sum())
         self._terms, self._floors = np.array(terms.rows), np.array(terms.floors)
+        self.logits = self._terms[self._terms[:, 0] == LOGIT]
         self.is_linear = len(terms.rows) == 1 and terms.rows[0][0] == CATEGORICAL
         self._pivots = max(row[1] for row in terms.rows) + 1
         self._shape = self.n + 1, self.n + len(self._floors)
         self._work = rows.shape[1] * self.n * self._shape[1]
-        self._is_signed = self._state_of(np.concatenate([np.zeros(self.n), self._floors]), 0.0)
+        is_signed = np.concatenate([np.zeros(self.n), self._floors])
+        for _, size, first, *_ in self.logits:
+            is_signed[self.n + first :][: size * (size + 3) // 2] = 1.0
+        self._is_signed = self._state_of(is_signed, 0.0)
 
     def _state_of(self, table: FloatArray, message: float | FloatArray) -> FloatArray:
         state = np.empty(self._shape[0] * self._shape[1] + 2 * self.n * (WIDTH + 1))
@@ -127,6 +131,7 @@ class CompiledRunner:
             baum_welch(
                 self._data,
                 self._terms,
+                self.logits,
                 self._floors,
                 *rules,
                 tables,
@@ -173,7 +178,8 @@ class _CompiledRun:
     def log_density(self) -> FloatArray:
         runner = self.runner
         coefficients = self._kept()[1][:-1, runner.n :]
-        return combined(np.log(coefficients) if runner.is_linear else coefficients, runner.features) + runner.base
+        linear = combined(np.log(coefficients) if runner.is_linear else coefficients, runner.features)
+        return linear + (runner.base + curved_parts(runner.logits, coefficients, runner.features))
 
     @property
     def model(self) -> HMM:

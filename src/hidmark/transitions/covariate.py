@@ -117,7 +117,7 @@ class CovariateTransitions(Value):
             raise DataError(f"There are {len(self.covariates)} covariates, but {rows.shape[-1]} values for them.")
         table, n = rows.reshape(-1, len(self.covariates)), self.n_states
         z = features_of(self.ranges, as_block(table))
-        softmax(self.log_odds, z, True, logs := np.empty((n * n, z.shape[1])))
+        softmax(self.log_odds, self.references, z, True, logs := np.empty((n * n, z.shape[1])))
         matrices = as_matrices(np.exp(logs.T[: len(table)]), n)
         return matrices if rows.ndim == 2 else matrices[0]
 
@@ -209,7 +209,7 @@ class _Logits(DenseByRow):
 
     def fill(self, gather: Gather, out: FloatArray, space: Workspace, as_logs: bool = False) -> None:
         z = features_of(self.rule.ranges, gather("covariates"), self._terms(out.shape[1], space))
-        softmax(self.rule.log_odds, z, as_logs, out)
+        softmax(self.rule.log_odds, self.rule.references, z, as_logs, out)
 
     def block_log_weights(self, gather: Gather, n_rows: int, space: Workspace) -> FloatArray:
         self.fill(gather, logs := space.array("arc weights", self.n_states**2, n_rows), space, True)
@@ -217,12 +217,19 @@ class _Logits(DenseByRow):
 
     def split(self, weights: FloatArray, space: Workspace) -> tuple[FloatArray, FloatArray]:
         """From the logarithms, since the exact recursion may need a move whose probability underflows."""
-        softmax(self.rule.log_odds, self._terms(weights.shape[1], space), True, logs := np.empty_like(weights))
+        softmax(
+            self.rule.log_odds,
+            self.rule.references,
+            self._terms(weights.shape[1], space),
+            True,
+            logs := np.empty_like(weights),
+        )
         return split_log_weights(logs)
 
     def statistics(self, gather: Gather, weights: FloatArray, uses: FloatArray, space: Workspace) -> Curvature:
-        derivatives = logit_derivatives(self._terms(uses.shape[1], space), uses, weights, self.rule.references, space)
-        return Curvature(as_matrices(uses.sum(axis=1), self.n_states), *derivatives)
+        return Curvature(
+            *logit_derivatives(self._terms(uses.shape[1], space), uses, weights, self.rule.references, space)
+        )
 
 
 def read_covariates(data: Batch, names: tuple[str, ...]) -> FloatArray:
@@ -250,10 +257,10 @@ def rescaling(ranges: FloatArray) -> FloatArray:
 
 def features_of(ranges: FloatArray, block: FloatArray, out: FloatArray | None = None) -> FloatArray:
     """A row of ones, then a (C, rows) block of covariates, rescaled."""
-    matrix, features = rescaling(ranges), np.empty((1 + len(block), block.shape[1])) if out is None else out
+    features, half = np.empty((1 + len(block), block.shape[1])) if out is None else out, (ranges[2] - ranges[0]) / 2
     features[0] = 1.0
-    np.subtract(block, matrix[1:, :1], out=features[1:])
-    features[1:] *= 1 / matrix.diagonal()[1:, None]
+    np.subtract(block, (ranges[0] + half)[:, None], out=features[1:])
+    features[1:] *= 1 / (half + (half <= 0))[:, None]
     return features
 
 

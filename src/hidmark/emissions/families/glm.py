@@ -36,7 +36,9 @@ from hidmark.values import storable
 
 #: The derivatives by the log of a shape or a size are differences over this much.
 _SPACING = 1e-3
-_LEAST_SPREAD, _STARTING_STEPS, _MOST_FEATURES = 1e-4, 3, 8
+_LEAST_SPREAD, _MOST_FEATURES = 1e-4, 8
+#: Starting values take this many Newton steps, or end with one that gains so little that the next would gain nothing.
+_STARTING_STEPS, _SMALL_GAIN = 8, 0.01
 #: Outcomes that overlap leave at least about one row's curvature in every direction.
 _SEPARATED_ROW, _SEPARATED_STATE = 1e-4, 0.1
 
@@ -174,7 +176,10 @@ class GLM(Conditional):
     def restart(self, block: FloatArray, weights: FloatArray, rng: np.random.Generator, **settings: float) -> Self:
         emission = self
         for _ in range(_STARTING_STEPS):
-            emission = emission.maximize(emission.block_statistics(block, weights), **settings)
+            stats, before = emission.block_statistics(block, weights), emission._table
+            emission = emission.maximize(stats, **settings)
+            if np.vdot(stats.gradient(before), emission._table - before) < _SMALL_GAIN:
+                break
         return emission
 
     def slopes(self, stats: Expansion) -> dict[str, FloatArray]:

@@ -182,7 +182,7 @@ class Regression(Conditional):
 
     def default_settings(self, x: FloatArray) -> dict[str, FloatArray]:
         # The second floor is rounding error in the sums of squares, for responses that are fitted exactly.
-        spread = np.ma.masked_invalid(x[:, : len(self.response)]).var(axis=0).filled(0.0)
+        spread = seen.var(axis=0) if len(seen := x[np.isfinite(x[:, 0]), : len(self.response)]) else 0.0
         return {"min_variance": np.maximum(variance_floor(overall_residuals(x, len(self.response))), 1e-13 * spread)}
 
     def at_floor(self, min_variance: FloatArray, **_: object) -> BoolArray:

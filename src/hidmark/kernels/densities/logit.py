@@ -4,6 +4,8 @@
 coefficients, and a block of their probabilities or counts has option m of group g in row m * G + g.
 """
 
+import math
+
 import numpy as np
 
 from hidmark.arrays import FloatArray, IntArray
@@ -11,12 +13,15 @@ from hidmark.kernels.products import REGISTER, ROWS, STEPS_IN_CACHE, add_inner_p
 from hidmark.kernels.simd.elementary import exp, log
 from hidmark.kernels.simd.jit import inline, kernel
 from hidmark.kernels.simd.pointer import Pointer, at, restride, scalars, vectors
-from hidmark.kernels.simd.vector import Vector, fma, maximum, splat, sum_lanes, where
+from hidmark.kernels.simd.vector import Vector, any_lane, fma, maximum, minimum, splat, sum_lanes, where
 
 #: A row of scratch holds this many numbers, so that rows do not evict each other.
 SCRATCH_WIDTH = STEPS_IN_CACHE * REGISTER + 8
 #: Products of terms are formed this many at a time: one tile of `add_inner_products`.
 PAIRS_AT_ONCE = 4
+#: Up to these, odds need no shift, and no probability is subnormal.
+_LARGEST_LOG_ODDS = 100.0
+_LARGEST_ODDS = math.exp(_LARGEST_LOG_ODDS)
 
 
 @inline
@@ -31,18 +36,37 @@ def _log_odds(coefficients: Pointer, n_options: int, z: Pointer, size: int, out:
     return best
 
 
+@inline
+def _odds_against(coefficients: Pointer, n_options: int, reference: int, z: Pointer, size: int, out: Pointer) -> Vector:
+    """Fill out[m, 0] with the odds against the reference, and return their sum, which is vast if any is inexact."""
+    total = out[reference, 0] = splat(1.0, ROWS)
+    for m in range(n_options):
+        if m != reference:
+            eta = splat(coefficients[m, 0] - coefficients[reference, 0], ROWS)
+            for k in range(1, size):
+                eta = fma(z[k, 0], coefficients[m, k] - coefficients[reference, k], eta)
+            out[m, 0] = odds = exp(minimum(eta, _LARGEST_LOG_ODDS + 1))
+            total += odds
+    return total
+
+
 @kernel
-def softmax(coefficients: FloatArray, z: FloatArray, as_logs: bool, out: FloatArray) -> None:
+def softmax(coefficients: FloatArray, references: IntArray, z: FloatArray, as_logs: bool, out: FloatArray) -> None:
     n_groups, n_options, size = coefficients.shape
-    for chunk in range(z.shape[1] // ROWS):
-        for group in range(n_groups):
-            own = restride(at(vectors(out, ROWS), group, chunk), n_groups * z.shape[1])
-            terms, total = at(vectors(z, ROWS), 0, chunk), splat(0.0, ROWS)
-            best = _log_odds(at(scalars(coefficients), group * n_options, 0), n_options, terms, size, own)
-            for m in range(n_options):
-                shifted = own[m, 0] - best
-                weight = exp(shifted)
-                own[m, 0], total = shifted if as_logs else weight, total + weight
+    for group in range(n_groups):
+        table = at(scalars(coefficients), group * n_options, 0)
+        for chunk in range(z.shape[1] // ROWS):
+            own, terms = (
+                restride(at(vectors(out, ROWS), group, chunk), n_groups * z.shape[1]),
+                at(vectors(z, ROWS), 0, chunk),
+            )
+            total = _odds_against(table, n_options, references[group], terms, size, own)
+            if as_logs or any_lane(total > _LARGEST_ODDS):
+                best, total = _log_odds(table, n_options, terms, size, own), splat(0.0, ROWS)
+                for m in range(n_options):
+                    shifted = own[m, 0] - best
+                    weight = exp(shifted)
+                    own[m, 0], total = shifted if as_logs else weight, total + weight
             factor = log(total) if as_logs else 1.0 / total
             for m in range(n_options):
                 own[m, 0] = own[m, 0] - factor if as_logs else own[m, 0] * factor
@@ -117,9 +141,14 @@ def weighted_products(weights: FloatArray, z: FloatArray, scratch: FloatArray, o
 
 @inline
 def _residuals_and_curvatures(
-    counts: Pointer, probs: Pointer, n_options: int, reference: int, steps: int, out: Pointer
+    counts: Pointer, probs: Pointer, n_options: int, reference: int, steps: int, out: Pointer, sums: Pointer
 ) -> None:
     """Fill M rows of counts less their expectations, then the lower triangle of their covariance but the reference."""
+    for m in range(n_options):
+        total = splat(0.0, REGISTER)
+        for t in range(steps):
+            total += counts[m, t]
+        sums[m] += sum_lanes(total)
     for t in range(steps):
         total, place = counts[0, t], n_options
         for m in range(1, n_options):
@@ -143,10 +172,11 @@ def logit_sums(
     probs: FloatArray,
     references: IntArray,
     scratch: FloatArray,
+    totals: FloatArray,
     gradient: FloatArray,
     information: FloatArray,
 ) -> None:
-    """Add to the (G, M, K) `gradient`, and to the (G, pairs of options, pairs of terms) negative Hessian.
+    """Add to the (G, M) counts, the (G, M, K) gradient and the (G, pairs of options, of terms) negative Hessian.
 
     `scratch` has PAIRS_AT_ONCE rows, one for each option, and one for each pair of them but the reference.
     """
@@ -158,7 +188,9 @@ def logit_sums(
         for group in range(n_groups):
             seen = restride(at(vectors(counts, REGISTER), group, first), stride)
             expected = restride(at(vectors(probs, REGISTER), group, first), stride)
-            _residuals_and_curvatures(seen, expected, n_options, references[group], steps, work)
+            _residuals_and_curvatures(
+                seen, expected, n_options, references[group], steps, work, at(scalars(totals), group, 0)
+            )
             add_inner_products(work, n_options, terms, size, steps, 1, at(scalars(gradient), group * n_options, 0))
             own = at(scalars(information), group * n_pairs, 0)
             _add_products(at(work, n_options, 0), n_pairs, terms, size, steps, pairs, own)
