@@ -108,8 +108,9 @@ def beside_dynamax(rng, n, n_inputs, count, length):
     for setting in ADAM[::-1]:
         most = 5.0 if setting == ADAM[0] else min(times)
         times.append(dynamax_time(init, x, y, lambda own: own.log_likelihood(observed).sum(), goal, *setting, most))
-    shown = [milliseconds(t) if t < np.inf else "over 5,000" for t in (*ours, times[-1], min(times[1:]))]
-    print_row(f"{n} states, {n_inputs} inputs, {count} x {length:,}", *shown, f"{min(times) / ours[0]:.0f}x")
+    default, tuned = min(times[-1], 5.0), min(times)
+    peers = (f"{milliseconds(own)} ({own / ours[0]:.1f}x)" + " or more" * (own == 5) for own in (default, tuned))
+    print_row(f"{n} states, {n_inputs} inputs, {count} x {length:,}", *map(milliseconds, ours), *peers)
 
 
 def beside_depmix(path):
@@ -141,7 +142,7 @@ def main(part, *paths):
     elif part == "depmix":
         beside_depmix(*paths)
     else:
-        titles = ("hidmark, ms", "our whole search", "dynamax's default", "dynamax, tuned", "ratio to tuned")
+        titles = ("hidmark, ms", "our whole search", "dynamax's default", "dynamax, tuned")
         print_header("logistic fit from one start", *titles)
         for shape in [(2, 2, 1, 2_000), (3, 4, 50, 1_000)]:
             beside_dynamax(rng, *shape)

@@ -16,6 +16,8 @@ from hidmark.runtime.workspace import Workspace
 
 #: Each row is taken to have this much curvature at least, or an outcome that never happens would be chased for ever.
 _LEAST_CURVATURE = 1e-10
+#: Small groups are summed together, which fills the tiles, for as long as their rows stay in cache.
+_SCRATCH_ROWS = 48
 
 
 @lru_cache(maxsize=32)
@@ -41,7 +43,9 @@ def logit_derivatives(
     """(G, M) counts, the (G, M, K) gradient, and the (G, K * D, K * D) negative Hessian of all but the references."""
     n, size, d = len(references), len(z), len(counts) // len(references) - 1
     gradient, packed = np.zeros((n, d + 1, size)), np.zeros((n, d * (d + 1) // 2, size * (size + 1) // 2))
-    scratch = space.array("curvatures", PAIRS_AT_ONCE + d + 1 + packed.shape[1], SCRATCH_WIDTH)
+    rows = d + 1 + packed.shape[1]
+    together = max(_SCRATCH_ROWS // rows, 1)
+    scratch = space.array("curvatures", PAIRS_AT_ONCE + together * rows, SCRATCH_WIDTH)
     logit_sums(z, counts, probs, references, scratch, totals := np.zeros((n, d + 1)), gradient, packed)
     return totals, gradient, packed.reshape(n, -1).take(_places(size, d), axis=1)
 
@@ -49,7 +53,8 @@ def logit_derivatives(
 def safe_share(changes: FloatArray) -> FloatArray:
     """How much of a step surely gains, if it moves the predictors along the last axis by at most these `changes`."""
     reach = (changes if changes.shape[-1] < 3 else np.sort(changes)[..., -2:]).sum(axis=-1) + 1e-300
-    return np.log1p(reach) / reach
+    # The bound on the gain is positive while u, the share times the reach, has exp(u) < 1 + u + u * reach.
+    return np.minimum(np.log1p((1 + reach) * np.log1p(reach)) / reach, 1.0)
 
 
 @dataclass(frozen=True)
@@ -97,17 +102,17 @@ class Expansion:
         by_centred = self.linear - self._bend(centred(table, self.box[1]))
         return (by_centred + self.box[1, :, None] * by_centred[:, :1]).swapaxes(1, 2)
 
-    def improved(self, table: FloatArray, leaders: IntArray | None, free: BoolArray) -> FloatArray:
+    def improved(self, table: FloatArray, leaders: IntArray | None, free: BoolArray, is_binary: bool) -> FloatArray:
         """The table after a step. Only `free` terms change; each state takes them from its (N, K) `leaders`."""
         n, size, d = self.linear.shape
         has_own_intercept = free[0] and (leaders is None or (leaders[:, 0] == np.arange(n)).all())
         own = self if has_own_intercept else self.about(np.zeros(size))
-        theta, floor = centred(table, centre := own.box[1]), _LEAST_CURVATURE * own.products
-        sides = (own.linear - own._bend(theta)).reshape(n, -1)
+        whole, floor = centred(table, centre := own.box[1]), _LEAST_CURVATURE * own.products
+        sides = (own.linear - (bend := own._bend(whole))).reshape(n, -1)
         matrices = own.information + (floor if d == 1 else np.kron(floor, np.eye(d)))
         # A term that never varies is left with rounding error by its centring, which must not be fitted.
         moves = (free & ((own.box[0] < own.box[2]) | (centre == 0))).repeat(d)
-        theta, is_settled = theta.reshape(n, -1), own.certain > own.products[:, 0, 0] / 2
+        theta, is_settled = whole.reshape(n, -1), own.certain > own.products[:, 0, 0] / 2
         if not moves.all():
             matrices, sides, theta = matrices * np.outer(moves, moves), sides * moves, theta * moves
         if leaders is None:
@@ -117,11 +122,19 @@ class Expansion:
             (pooled := np.empty_like(side))[places] = theta
             step = _step(matrix[None], side[None], pooled[None], is_settled.all(keepdims=True))[0, places]
             step = step.reshape(n, size, d)
-        middle, half = (own.box[2] + own.box[0]) / 2 - centre, (own.box[2] - own.box[0]) / 2
-        shares = safe_share(np.abs(step[:, 0] + middle @ step) + half @ np.abs(step))
+        changes = own._largest_changes(step)
+        if is_binary:  # log-odds that are scaled up only flatten, so that part of the step is safe however long
+            along = np.maximum((step * bend).sum(axis=1), 0.0) / ((whole * bend).sum(axis=1) + 1e-300)
+            changes = np.minimum(changes, own._largest_changes(step - along[:, None] * whole))
+        shares = safe_share(changes)
         step = step * (shares[:, None, None] if leaders is None else shares.min())
         step[:, 0] -= centre @ step
         return table + step.swapaxes(1, 2)
+
+    def _largest_changes(self, step: FloatArray) -> FloatArray:
+        """(N, D): by how much a step can move each predictor, in any row."""
+        low, centre, high = self.box
+        return np.abs(step[:, 0] + ((low + high) / 2 - centre) @ step) + (high - low) / 2 @ np.abs(step)
 
     def least_curvatures(self) -> FloatArray:
         """Each state's mean curvature in a row, along the direction that has least. Collinear ones do not count."""

@@ -162,7 +162,8 @@ class GLM(Conditional):
         return np.asarray(stats.spread[1] - stats.spread[0] * np.log(self.spread))
 
     def update(self, stats: Expansion, frozen: Collection[str], largest_spread: float = np.inf, **_: object) -> Self:
-        table = stats.improved(self._table, self._term_leaders if self.shared else None, self._free_terms(frozen))
+        leaders, is_binary = self._term_leaders if self.shared else None, self.distribution == "bernoulli"
+        table = stats.improved(self._table, leaders, self._free_terms(frozen), is_binary)
         changes, name = self._from_table(table), self._law.spread
         if name and name not in frozen:
             sums = (self._spread_slopes(stats), stats.spread[0], stats.products[:, 0, 0])

@@ -141,21 +141,16 @@ def weighted_products(weights: FloatArray, z: FloatArray, scratch: FloatArray, o
 
 @inline
 def _residuals_and_curvatures(
-    counts: Pointer, probs: Pointer, n_options: int, reference: int, steps: int, out: Pointer, sums: Pointer
+    counts: Pointer, probs: Pointer, n_options: int, reference: int, steps: int, residuals: Pointer, out: Pointer
 ) -> None:
-    """Fill M rows of counts less their expectations, then the lower triangle of their covariance but the reference."""
-    for m in range(n_options):
-        total = splat(0.0, REGISTER)
-        for t in range(steps):
-            total += counts[m, t]
-        sums[m] += sum_lanes(total)
+    """Fill M rows of counts less their expectations, and `out` with their covariance, but the reference's."""
     for t in range(steps):
-        total, place = counts[0, t], n_options
+        total, place = counts[0, t], 0
         for m in range(1, n_options):
             total += counts[m, t]
         for m in range(n_options):
             expected = total * probs[m, t]
-            out[m, t] = counts[m, t] - expected
+            residuals[m, t] = counts[m, t] - expected
             if m != reference:
                 for other in range(m):
                     if other != reference:
@@ -163,6 +158,15 @@ def _residuals_and_curvatures(
                         place += 1
                 out[place, t] = fma(-expected, probs[m, t], expected)
                 place += 1
+
+
+@inline
+def _add_sums(rows: Pointer, count: int, steps: int, out: Pointer) -> None:
+    for row in range(count):
+        total = splat(0.0, REGISTER)
+        for t in range(steps):
+            total += rows[row, t]
+        out[row] += sum_lanes(total)
 
 
 @kernel
@@ -178,19 +182,22 @@ def logit_sums(
 ) -> None:
     """Add to the (G, M) counts, the (G, M, K) gradient and the (G, pairs of options, of terms) negative Hessian.
 
-    `scratch` has PAIRS_AT_ONCE rows, one for each option, and one for each pair of them but the reference.
+    `scratch` has PAIRS_AT_ONCE rows; then, for each of the groups to take together, one for each option and pair.
     """
     (n_groups, n_options, size), n_pairs = gradient.shape, information.shape[1]
     chunks, stride, pairs = z.shape[1] // REGISTER, n_groups * z.shape[1], vectors(scratch, REGISTER)
-    work = at(pairs, PAIRS_AT_ONCE, 0)
+    together = (len(scratch) - PAIRS_AT_ONCE) // (n_options + n_pairs)
+    residuals, curvatures = at(pairs, PAIRS_AT_ONCE, 0), at(pairs, PAIRS_AT_ONCE + together * n_options, 0)
     for first in range(0, chunks, STEPS_IN_CACHE):
         terms, steps = at(vectors(z, REGISTER), 0, first), min(STEPS_IN_CACHE, chunks - first)
-        for group in range(n_groups):
-            seen = restride(at(vectors(counts, REGISTER), group, first), stride)
-            expected = restride(at(vectors(probs, REGISTER), group, first), stride)
-            _residuals_and_curvatures(
-                seen, expected, n_options, references[group], steps, work, at(scalars(totals), group, 0)
-            )
-            add_inner_products(work, n_options, terms, size, steps, 1, at(scalars(gradient), group * n_options, 0))
-            own = at(scalars(information), group * n_pairs, 0)
-            _add_products(at(work, n_options, 0), n_pairs, terms, size, steps, pairs, own)
+        for lead in range(0, n_groups, together):
+            count = min(together, n_groups - lead)
+            for k in range(count):
+                seen = restride(at(vectors(counts, REGISTER), lead + k, first), stride)
+                expected = restride(at(vectors(probs, REGISTER), lead + k, first), stride)
+                own, bends = at(residuals, k * n_options, 0), at(curvatures, k * n_pairs, 0)
+                _residuals_and_curvatures(seen, expected, n_options, references[lead + k], steps, own, bends)
+                _add_sums(seen, n_options, steps, at(scalars(totals), lead + k, 0))
+            slopes, squares = at(scalars(gradient), lead * n_options, 0), at(scalars(information), lead * n_pairs, 0)
+            add_inner_products(residuals, count * n_options, terms, size, steps, 1, slopes)
+            _add_products(curvatures, count * n_pairs, terms, size, steps, pairs, squares)
