@@ -96,7 +96,12 @@ def _regression_rows(emission: Conditional, parameters: dict[str, Any], rows: li
     waves = [term for term, source in emission.design.sources.items() if source in emission.cycles]
     for name, values in sorted([*terms.items(), *parameters.items()], key=lambda pair: pair[0] in waves):
         for predictor, own in zip(predictors, values.reshape(n, -1).T):
-            rows.append([f"{predictor}: {name}" if len(predictors) > 1 else name, *own.tolist()])
+            rows.append(
+                [
+                    f"{predictor}: {name}" if len(predictors) > 1 or emission.roles.responses[0].symbols else name,
+                    *own.tolist(),
+                ]
+            )
     return rows
 
 

@@ -8,9 +8,7 @@ from hidmark.arrays import BoolArray, FloatArray, IntArray
 from hidmark.emissions.base import as_block
 from hidmark.emissions.families.gaussian import Gaussian
 from hidmark.emissions.statistics import NO_DATA, Moments
-
-#: Directions with less than this share of the scaled sums of squares are collinear, and are left as they are.
-_LEAST_SPREAD = 1e-12
+from hidmark.kernels.normal_equations import solve_scaled
 
 
 def joint_moments(block: FloatArray, weights: FloatArray) -> Moments:
@@ -30,12 +28,11 @@ _identity = lru_cache(maxsize=16)(np.eye)
 
 
 def solve_normal(matrices: FloatArray, sides: FloatArray) -> FloatArray:
-    """The shortest solutions of symmetric (..., K, K) systems, with (..., K, D) sides. Units do not matter."""
-    scales = np.sqrt(np.maximum(matrices.diagonal(axis1=-2, axis2=-1), 0.0))
-    inverse = np.where(scales > NO_DATA, 1 / np.maximum(scales, NO_DATA), 0.0)[..., None]
-    spreads, axes = np.linalg.eigh(matrices * inverse * inverse.swapaxes(-1, -2))
-    gains = (spreads > _LEAST_SPREAD) / np.maximum(spreads, _LEAST_SPREAD)
-    return inverse * (axes @ (gains[..., None] * (axes.swapaxes(-1, -2) @ (inverse * sides))))
+    """Solve symmetric (..., K, K) systems with (..., K, D) sides. Units do not matter; collinear unknowns get zero."""
+    systems, size = np.concatenate([matrices, sides], axis=-1), matrices.shape[-1]
+    flat = np.ascontiguousarray(systems).reshape(-1, *systems.shape[-2:])
+    solve_scaled(flat, size, NO_DATA, np.empty(size), np.empty(size, np.int64))
+    return flat[:, :, size:].reshape(sides.shape)
 
 
 def residual_forms(table: FloatArray) -> FloatArray:
@@ -50,7 +47,9 @@ def residual_moments(stats: Moments, table: FloatArray) -> tuple[FloatArray, Flo
     """The (N, D) mean and the (N, D, D) sum of squares of the residuals. `table` is intercepts, then coefficients."""
     forms = residual_forms(table)
     mean = (forms @ stats.mean[:, :, None])[:, :, 0] - table[:, :, 0]
-    return mean, forms @ stats.scatter @ forms.swapaxes(1, 2) + stats.square(mean, stats.weight)
+    return mean, np.einsum("ndk,nkl->ndl", forms, stats.scatter) @ forms.swapaxes(1, 2) + stats.square(
+        mean, stats.weight
+    )
 
 
 def best_table(stats: Moments, table: FloatArray, noise: FloatArray, leaders: IntArray, free: BoolArray) -> FloatArray:
@@ -64,7 +63,7 @@ def best_table(stats: Moments, table: FloatArray, noise: FloatArray, leaders: In
     varies = stats.scatter.diagonal(axis1=1, axis2=2)[:, d:] > 1e-26 * weight * stats.mean[:, d:] ** 2
     squares, sides = np.zeros((n, size, size)), np.zeros((n, size, d))
     squares[:, 1:, 1:] = stats.scatter[:, d:, d:] * varies[:, :, None] * varies[:, None, :]
-    sides[:, 1:] = stats.scatter[:, d:] @ residual_forms(table).swapaxes(1, 2) * varies[:, :, None]
+    sides[:, 1:] = np.einsum("nkl,ndl->nkd", stats.scatter[:, d:], residual_forms(table)) * varies[:, :, None]
     # An intercept of a state's own is found last, so that the rest comes from centred sums and loses no digits.
     if not own[0]:
         terms = np.hstack([np.ones((n, 1)), stats.mean[:, d:]])
@@ -104,4 +103,4 @@ def overall_residuals(x: FloatArray, d: int) -> FloatArray:
         np.zeros((1, x.shape[1] - d + 1), np.int64),
     )
     table = best_table(stats, np.zeros((1, d, terms.shape[1])), _identity(d)[None], terms, terms[0] == 0)
-    return x @ residual_forms(table)[0].T - table[0, :, 0]
+    return np.einsum("rk,dk->rd", x, residual_forms(table)[0]) - table[0, :, 0]

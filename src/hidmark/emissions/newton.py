@@ -72,11 +72,18 @@ class Expansion:
     spread: FloatArray  # (2, N) `information` and `linear` for the log of a shape or a size
 
     def about(self, centre: FloatArray) -> "Expansion":
-        _, size, d = self.linear.shape
-        shift = np.eye(size)
-        shift[:, 0] += self.box[1] - centre
-        whole = shift if d == 1 else np.kron(shift, np.eye(d))
-        moved = shift @ self.products @ shift.T, whole @ self.information @ whole.T, shift @ self.linear
+        n, size, _ = self.linear.shape
+        gap = self.box[1] - centre
+
+        def shifted(sums: FloatArray) -> FloatArray:
+            """Along the axis of the terms that comes first."""
+            by_term = sums.reshape(n, size, -1)
+            return (by_term + gap[:, None] * by_term[:, :1]).reshape(sums.shape)
+
+        moved = (
+            *(shifted(shifted(own).swapaxes(1, 2)) for own in (self.products, self.information)),
+            shifted(self.linear),
+        )
         return Expansion(np.stack([self.box[0], centre, self.box[2]]), *moved, self.certain, self.spread)
 
     def _sums(self) -> tuple[FloatArray, ...]:
@@ -95,7 +102,7 @@ class Expansion:
         return replace(self, linear=self.linear + self._bend(centred(table, self.box[1])))
 
     def _bend(self, theta: FloatArray) -> FloatArray:
-        return (self.information @ theta.reshape(len(theta), -1, 1)).reshape(theta.shape)
+        return np.einsum("nij,nj->ni", self.information, theta.reshape(len(theta), -1)).reshape(theta.shape)
 
     def gradient(self, table: FloatArray) -> FloatArray:
         """By each entry of the table, whose terms are not centred."""

@@ -140,6 +140,7 @@ def _maximize(
     n: int,
     n_features: int,
     terms: IntArray,
+    logits: IntArray | None,
     floors: Pointer,
     least: float,
     rows: Pointer,
@@ -164,7 +165,8 @@ def _maximize(
                 for feature in range(first, first + size if size < n_features else first):
                     coefficients[state, feature] = math.log(coefficients[state, feature])
             elif kind == LOGIT:
-                _logit(at(sums, state, first), size, rows, at(coefficients, state, first))
+                if logits is not None:
+                    _logit(at(sums, state, first), size, rows, at(coefficients, state, first))
             else:
                 _gaussian(sums, term, n, state, floors, rows, coefficients)
 
@@ -174,7 +176,7 @@ def _forward(
     parameters: Pointer,
     n: int,
     n_features: int,
-    logits: IntArray,
+    logits: IntArray | None,
     steps: int,
     is_linear: bool,
     rows: Pointer,
@@ -191,11 +193,12 @@ def _forward(
             value = splat(0.0, WIDTH)
             for feature in range(n_features):
                 value = fma(rows[t, 2 + feature], parameters[state, n + feature], value)
-            for k in range(len(logits)):
-                first = logits[k, 2]
-                eta = _log_odds(at(parameters, state, n + first), logits[k, 1], at(rows, t, 2 + first))
-                size = maximum(eta, -eta)
-                value -= fma(size, 0.5, log(1.0 + exp(-size)))
+            if logits is not None:
+                for k in range(len(logits)):
+                    first = logits[k, 2]
+                    eta = _log_odds(at(parameters, state, n + first), logits[k, 1], at(rows, t, 2 + first))
+                    size = maximum(eta, -eta)
+                    value -= fma(size, 0.5, log(1.0 + exp(-size)))
             lattice[t, n + state] = value
             best = maximum(value, best)
         scale = splat(0.0, WIDTH)
@@ -224,7 +227,7 @@ def _backward(
     parameters: Pointer,
     n: int,
     n_features: int,
-    logits: IntArray,
+    logits: IntArray | None,
     steps: int,
     rows: Pointer,
     lattice: Pointer,
@@ -241,10 +244,11 @@ def _backward(
             sums[n, state] = fma(rows[t, 0], gamma, sums[n, state])
             for feature in range(n_features):
                 sums[state, n + feature] = fma(rows[t, 2 + feature], gamma, sums[state, n + feature])
-            for k in range(len(logits)):
-                first = logits[k, 2]
-                own = at(parameters, state, n + first)
-                _reweigh(own, logits[k, 1], at(rows, t, 2 + first), gamma, at(sums, state, n + first))
+            if logits is not None:
+                for k in range(len(logits)):
+                    first = logits[k, 2]
+                    own = at(parameters, state, n + first)
+                    _reweigh(own, logits[k, 1], at(rows, t, 2 + first), gamma, at(sums, state, n + first))
         for source in range(n):
             alpha, total = lattice[t - 1, source], splat(0.0, WIDTH)
             for target in range(n):
@@ -259,7 +263,7 @@ def _expect(
     parameters: Pointer,
     n: int,
     n_features: int,
-    logits: IntArray,
+    logits: IntArray | None,
     is_linear: bool,
     data: FloatArray,
     work: FloatArray,
@@ -310,7 +314,7 @@ def _step_length(iterates: Pointer, n: int, width: int) -> float:
 def baum_welch(
     data: FloatArray,
     terms: IntArray,
-    logits: IntArray,
+    logits: IntArray | None,
     floors: FloatArray,
     is_signed: FloatArray,
     least: float,
@@ -331,7 +335,7 @@ def baum_welch(
     ----------
     data : (steps, (2 + F) * WIDTH) for each row: whether it opens a sequence, whether it closes one, its features.
         Padding opens sequences that never close.
-    logits : those of the terms whose log-density is not linear in the features
+    logits : those of the terms whose log-density is not linear in the features; None spares compiling them
     floors : (F,) the least variance of each Gaussian column, at that column's own feature
     is_signed : 1 for each entry of `state` that may be negative
     start_prior : imaginary sequences that begin in each state
@@ -355,7 +359,7 @@ def baum_welch(
                 counts[cell] = far if far > _LARGEST_FALL * third or scalars(is_signed)[cell] else _LARGEST_FALL * third
         for target in range(n):
             counts[n, target] += start_prior
-        _maximize(counts, n, n_features, terms, scalars(floors), least, scalars(pivots), parameters)
+        _maximize(counts, n, n_features, terms, logits, scalars(floors), least, scalars(pivots), parameters)
         objective = _expect(parameters, n, n_features, logits, is_linear, data, work, lattices, counts)
         for target in range(n):
             objective += start_prior * math.log(parameters[n, target])

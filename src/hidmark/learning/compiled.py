@@ -131,7 +131,7 @@ class CompiledRunner:
             baum_welch(
                 self._data,
                 self._terms,
-                self.logits,
+                self.logits if len(self.logits) else None,
                 self._floors,
                 *rules,
                 tables,

@@ -12,6 +12,7 @@ from hidmark.arrays import BoolArray, FloatArray, IntArray, check_shape, distinc
 from hidmark.data.batch import Batch
 from hidmark.data.design import Design
 from hidmark.emissions.base import as_block
+from hidmark.emissions.least_squares import solve_normal
 from hidmark.emissions.links import Link
 from hidmark.emissions.newton import logit_derivatives, safe_share
 from hidmark.errors import DataError, ModelError
@@ -138,7 +139,7 @@ class CovariateTransitions(Value):
     def improved(self, stats: Curvature) -> Self:
         steps, (n, _, size) = np.zeros_like(self.coefficients), self.coefficients.shape
         gradient = stats.gradient[self._others].reshape(n, n - 1, size).swapaxes(1, 2)
-        step = np.linalg.solve(stats.information + _RIDGE * np.eye(size * (n - 1)), gradient.reshape(n, -1, 1))
+        step = solve_normal(stats.information + _RIDGE * np.eye(size * (n - 1)), gradient.reshape(n, -1, 1))
         step = step.reshape(gradient.shape).swapaxes(1, 2)
         steps[self._others] = (step * safe_share(np.abs(step).sum(axis=2))[:, None, None]).reshape(-1, size)
         return self.replace(coefficients=self.coefficients + steps @ np.linalg.inv(self._to_frame))
