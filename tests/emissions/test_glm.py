@@ -8,6 +8,8 @@ from scipy import special, stats
 
 import hidmark as hm
 from hidmark.emissions.statistics import add
+from hidmark.learning.compiled import _CompiledRun
+from hidmark.learning.search import Search
 
 MOVES = np.array([[0.95, 0.05], [0.1, 0.9]])
 NAMES = {"response": "y", "covariates": ["a", "b"]}
@@ -108,6 +110,18 @@ def test_default_fit_finds_the_states_in_any_units_and_is_stored(name, tmp_path)
     assert again.log_likelihood == pytest.approx(fit.log_likelihood, abs=1e-3)
     fit.model.save(tmp_path / "model.json")
     assert hm.load(tmp_path / "model.json") == fit.model
+
+
+@pytest.mark.parametrize("name", ["bernoulli", "gaussian"])
+def test_the_search_kernel_scores_rows_as_the_emission_does(name, monkeypatch):
+    data, found = table("bernoulli" if name == "bernoulli" else "gamma"), []
+    data["a"][::17] = np.nan
+    search = Search.best
+    monkeypatch.setattr(Search, "best", lambda self: found.append(search(self)) or found[-1])
+    fit = hm.fit(data, 2, family(name), start="free", warn=False)
+    (run,) = found
+    assert isinstance(run, _CompiledRun) and run.objective == pytest.approx(fit.log_likelihood, abs=0.01)
+    np.testing.assert_allclose(run.log_density[:, :500].T, run.model.emission.log_density(data), rtol=0.01, atol=0.01)
 
 
 @settings(max_examples=30)

@@ -111,6 +111,15 @@ def test_cycles_go_where_they_belong_and_forecast_with_no_future_table(place):
     np.testing.assert_allclose(ahead.mean, expected.mean, rtol=0.2)
 
 
+@pytest.mark.parametrize("place", SEASONAL)
+def test_a_refit_keeps_its_cycles_where_they_are(place):
+    model = SEASONAL[place]
+    frame = table(model, 300).drop(columns="land")
+    assert hm.fit(frame, init=model, cycles=["day"], warn=False).model.designs == model.designs
+    with pytest.raises(hm.ModelError, match="init has the cycles"):
+        hm.fit(frame, init=model, cycles=["week"])
+
+
 def test_cycles_keep_to_the_wall_clock_when_it_is_changed():
     stamps = pd.date_range("2024-02-20", "2024-04-10", freq="h", tz="America/New_York")
     wave = np.sin(2 * np.pi * stamps.hour.to_numpy() / 24)
@@ -165,6 +174,7 @@ def test_the_commands_read_words_and_name_the_terms(run, tmp_path):
     frame[["land"]][:3].to_csv(tmp_path / "future.csv", index=False)
     assert len(run("forecast", saved, path, "--given", tmp_path / "future.csv").out.splitlines()) == 4
     live, whole = (run("decode", saved, path, *how) for how in (["--lag", "0"], ["--method", "filter"]))
+    assert run("decode", saved, path, "--method", "walk-forward", "--initial", 400, "--every", 50).status == 0
     assert live.status == 0 and [row.split(",")[3] for row in live.out.splitlines()] == [
         row.split(",")[3] for row in whole.out.splitlines()
     ]

@@ -107,6 +107,8 @@ def covariates_of(choice: Any) -> list[str]:
     """The columns that the regressions in `fit`'s `emission=` name as their covariates."""
     if isinstance(choice, Mapping):
         return [name for part in choice.values() for name in covariates_of(part)]
+    if isinstance(choice, Emission):
+        return list(filter(None, (choice.roles.names[place] for place in choice.roles.covariates)))
     return choice.covariates if isinstance(choice, Family) else []
 
 

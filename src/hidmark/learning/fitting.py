@@ -29,6 +29,7 @@ from hidmark.learning.transforming import with_track
 from hidmark.learning.workers import Workers, workers_for
 from hidmark.models.base import Model
 from hidmark.models.constraints import Prior
+from hidmark.models.hmm import HMM
 from hidmark.runtime import progress
 from hidmark.runtime.files import PathLike
 
@@ -122,12 +123,14 @@ def fit(
     return result
 
 
-def _fit(source: Source, workers: Workers, options: FitOptions) -> Fit:
+def _fit(source: Source, workers: Workers, options: FitOptions, found: HMM | None = None) -> Fit:
+    """A model that was `found` for the same emission spares the search."""
     saved = Checkpoint(options.checkpoint, options.digest() if options.checkpoint else "")
     training = Training(options, source)
     with progress.task("Fitting") as advance:
+        first = training.template if options.init else found and found.replace(start=training.template.start)
         run = saved.resume(training.begin) or (
-            training.begin_from(training.template) if options.init else training.search(workers, advance)
+            training.begin_from(first) if first else training.search(workers, advance)
         )
         if options.method == "em":
             return training.outcome(_finish(run, options, saved, advance), run)

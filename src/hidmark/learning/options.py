@@ -13,7 +13,7 @@ from hidmark.data.cycles import Cycles
 from hidmark.data.design import Design
 from hidmark.data.grid import Grid
 from hidmark.data.transforms import checked_kind
-from hidmark.emissions import Categorical, Emission, Family, Gaussian, GaussianMixture, Mixed, Poisson
+from hidmark.emissions import Categorical, Emission, Family, Gaussian, GaussianMixture, Poisson
 from hidmark.emissions.choice import covariates_of, family_for
 from hidmark.emissions.conditional import Conditional
 from hidmark.emissions.families.categorical import label_codes
@@ -227,8 +227,8 @@ class FitOptions:
         if isinstance(emission, Conditional) and batch.names and family is not None:
             # Later data need not have the columns that the regression leaves unused.
             batch, emission = batch.select(emission.response + emission.design.columns), emission.replace(columns=None)
-        if isinstance(emission, Mixed) and batch.names:
-            batch = batch.select(emission.column_names)
+        if batch.names and all(own := emission.roles.names):
+            batch = batch.select(list(map(str, own)))
         names = {
             "states": states,
             "columns": batch.names or (batch.name and (batch.name,)),
@@ -303,8 +303,8 @@ class FitOptions:
             own = model.operator.design
             if self.covariates not in ((), own.columns):
                 raise ModelError(f"init has the covariates {own.columns}, not {self.covariates}.")
-            if design.cycles and design.cycles.keys() != own.cycles.keys():
-                raise ModelError(f"The transitions of init have the cycles {[*own.cycles]}, not {[*design.cycles]}.")
+            if design.cycles:
+                raise ModelError(f"The transitions of init have covariates, so they cannot gain {argument('cycles')}.")
             return model if ranges is None else model.replace(transitions=model.transitions.with_ranges(ranges))
         if not design.terms:
             return model

@@ -101,7 +101,8 @@ def _walk_forward(loaded: Any, files: Any, schedule: dict[str, Any], output: str
 
     if not isinstance(loaded, hm.HMM):
         raise DataError(f"--method walk-forward refits an HMM from nothing, and this is a {type(loaded).__name__}.")
-    form: dict[str, Any] = {"covariates": loaded.operator.covariates, "durations": getattr(loaded, "family", None)}
+    design, durations = loaded.operator.design, getattr(loaded, "family", None)
+    form: dict[str, Any] = {"covariates": design.columns, "cycles": design.cycles, "durations": durations}
     if not any(form.values()):
         form = {"topology": getattr(loaded.transitions, "rates", loaded.transitions)}
     form["step"] = loaded.step or "row"
