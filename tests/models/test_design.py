@@ -120,13 +120,16 @@ def test_a_refit_keeps_its_cycles_where_they_are(place):
         hm.fit(frame, init=model, cycles=["week"])
 
 
-def test_cycles_keep_to_the_wall_clock_when_it_is_changed():
-    stamps = pd.date_range("2024-02-20", "2024-04-10", freq="h", tz="America/New_York")
+def test_cycles_keep_to_the_wall_clock_when_it_is_changed(tmp_path):
+    stamps = pd.date_range("2024-02-20", "2024-04-10", freq="h", tz="America/Denver")
     wave = np.sin(2 * np.pi * stamps.hour.to_numpy() / 24)
     frame = pd.DataFrame({"stamp": stamps, "y": wave + np.random.default_rng(0).normal(0, 0.01, len(stamps))})
     first = hm.fit(frame[:400], 1, "gaussian", time="stamp", cycles="day").model
     np.testing.assert_allclose(first.forecast(frame[:400], 200).mean[:, 0], wave[400:600], atol=0.01)
-    assert hm.fit(frame, 1, "gaussian", time="stamp", cycles="day").model.emission.variances < 2e-4
+    frame.to_csv(path := tmp_path / "offsets.csv", index=False)
+    for data in (frame, frame.astype({"stamp": str}), path):
+        emission = hm.fit(data, 1, "gaussian", time="stamp", cycles="day").model.emission
+        assert emission.variances < 2e-4 and emission.design.zone == "America/Denver"
 
 
 def test_harmonics_follow_the_data_and_not_its_regimes():

@@ -11,6 +11,7 @@ from hidmark.arrays import AnyArray, FloatArray, IntArray
 from hidmark.data.cells import is_missing, read_numbers
 from hidmark.data.frames import Columns, Values, count_rows, index_levels, is_frame, join_columns, read_columns
 from hidmark.data.names import if_present, index_of
+from hidmark.data.offsets import zone_behind
 from hidmark.data.times import as_times, plain_times
 from hidmark.data.wide import columns_between, span_name, stacked
 from hidmark.errors import DataError, argument
@@ -149,6 +150,7 @@ class Batch:
         values = [whole.column(index) if in_order else whole.column(index)[order] for index in kept]
         batch._set(whole.take_columns(kept)._columns._replace(values=values), np.bincount(codes), weights)
         batch.ids, batch.rows, batch.by, batch.time = ids, None if in_order else order, by, time
+        batch.zone = batch.zone or (time and zone_behind(whole.column(keys[time]).__getitem__, whole.n_rows))
         batch.row_numbers = whole.row_numbers
         return batch
 

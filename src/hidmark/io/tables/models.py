@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from hidmark.data.batch import Batch
 from hidmark.data.cells import read_words
 from hidmark.data.names import if_present, index_of
+from hidmark.data.offsets import zone_behind
 from hidmark.data.tracks import MEASURES
 from hidmark.data.wide import columns_between, find_span, span_name
 from hidmark.emissions import Categorical, Emission, Family, Regression
@@ -39,6 +41,8 @@ class Plan:
     wide: tuple[str, ...] = ()
     #: Whether any number of rows may share a time.
     repeats: bool = False
+    #: For a fit: the time zone that the offsets of the times show.
+    zone: str | None = None
 
     def batch(self, table: Tabular) -> Batch:
         if self.wide:
@@ -62,7 +66,7 @@ class Plan:
         batch.by, batch.time = (
             own if name != "" else "" for own, name in ((batch.by, self.by), (batch.time, self.time))
         )
-        batch.choices = self.said
+        batch.choices, batch.zone = self.said, batch.zone or self.zone
         return batch.with_values(list(map(batch.column, range(batch.n_columns))), self.names) if self.names else batch
 
     def spelled(self, names: Sequence[str]) -> list[str]:
@@ -94,7 +98,8 @@ def plan_for_fitting(
         plan = _plan_for_columns(table, steps, emission, by or "", "", labels, covariates)
         reading = SYMBOLS if SYMBOLS in map(plan.readings.get, steps) else NUMBERS
         return _as_wide(steps, reading, {k: own for k, own in plan.readings.items() if k not in steps}, plan.by)
-    return _plan_for_columns(table, columns, emission, by, time, labels, covariates, keys_only)
+    plan = _plan_for_columns(table, columns, emission, by, time, labels, covariates, keys_only)
+    return replace(plan, zone=zone_behind(partial(table.cell, name=plan.time), table.n_rows)) if plan.time else plan
 
 
 def _wide_columns(table: Tabular, span: str, columns: Sequence[str] | None, time: str | None) -> list[str]:
