@@ -159,8 +159,10 @@ def _is_one_column_of_decimals(lines: list[str]) -> bool:
 
 
 def _decimal(rows: list[list[str]], separator: str) -> str | None:
-    cells = {cell for row in rows for cell in row}
-    sure = {mark for cell in cells if len(marks := marks_that_fit(cell)) == 1 for mark in marks}
+    cells = set().union(*rows)
+    # Only a comma, or points that group thousands, can show that the mark is a comma.
+    showing = {".": cells, ",": (cell for cell in cells if "," in cell or cell.count(".") > 1 or not cell.isascii())}
+    sure = {mark for mark, own in showing.items() if any(marks_that_fit(cell) == {mark} for cell in own)}
     if len(sure) == 1:
         return sure.pop()
     if separator != ";" or sure:

@@ -14,6 +14,8 @@ _INFINITY = re.compile(r"[-+]?inf(inity)?", re.IGNORECASE)
 _WHOLE = re.compile(r"[0-9]{1,9}")
 _REMARK = re.compile(r"#|sep=")
 _YEARS = range(1800, 2101)
+#: Of a wide table, fewer rows show the kinds of its columns.
+_MOST_CELLS = 10_000
 
 
 def kind_of(cell: str) -> str | None:
@@ -65,8 +67,9 @@ class _Sample:
         lower = [rows[index] for index in self.filled[len(self.filled) // 2 :]]
         self.width = Counter(map(len, lower)).most_common(1)[0][0]
         self.columns = list(zip(*(row for row in lower if len(row) == self.width)))
+        most = max(_MOST_CELLS // max(self.width, 1), 10)
         #: The kind of each column that mostly holds values.
-        self.kinds = {place: kind for place, cells in enumerate(self.columns) if (kind := _usual_kind(cells))}
+        self.kinds = {place: kind for place, cells in enumerate(self.columns) if (kind := _usual_kind(cells[-most:]))}
 
     @cached_property
     def _counts(self) -> Counter[tuple[int, str]]:
