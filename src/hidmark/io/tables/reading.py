@@ -276,10 +276,19 @@ class Table:
         missing = np.isin(values, markers)
         return np.where(missing, np.nan, values) if missing.any() else values
 
+    @cached_property
+    def _first_row(self) -> dict[str, str | None]:
+        found = self.database.execute(
+            f"SELECT {', '.join(f'{own}::VARCHAR' for own in self.fields)} FROM cells LIMIT 1"
+        )
+        return dict(zip(self.fields, found.fetchone() or ()))
+
     def holds_dates(self, name: str) -> bool:
+        if first := (self._first_row.get(self.field(name)) or "").strip():
+            return looks_like_time(first)
         text = f"{self.field(name)}::VARCHAR"
-        first = self.database.sql(f"SELECT {text} FROM cells WHERE trim({text}) <> '' LIMIT 1").fetchall()
-        return bool(first) and looks_like_time(first[0][0])
+        filled = self.database.execute(f"SELECT {text} FROM cells WHERE trim({text}) <> '' LIMIT 1").fetchall()
+        return bool(filled) and looks_like_time(filled[0][0])
 
     def times(self, name: str, elapsed: bool = False) -> AnyArray:
         """A column of dates, times or numbers, as `as_times` gives it."""

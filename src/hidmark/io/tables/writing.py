@@ -294,5 +294,7 @@ def _added_column(field: str, values: AnyArray, guard: bool) -> tuple[AnyArray, 
         return np.ascontiguousarray(values), f"nullif({field}, 'NaN'::DOUBLE)" if values.dtype.kind == "f" else field
     distinct, codes = factorize(values)
     spell = as_text if guard else str
-    words = ", ".join("NULL" if cell is None else sql_text(spell(str(cell))) for cell in distinct)
-    return codes + 1, f"([{words}]::VARCHAR[])[{field}]"
+    # One literal is parsed far faster than a list of many. Its place 0 is NULL.
+    words, mark = [spell(str(cell)) for cell in distinct], uuid.uuid4().hex
+    places = np.array([0 if cell is None else place for place, cell in enumerate(distinct, 1)], np.int64)
+    return places[codes], f"string_split({sql_text(mark.join(words))}, '{mark}')[{field}]"
