@@ -1,7 +1,7 @@
 import pytest
 
 import hidmark as hm
-from hidmark.io.tables import ReadOptions, parts, pieces, read_table, stretches
+from hidmark.io.tables import ReadOptions, parts, pieces, read_table
 
 
 @pytest.fixture
@@ -28,7 +28,6 @@ def in_pieces(monkeypatch):
         monkeypatch.setattr(pieces, "PIECE_CHARACTERS", characters)
         monkeypatch.setattr(pieces, "PIECE_CELLS", 900)
         monkeypatch.setattr(parts, "PART_ROWS", rows)
-        monkeypatch.setattr(stretches, "LOOK_BACK", 5)
 
     return shrink
 

@@ -1,6 +1,7 @@
 """Totals and subtotals are left out, and rows that only look like them are not."""
 
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -59,3 +60,9 @@ def test_an_id_that_sounds_like_a_total_counts_in_the_total(cells):
     rows = [[name, str(x)] for own in X for name, x in zip(("Shell", "Total Energies", "Eni"), own)]
     with pytest.warns(hm.ReadWarning, match="the row 'Total', which sums up"):
         assert cells("\n".join(map(",".join, [["firm", "x"], *rows, ["Total", f"{X[:, :3].sum():.2f}"]])))[1] == rows
+
+
+def test_rows_that_are_read_one_at_a_time_name_a_subtotal(run, model):
+    Path("t.csv").write_text("\n".join(report("Subtotal")[0]))
+    said = run("decode", "model.json", "t.csv", "--method", "filter", "--lag", 1).err
+    assert said.count("Row 8, 'Subtotal', is kept as data") == said.count("kept as data") == 1

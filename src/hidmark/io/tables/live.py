@@ -23,7 +23,7 @@ from hidmark.io.tables.parquet import PARQUET_MAGIC
 from hidmark.io.tables.reading import NUMBERS, SYMBOLS, WORDS
 from hidmark.io.tables.records import Records
 from hidmark.io.tables.text import fit_to_header
-from hidmark.io.tables.totals import is_sum_label
+from hidmark.io.tables.totals import sum_label_among
 from hidmark.io.tables.workbooks import WORKBOOK_MAGIC
 from hidmark.runtime import progress
 from hidmark.runtime.files import PathLike
@@ -61,7 +61,7 @@ class LiveTable:
         self._faults = Counter[str | None]()
 
     def __iter__(self) -> Iterator[list[str]]:
-        blank, latest = 0, []
+        blank, has_totals = 0, False
         for cells in self._records:
             if self._records.is_blank(cells):
                 blank += 1
@@ -74,10 +74,11 @@ class LiveTable:
                 self._forgive(None, error, f"{self.place} has {len(cells)} cells, not {len(self.names)}; left out.")
                 continue
             blank = self._faults[None] = 0
-            latest = [unguarded(cell.strip()) for cell in cells]
-            yield latest
-        if label := next((cell for cell in latest if is_sum_label(cell)), None):
-            report(f"The last row, {label!r}, is kept as data, since the rows are read one at a time.")
+            cells = [unguarded(cell.strip()) for cell in cells]
+            if not has_totals and (label := sum_label_among(cells, self._records.lines[0])):
+                has_totals = True
+                report(f"{self.place}, {label!r}, is kept as data, since the rows are read one at a time.")
+            yield cells
 
     @property
     def place(self) -> str:

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
@@ -62,11 +63,12 @@ def parts_of(
     files = [Part(path, [partial(read, path)], [path]) for path in paths]
     if not isinstance(plan, Plan):
         return Parts(files)
-    plan, groups = reported(plan), grouped(list(map(read.found, paths)))
+    plan, groups = reported(plan), grouped(found := list(map(read.found, paths)))
     has_large = any(is_large(path) for path, *_ in groups)
     must_regroup = has_large or (len(paths) > 1 and (rules.join or (rules.join is None and plan.time)))
     as_they_are = Parts(files, said_apart(len(paths), NO_TIME if rules.join is None else "as asked", rules))
-    if not must_regroup and (is_remote or len(groups) == len(paths)):
+    # Otherwise it pays only for small files. Decoding reads them again, which a pipe does not allow.
+    if not must_regroup and (is_remote or len(groups) == len(paths) or not all(map(os.path.isfile, found))):
         return as_they_are
     rows = math.inf if whole else min(PART_ROWS, _PART_CELLS // len(plan.readings))
     try:

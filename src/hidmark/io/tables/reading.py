@@ -278,10 +278,7 @@ class Table:
 
     @cached_property
     def _first_row(self) -> dict[str, str | None]:
-        found = self.database.execute(
-            f"SELECT {', '.join(f'{own}::VARCHAR' for own in self.fields)} FROM cells LIMIT 1"
-        )
-        return dict(zip(self.fields, found.fetchone() or ()))
+        return dict(zip(self.fields, self.ask(*(f"{own}::VARCHAR" for own in self.fields)) if self.n_rows else ()))
 
     def holds_dates(self, name: str) -> bool:
         if first := (self._first_row.get(self.field(name)) or "").strip():

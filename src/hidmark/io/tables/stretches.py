@@ -16,12 +16,13 @@ from hidmark.io.tables.parts import Part
 from hidmark.runtime.files import blaming_space_on
 from hidmark.runtime.pages import Pages
 
-#: A stretch is encoded after so many rows of the one before, for its lags, its changes and its first gap.
-LOOK_BACK = 1000
+#: A stretch is encoded after some rows of the one before: its lags, and so many for its changes and its first gap.
+_LOOK_BACK = 4
 
 
 class Encoder(NamedTuple):
     observe: Callable[[Batch], Observations]
+    lags: int
     #: Whether rows are placed on a grid that is counted from the first row, which must then be looked back to.
     needs_origin: bool = False
 
@@ -71,7 +72,7 @@ def _each_stretch(part: Part, encoder: Encoder) -> Iterator[Stretch]:
         parts = [None if own is None else own[first:] for own in observed.parts]
         yield Stretch(batch, parts, rows[skipped:] - first, observed.batch.names)
         origin = [np.array([0])] * encoder.needs_origin
-        kept = np.unique(np.concatenate([*origin, np.arange(max(whole.n_rows - LOOK_BACK, 0), whole.n_rows)]))
+        kept = np.unique(np.concatenate([*origin, np.arange(max(whole.n_rows - encoder.lags - _LOOK_BACK, 0), whole.n_rows)]))
         before = [whole.windows(kept, np.ones_like(kept))]
 
 

@@ -43,8 +43,13 @@ class Verdict(NamedTuple):
             report(message)
 
 
-def is_sum_label(cell: str) -> bool:
+def _is_sum_label(cell: str) -> bool:
     return re.fullmatch(_SUM, _key(cell)) is not None
+
+
+def sum_label_among(cells: list[str], line: str) -> str | None:
+    """For a row that is read on its own, and so cannot be checked."""
+    return next(filter(_is_sum_label, cells), None) if "total" in (lower := line.lower()) or "sum" in lower else None
 
 
 def could_have_labels(text: bytes) -> bool:
@@ -179,7 +184,7 @@ class Totals:
         gone = {_key(trial.label) for trial in trials}
         for key, trial in self._missed.items():
             is_lone_foot = self._is_at_foot(trial) and self._scores[key] == -1
-            if is_sum_label(key) and (key in gone or is_lone_foot or "sub" in key):
+            if _is_sum_label(key) and (key in gone or is_lone_foot or "sub" in key):
                 said.append(f"A row {trial.label!r} is kept as data, since its numbers are not the totals of others.")
         return Verdict(rows, said)
 
