@@ -148,6 +148,7 @@ LONG = {
     "off the grid": (lambda _: TRUTH.replace(time="t", step=0.7), "as it is"),
     "rates": (lambda _: TRUTH.replace(transitions=hm.Rates([[0, 0.1], [0.2, 0]]), time="t"), "reversed"),
     "lags": (fitted(emission=hm.Regression.family(lags=2)), "reversed"),
+    "autoregression": (lambda frame: hm.fit_autoregression(frame[["x"]], 2, lags=2, max_iter=2).model, "as it is"),
     "changes": (fitted(transform="differences"), "shuffled"),
     "filled in": (fitted(covariates=["z"]), "shuffled"),
     "durations": (fitted(durations="poisson", max_duration=4), "as it is"),

@@ -273,7 +273,7 @@ class Model(Value, ABC):
     @property
     def encoder(self) -> Encoder:
         """How it reads a sequence that comes in stretches."""
-        return Encoder(self.observations)
+        return Encoder(self.observations, self.emission.roles.lags)
 
     def _parts_of(self, files: Files, whole: bool = False) -> list[Part]:
         return parts_of(files.paths, files.reader_for_model(self), self.file_rules, whole=whole).each

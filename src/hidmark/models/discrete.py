@@ -134,7 +134,7 @@ class DiscreteModel(Model):
 
     @property
     def encoder(self) -> Encoder:
-        return Encoder(self.observations, needs_origin=self.powers_gaps)
+        return super().encoder._replace(needs_origin=self.powers_gaps)
 
     def _timed(self, observed: Observations, gaps: FloatArray | None) -> Observations:
         if gaps is None:
