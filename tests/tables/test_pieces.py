@@ -11,8 +11,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import hidmark as hm
-from hidmark.io.tables import pieces, stacks
+from hidmark.io.tables import pieces, read_table, stacks, write_table
 from hidmark.io.tables.parts import parts_of
+from hidmark.io.tables.writing import table_text
 
 TRUTH = hm.HMM([0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]], hm.Gaussian([0, 2], [1, 0.5]), columns=["x"])
 FEATURES = ["title", "blanks", "subtotals", "total", "bare", "lines", "inch", "note", "commas", "tail", "missing"]
@@ -155,6 +156,7 @@ LONG = {
 }
 
 
+@pytest.mark.filterwarnings("ignore::hidmark.FitWarning")
 @pytest.mark.parametrize("kind", LONG)
 def test_a_sequence_in_stretches_is_the_sequence(run, in_pieces, kind):
     (build, order), frame = LONG[kind], log()
@@ -206,3 +208,29 @@ def test_a_long_sequence_is_never_in_memory(monkeypatch, in_pieces):
         assert tracemalloc.get_traced_memory()[1] < 8 * n_rows
     finally:
         tracemalloc.stop()
+
+
+CELLS = st.sampled_from(["1.5", "-2", "a b", " a", "=1+1", "'=1+1", "", "1,5", '"q"', "NA", "+x", "Total"])
+
+
+@pytest.mark.filterwarnings("ignore::hidmark.ReadWarning")
+@settings(max_examples=25, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.lists(CELLS, min_size=1, max_size=2), st.sampled_from(["\n", "\r\n", "\t\n", "\n\n"]))
+def test_a_digit_added_to_each_line_is_what_writing_each_cell_gives(cells, ending):
+    Path("t.tsv").write_bytes(
+        ("x\tstate\n" + "".join(f"{k}.5\t{cell}{ending}" for k, cell in enumerate(cells * 3))).encode()
+    )
+    with read_table("t.tsv") as table:
+        added = {"state": np.arange(table.n_rows)}
+        write_table(added, "out.tsv", table)
+        assert Path("out.tsv").read_bytes().decode() == table_text(added, table, "\t")
+
+
+def test_a_table_may_be_read_before_the_model(run, monkeypatch):
+    (frame := log()).to_csv("t.csv", index=False)
+    TRUTH.save("m.json")
+    monkeypatch.setattr(stacks, "SMALL_BYTES", 0)
+    assert run("decode", "m.json", "t.csv").out == frame.assign(state=TRUTH.viterbi(frame).labels).to_csv(
+        index=False, lineterminator="\n"
+    )
+    assert "is an input" in run("decode", "m.json", "t.csv", "-o", "t.csv").err

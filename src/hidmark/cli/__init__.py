@@ -67,7 +67,7 @@ def main(arguments: list[str] | None = None) -> None:
         arguments = sys.argv[1:]
         forking.allow()
         atexit.register(gc.freeze)  # collecting at exit would take a tenth of a short run
-        gc.set_threshold(100_000)  # and so would collecting among what the imports make
+        gc.set_threshold(1_000_000)  # and so would collecting among what the imports make
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(encoding="utf-8", newline="\n")  # the same bytes on Windows as in a file
     try:

@@ -4,9 +4,10 @@ import errno
 import os
 import re
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -17,6 +18,9 @@ if TYPE_CHECKING:
 
 #: Seconds between looks at a running statement.
 _PATIENCE = 0.1
+#: Seconds that a statement gets to leave Python, before a chore takes the interpreter.
+_HEAD_START = 0.002
+_chore: ContextVar[Callable[[], object] | None] = ContextVar("chore", default=None)
 
 
 @contextmanager
@@ -55,6 +59,16 @@ def builtin_errors(database: "DuckDBPyConnection") -> Iterator[None]:
         raise
 
 
+@contextmanager
+def meanwhile(chore: Callable[[], object]) -> Iterator[None]:
+    """Within the block, `count_of` calls this instead of standing idle."""
+    token = _chore.set(chore)
+    try:
+        yield
+    finally:
+        _chore.reset(token)
+
+
 def count_of(database: "DuckDBPyConnection", statement: str) -> int:
     """Run a statement that reads or writes a whole file, and give its number of rows.
 
@@ -63,6 +77,9 @@ def count_of(database: "DuckDBPyConnection", statement: str) -> int:
     with ThreadPoolExecutor(1) as pool:
         work = pool.submit(lambda: database.execute(statement).fetchall()[0][0])
         try:
+            if chore := _chore.get():
+                wait([work], _HEAD_START)
+                chore()
             while wait([work], _PATIENCE).not_done:  # a wait without a limit is deaf to Ctrl-C on Windows
                 pass
         finally:

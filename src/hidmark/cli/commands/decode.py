@@ -2,6 +2,7 @@
 
 import os
 import sys
+from contextlib import nullcontext
 from typing import Annotated, Any, Literal
 
 import typer
@@ -53,30 +54,34 @@ def decode(
     read_options: Any = None,
 ) -> None:
     """Label each row of a table with its hidden state. For several files, -o may be a folder."""
-    import hidmark as hm
-    from hidmark.cli.describe import load_model
+    from hidmark.cli.ahead import table_ahead
 
-    files = hm.Files(data, split_names(columns), by, time, read_options, join)
-    if not (output and (os.path.isdir(output) or output.endswith("/"))):
-        check_output(output, model, *files.paths)
-    loaded = load_model(model)
     if lag and method != "filter":
         raise DataError("--lag goes with --method filter.")
     schedule = {name: rows for name, rows in (("initial", initial), ("every", every)) if rows is not None}
     if schedule and method != "walk-forward":
         raise DataError(f"--{min(schedule)} goes with --method walk-forward.")
-    is_live = lag > 0 or (method == "filter" and files.paths == ["-"] and _input_is_live())
-    if scheduler and (is_live or method == "walk-forward"):
+    is_live = lag > 0 or (method == "filter" and set(data) == {"-"} and _input_is_live())
+    is_in_order = is_live or method == "walk-forward"
+    if scheduler and is_in_order:
         raise DataError("This goes through the rows in order, so it cannot use --scheduler.")
-    if is_live:
-        from hidmark.cli.live import decode_live
+    with nullcontext() if is_in_order or scheduler else table_ahead(data, read_options, "hidmark.analysis") as table:
+        import hidmark as hm
+        from hidmark.cli.describe import load_model
 
-        decode_live(loaded, _only(files), lag, output)
-    elif method == "walk-forward":
-        _walk_forward(loaded, _only(files), schedule, output)
-    else:
-        with connected(scheduler) as client:
-            hm.decode(loaded, files, output, method, client)
+        files = hm.Files(data, split_names(columns), by, time, read_options, join)
+        if not (output and (os.path.isdir(output) or output.endswith("/"))):
+            check_output(output, model, *files.paths)
+        loaded, files.table = load_model(model), table
+        if is_live:
+            from hidmark.cli.live import decode_live
+
+            decode_live(loaded, _only(files), lag, output)
+        elif method == "walk-forward":
+            _walk_forward(loaded, _only(files), schedule, output)
+        else:
+            with connected(scheduler) as client:
+                hm.decode(loaded, files, output, method, client)
 
 
 def _input_is_live() -> bool:

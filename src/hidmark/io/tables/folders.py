@@ -4,7 +4,7 @@ import glob
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -59,6 +59,8 @@ class Files:
         self.home = None if all(map(os.path.isabs, self.paths)) else os.getcwd()
         #: The reader for fitting, if it has been worked out already: that opens many files.
         self.fitting_reader: Reader | None = None
+        #: The one file's table, if it is open already.
+        self.table: Table | None = None
 
     @staticmethod
     def of(data: Any, model: Any = None) -> "Files | None":
@@ -92,7 +94,7 @@ class Files:
     def _reader(self, planner: Callable[..., Plan], own: str | None = None, is_settled: bool = False) -> "Reader":
         """The first rows settle how all are read. A lone table, perhaps a pipe, is opened only once."""
         plan = partial(_plan, planner, self.by, own)
-        reader = Reader(plan, self.options, self.home, self.join)
+        reader = Reader(plan, self.options, self.home, self.join, opened=self.table)
         if self.is_one_table:
             return reader
         paths = list(map(reader.found, self.paths))
@@ -142,6 +144,7 @@ class Reader:
     home: str | None = None
     join: bool | None = None
     by_file: bool = False
+    opened: Table | None = None
 
     def found(self, path: str) -> str:
         return _found(path, self.home)
@@ -149,7 +152,8 @@ class Reader:
     @contextmanager
     def table(self, path: str) -> Iterator[Table]:
         """Within the `with` block, errors name the file."""
-        with read_table(path := self.found(path), self.options) as table, naming(path):
+        path = self.found(path)
+        with nullcontext(self.opened) if self.opened else read_table(path, self.options) as table, naming(path):
             yield table
 
     def plan_for(self, table: Table) -> Plan:

@@ -72,7 +72,9 @@ def _each_stretch(part: Part, encoder: Encoder) -> Iterator[Stretch]:
         parts = [None if own is None else own[first:] for own in observed.parts]
         yield Stretch(batch, parts, rows[skipped:] - first, observed.batch.names)
         origin = [np.array([0])] * encoder.needs_origin
-        kept = np.unique(np.concatenate([*origin, np.arange(max(whole.n_rows - encoder.lags - _LOOK_BACK, 0), whole.n_rows)]))
+        kept = np.unique(
+            np.concatenate([*origin, np.arange(max(whole.n_rows - encoder.lags - _LOOK_BACK, 0), whole.n_rows)])
+        )
         before = [whole.windows(kept, np.ones_like(kept))]
 
 

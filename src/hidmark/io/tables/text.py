@@ -2,6 +2,7 @@
 
 import csv
 import itertools
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
@@ -75,6 +76,8 @@ class TextTable:
             self.dialect: Dialect = dialect or find_dialect(lines, options)
             self.census = self._copy_body("".join(lines[0 if dialect else self.dialect.first_line :]), stream)
         self._width = len(self.dialect.names)
+        #: Whether the lines are the rows as they would be written: no more than the cells, with nothing to tidy.
+        self.is_tidy = False
         #: The lines that hold no row, with those at the end.
         self.n_blank = self.census.lines - (self._load_plain_lines() or self._load_records())
 
@@ -99,10 +102,13 @@ class TextTable:
         if found != self.census.lines - self.census.empty:
             return 0
         # One look settles the usual case. Text that begins with a visible ASCII character sorts within that range.
-        ragged = f"c{self._width - 1} IS NULL OR (c{self._width} NOTNULL AND trim(c{self._width}) <> '')"
-        if not self._count(f"SELECT count(*) FROM cells WHERE c0 NOT BETWEEN '!' AND '~' OR {ragged}"):
+        short, spare, census = f"c{self._width - 1} IS NULL", f"c{self._width}", self.census
+        if not self._count(
+            f"SELECT count(*) FROM cells WHERE c0 NOT BETWEEN '!' AND '~' OR {short} OR {spare} NOTNULL"
+        ):
+            self.is_tidy = not (census.empty or census.quoted or census.has_outer_spaces or census.guarded)
             return found
-        rows = self._drop_blank_rows()
+        rows, ragged = self._drop_blank_rows(), f"{short} OR trim({spare}) <> ''"
         return 0 if self._count(f"SELECT count(*) FROM cells WHERE {ragged}") else rows
 
     def _load_records(self) -> int:
@@ -143,6 +149,11 @@ class TextTable:
 
     def _count(self, query: str) -> int:
         return self._database.execute(query).fetchall()[0][0]
+
+    def lines(self) -> Iterator[bytes]:
+        """Those below the header, some whole ones at a time."""
+        with open(self._body, "rb") as stream:
+            yield from iter(lambda: stream.read(_CHUNK) + stream.readline(), b"")
 
     def line_number(self, row: int) -> int:
         """The line of the file on which `row` of the table ends."""

@@ -48,6 +48,8 @@ def write_table(columns: Mapping[str, Any], path: PathLike | None = None, beside
     with ExitStack() as stack:
         folder = beside.folder if beside else stack.enter_context(scratch_folder())
         database = beside.database if beside else stack.enter_context(connect(folder))
+        if beside and _can_append(beside, columns, path):
+            return _write_appended(beside, columns, path)
         if path is not None and str(path) != "-":
             return _write_file(database, _select(database, columns, beside, path), path)
         with using_scratch_space(database):
@@ -56,6 +58,38 @@ def write_table(columns: Mapping[str, Any], path: PathLike | None = None, beside
             sys.stdout.flush()
             shutil.copyfileobj(written, sys.stdout.buffer)
             sys.stdout.buffer.flush()
+
+
+def _can_append(table: Table, columns: Mapping[str, AnyArray], path: PathLike | None) -> bool:
+    """Whether the output is the file's own lines, each with one more digit. That is how most states are written."""
+    text, digits = table.text, np.asarray(next(iter(columns.values()), ()))
+    if (
+        len(columns) != 1
+        or digits.dtype.kind not in "iu"
+        or digits.min() < 0
+        or digits.max() > 9
+        or is_parquet_name(path)
+    ):
+        return False
+    if not (text and text.is_tidy and text.dialect.separator == _separator(path)) or table.typeset or table.partitions:
+        return False
+    if (table.n_rows, len(table.names)) != (text.census.lines, len(text.dialect.names)) or table.decimal == ",":
+        return False
+    words = [table.field(name) for name in table.names if not table.is_all_numbers(name)]
+    return not (words and table.has_row(" OR ".join(f"{as_text_in_sql(own)} <> {own}" for own in words)))
+
+
+def _write_appended(table: Table, columns: Mapping[str, AnyArray], path: PathLike | None) -> None:
+    ((name, digits),), separator, first = columns.items(), _separator(path), 0
+    with write_text(path) as stream:
+        stream.write(_line([*table.names, unused_name(name, table.names)], separator))
+        for lines in table.text.lines() if table.text else ():
+            longer = bytearray(lines.replace(b"\n", f"{separator}0\n".encode()))
+            codes = np.frombuffer(longer, np.uint8)
+            ends = np.flatnonzero(codes == ord("\n"))
+            codes[ends - 1] = ord("0") + np.asarray(digits[first : first + len(ends)])
+            first += len(ends)
+            stream.write(longer.decode())
 
 
 def _write_file(database: "DuckDBPyConnection", selection: _Selection, path: PathLike) -> None:
