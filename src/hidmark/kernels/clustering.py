@@ -9,9 +9,9 @@ from hidmark.kernels.simd.jit import inline, kernel
 from hidmark.kernels.simd.pointer import Pointer, scalars, vectors
 from hidmark.kernels.simd.vector import fma, minimum, splat, sum_lanes, where
 
-_ROUNDS = 10
+_ROUNDS = 6
 #: The points are standardised, and centres whose squared moves add up to less than this have settled.
-_SETTLED = 1e-3
+_SETTLED = 1e-2
 _WIDTH = 16
 
 

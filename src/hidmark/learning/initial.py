@@ -133,8 +133,9 @@ class Initializer:
         template, model = run.template, run.finished(self.finish)
         if self.sample.labels is not None or not (template.transitions.all() and template.emission.free_parameters()):
             return model
-        order = structure.stable_order(self.sample.values, run.posterior[:, : self.sample.batch.n_rows].T)
-        return structure.reordered(model, order)
+        rows = self.sample.batch.n_rows
+        order = structure.stable_order(run.runner.starts.block[:, :rows].T, run.posterior[:, :rows].T)
+        return model if (order[1:] > order[:-1]).all() else structure.reordered(model, order)
 
     def _with_wild_state(self, free: HMM) -> Iterator[HMM]:
         """If there are wild cells: the best fit to the other rows with a state fewer, and that state for them."""
@@ -165,6 +166,10 @@ def _is_singular(run: Candidate) -> bool:
 
 
 _RICHEST = ("a full covariance in each state", "coefficients of each state's own")
+
+
+def simplest_form(emission: Emission) -> Emission:
+    return next(iter(_simpler_forms(emission, None)[0].values()), emission)
 
 
 def _simpler_forms(emission: Emission, family: Family | None) -> tuple[dict[str, Emission], bool]:

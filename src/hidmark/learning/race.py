@@ -67,6 +67,8 @@ class Candidate(Scored, Protocol):
 class Runner(Protocol):
     """Takes the steps of EM for one template, on one sample."""
 
+    starts: Starts
+
     def begin(self, guesses: Iterable[Guess]) -> list[Candidate]: ...
 
     def take_over(self, run: Candidate) -> Candidate:
@@ -86,9 +88,10 @@ def winner(advance: Callable[[list[S], int], list[S]], runs: list[S], stages: St
 
 
 def _ranked(runs: list[S]) -> list[S]:
-    """Best first. Runs that differ by rounding keep their order, so that the data's units cannot decide."""
+    """Best first. Of runs that differ by rounding only the first stays, so that the data's units cannot decide."""
     top = max(run.objective for run in runs)
-    return sorted(runs, key=lambda run: round(top - run.objective, 4))
+    distinct = {round(top - run.objective, 4): run for run in reversed(runs)}
+    return [distinct[loss] for loss in sorted(distinct)]
 
 
 class Race:

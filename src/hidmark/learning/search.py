@@ -1,6 +1,5 @@
 """The search for the best fit: a race between many starts, then moves that EM cannot make by itself."""
 
-import itertools
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import NamedTuple
@@ -54,7 +53,7 @@ class Search:
 
     def best(self) -> Candidate:
         n, failures = self.starts.template.n_states, 0
-        leader = self._best_of(itertools.islice(self.starts.guesses(), STARTS_PER_SEARCH if n > 1 else 1), STAGES)
+        leader = self._best_of(self.starts.guesses(STARTS_PER_SEARCH if n > 1 else 1), STAGES)
         for _ in range(3 * n if n > 1 else 0):
             rival = self._best_of(self._moves(leader, failures), _MOVE_STAGES)
             if self._is_catching_up(rival, leader):

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -144,10 +145,14 @@ class Starts:
             yield from [(windowed[1], 0.5), (windowed[3], 0.5), (self.in_context, 0.0), (self.points, 0.0)]
             yield from [(self.predictive, 0.5), (windowed[0], 0.5)]
 
-    def guesses(self) -> Iterator[Guess]:
-        """The clusters of each view in turn."""
-        states = np.arange(self.template.n_states)[:, None]
-        return (Guess(self.clustered(points, len(states)) == states, sticky) for points, sticky in self.views())
+    def guesses(self, count: int) -> Iterator[Guess]:
+        """The clusters of so many views. A view that gives the same clusters again is passed over."""
+        states, known = np.arange(self.template.n_states)[:, None], set()
+        for points, sticky in islice(self.views(), count):
+            labels = self.clustered(points, len(states))
+            if (key := (id(points), sticky, *sorted(np.bincount(labels).tolist()))) not in known:
+                known.add(key)
+                yield Guess(labels == states, sticky)
 
     @cached_property
     def _seen_rows(self) -> IntArray:

@@ -13,12 +13,12 @@ from hidmark.emissions.fitting import settings_for
 from hidmark.emissions.outliers import fences, tamed
 from hidmark.emissions.statistics import LEAST_COUNT
 from hidmark.errors import DataError, ModelError, argument
-from hidmark.inference import Observations
+from hidmark.inference import Observations, posteriors
 from hidmark.learning import structure, timing, variational
 from hidmark.learning.anderson import Anderson
 from hidmark.learning.em import BaumWelch, Run
-from hidmark.learning.expectation import MOST_WILD, InMemory
-from hidmark.learning.initial import Initializer
+from hidmark.learning.expectation import MOST_WILD
+from hidmark.learning.initial import Initializer, simplest_form
 from hidmark.learning.options import FitOptions
 from hidmark.learning.outcome import Fit, diagnosed
 from hidmark.learning.quasi_newton import QuasiNewton
@@ -55,7 +55,7 @@ class Training:
         self.n_observations = evidence.count_observed()
         if not self.n_observations:
             raise DataError("Every observation is missing, so there is nothing to fit.")
-        x = evidence.spread(min(_ROWS_FOR_FLOORS / evidence.n_rows, 1.0))
+        x = np.asfortranarray(evidence.spread(min(_ROWS_FOR_FLOORS / evidence.n_rows, 1.0)))  # it is read by column
         low, high, _ = template.emission.bounds
         if ((x < low) | (x > high)).any():
             self._name_bad_cell()
@@ -168,7 +168,7 @@ class Training:
         initializer = Initializer(
             sample, n_rows, plain, self._fences, rng, advance, workers, exact, self._finish(sample)
         )
-        with forking.rehearsing(partial(InMemory(sample).expect, template)):
+        with forking.rehearsing(partial(_rehearse, template, sample)):
             first, choices = initializer.best_form(template, self.family)
         self.choices += choices
         best = self.begin_from(first)
@@ -231,3 +231,8 @@ class Training:
             return result
         wild = evidence.name_wild_cells(self._fences, self._sources)
         return diagnosed(result, run, self._x, wild if len(wild) <= MOST_WILD else [])
+
+
+def _rehearse(template: HMM, sample: Observations) -> None:
+    """Call the recursions that the final run and its diagnostics will, and a compiled search does not."""
+    posteriors(template.chain, simplest_form(template.emission), template.as_read(sample))

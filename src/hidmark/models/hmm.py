@@ -145,7 +145,8 @@ class HMM(DiscreteModel):
         return own | {"emission": list(self.emission.free_parameters())}
 
     def conformed(self, constraints: Constraints) -> Self:
-        _check_prior(constraints.prior or Prior(), self)
+        if constraints.prior is not None:
+            _check_prior(constraints.prior, self)
         ties, stationary, frozen = constraints.ties, constraints.stationary, constraints.frozen
         if not (ties or stationary):
             return self

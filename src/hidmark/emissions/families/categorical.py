@@ -80,6 +80,10 @@ class Categorical(Proportions):
         self.set_fields(floor=None if floor is None else float(positive("floor", floor, 0)))
 
     @property
+    def n_states(self) -> int:
+        return len(self.probs)
+
+    @property
     def n_symbols(self) -> int:
         return self.probs.shape[1]
 
@@ -200,8 +204,9 @@ class Categorical(Proportions):
 
     def features(self, x: FloatArray) -> FloatArray:
         """One column per symbol; in a large alphabet the symbols share columns."""
-        one_hot = x % _MOST_FEATURES == np.arange(min(self.n_symbols, _MOST_FEATURES))
-        return np.where(np.isnan(x), np.nan, one_hot)
+        codes = x[:, 0] % _MOST_FEATURES if self.n_symbols >= _MOST_FEATURES else x[:, 0]
+        one_hot = codes == np.arange(min(self.n_symbols, _MOST_FEATURES))[:, None]
+        return np.where(np.isnan(codes), np.nan, one_hot).T
 
     def cdf(self, x: FloatArray) -> FloatArray:
         """In the order of the codes."""

@@ -307,7 +307,7 @@ class Gaussian(StandardEmission):
         if covariance is None:
             covariance = "diag" if data.n_columns > max(data.n_rows - n_states, MANY_COLUMNS) else "full"
         x = data.numbers()
-        x = x[:: max(len(x) // 1024, 1) | 1].astype(np.float64)
+        x = x[:: max(len(x) // 1024, 1) | 1].astype(np.float64, order="F")
         x = tamed(x, fences(x))
         centre, variances = column_moments(x.T, np.abs(x.T) <= MEASUREMENT.high)
         means, variances = np.repeat(centre[None], n_states, axis=0), np.where(variances > 0, variances, 1.0)
