@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 MOST_ROWS = 1_000_000
 _DRAWS, _FEWEST_DRAWS, _MOST_DRAWN = 20_000, 2000, 10_000_000
 _BISECTIONS = 56
+_MOST_STATES_DENSE = 64
 _ROWS_AT_ONCE = 1 << 16
 
 
@@ -218,13 +219,21 @@ def propagate(chain: Chain, probs: FloatArray, onward: Observations) -> FloatArr
     return ahead.reshape(rows.shape)[:, 1:].reshape(-1, n)
 
 
+def _one_step_on(chain: Chain, before: FloatArray, observed: Observations, rows: IntArray) -> FloatArray:
+    """The states' probabilities at each of `rows`, from those at the row before."""
+    if chain.n_states <= _MOST_STATES_DENSE and chain.transitions.by_row(observed) is None:
+        after = before @ chain.transitions.dense  # quicker than a recursion, and with none to compile
+        return after / np.maximum(after.sum(axis=1, keepdims=True), 1e-300)
+    pairs = Batch.from_lengths(np.zeros(2 * len(rows)), np.full(len(rows), 2))
+    return propagate(chain, before, observed.at(rows.repeat(2), pairs, pairs.numbers()))
+
+
 def predictive_cdf(chain: Chain, emission: Emission, observed: Observations) -> FloatArray:
     filtered, parts = posteriors(chain, emission, observed, smooth=False)[1], []
     for first in range(0, len(filtered), _ROWS_AT_ONCE):
         rows = np.arange(first, min(first + _ROWS_AT_ONCE, len(filtered)))
         before, opening = filtered[rows - 1], np.isin(rows, observed.batch.offsets)
-        pairs = Batch.from_lengths(np.zeros(2 * len(rows)), np.full(len(rows), 2))
-        predicted = propagate(chain, before, observed.at(rows.repeat(2), pairs, pairs.numbers()))
+        predicted = _one_step_on(chain, before, observed, rows)
         predicted[opening] = np.exp(chain.log_start)
         if exact := list(chain.transitions.exact):  # a row with a reading is in none of these
             predicted[:, exact] = 0.0

@@ -142,7 +142,9 @@ def _set_time_axis(ax: "Axes", line: Timeline, has_dates: bool, most_ticks: int)
     from matplotlib import dates, ticker
 
     if has_dates:
-        ax.xaxis.set_major_locator(locator := dates.AutoDateLocator(minticks=2, maxticks=most_ticks + 2))
+        ax.xaxis.set_major_locator(
+            locator := dates.AutoDateLocator(minticks=max(most_ticks // 2 - 1, 2), maxticks=most_ticks + 2)
+        )
         ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))
     else:
         ax.xaxis.set_major_locator(ticker.MaxNLocator(most_ticks + 2, integer=True, steps=[1, 2, 5, 10]))
@@ -218,7 +220,9 @@ def _draw(ax: "Axes", bins: _Bins, column: Series, rows: slice) -> None:
     elif bins.are_rows:
         bins.line(ax, values, INK)
     else:
-        bins.band(ax, *bins.extremes(values, values), INK, 0.8 if len(values) < 10 * _MOST_POINTS else 0.4, fills=False)
+        low, high = bins.extremes(values, values)
+        hides_shading = seen.any() and np.nanmean(high - low) > 0.35 * (np.nanmax(high) - np.nanmin(low))
+        bins.band(ax, low, high, INK, 0.4 if hides_shading else 0.8, fills=False)
 
 
 def plot_probabilities(
