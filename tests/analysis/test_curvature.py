@@ -35,6 +35,13 @@ def test_units_change_neither_the_errors_nor_much_the_work(offset, unit, passes)
         assert_allclose(found[name], expected[name] * unit**power, rtol=2e-3)
 
 
+@pytest.mark.parametrize("start", [None, "free", "stationary"])
+def test_a_stored_model_gets_the_errors_of_its_fit(start):
+    fit = hm.fit(X, 3, "gaussian", start=start)
+    expected, found = (hm.standard_errors(*given).to_dict()["error"] for given in ([fit], [fit.model, X]))
+    assert_allclose(found, expected, rtol=1e-3)
+
+
 def test_a_far_off_regressor_gets_the_errors_of_least_squares():
     rng = np.random.default_rng(0)
     year = 2000 + rng.random(500)

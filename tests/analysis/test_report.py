@@ -123,3 +123,12 @@ def test_the_report_of_a_stored_model_has_its_doubts(run):
     pd.DataFrame({"price": x}).to_csv("data.csv", index=False)
     PRICES.save("model.json")
     assert re.search("<h2>Doubts</h2>.*autocorrelated.*Try --lags 1", run("report", "model.json", "data.csv").out)
+
+
+def test_dates_are_shown_in_their_own_zone():
+    stamps = pd.date_range("2024-07-01", periods=12, freq="h", tz="Europe/Paris")
+    figure = hm.plot_states(PRICES.replace(time="t"), pd.DataFrame({"t": stamps, "price": np.zeros(12)}))
+    figure.draw_without_rendering()
+    (ax,) = figure.axes
+    ticks = {label.get_text(): place for label, place in zip(ax.get_xticklabels(), ax.get_xticks())}
+    assert ticks["04:00"] == pytest.approx(date2num(stamps[4]), abs=1e-6) and ax.get_xlabel() == "t (Europe/Paris)"

@@ -88,7 +88,7 @@ def _overview(fitted: Fit | Model, line: Timeline) -> str:
     split = "one sequence" if len(batch) == 1 else f"{len(batch):,} sequences" + f" by {batch.by}" * bool(batch.by)
     span = ""
     if line.times is not None:
-        first, last = summaries.spelled_times(np.array([line.times.min(), line.times.max()]))
+        first, last = line.spelled(np.array([line.times.min(), line.times.max()]))
         span = f", {'' if line.has_dates else f'with {line.axis_name} '}from {first} to {last}"
     columns = [f"{line.title(name)} ({family})" for name, family in model.column_families.items()]
     columns[_MOST_NAMED:] = [f"and {len(columns) - _MOST_NAMED:,} more"] * (len(columns) > _MOST_NAMED)

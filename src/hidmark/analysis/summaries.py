@@ -10,7 +10,7 @@ import numpy as np
 
 from hidmark.analysis.timeline import Series, Timeline
 from hidmark.analysis.uncertainty import Uncertainty
-from hidmark.arrays import AnyArray, FloatArray, IntArray
+from hidmark.arrays import FloatArray, IntArray
 from hidmark.emissions.composite import Composite
 from hidmark.errors import HMMError
 from hidmark.models.base import Model
@@ -115,6 +115,9 @@ def _axis_labels(model: Model, name: str, shape: tuple[int, ...]) -> list[Sequen
     if name in ("transitions", "rate_coefficients") and len(shape) > 1 and isinstance(model, DiscreteModel):
         terms = model.chain.transitions.covariates
         meant = [model.states, model.states, ("intercept", *terms) if name == "transitions" else terms]
+    elif name == "transitions" and isinstance(model, HMM):  # sparse, with an entry for each arc
+        arcs = zip(*model.operator.arc_list[:2])
+        meant = [[f"{model.states[source]} → {model.states[target]}" for source, target in arcs]]
     elif isinstance(model, HMM):
         meant = [states, *_emission_axes(model, name, len(shape) - 1)]
     return [own if len(own) == size else range(size) for own, size in zip(meant, shape)]
@@ -150,10 +153,10 @@ def surprises_table(line: Timeline, surprise: FloatArray) -> Table:
     runs = np.sort(np.argpartition(-peaks, min(MOST_SURPRISES, len(peaks) - 1))[:MOST_SURPRISES])
     runs = np.array([run for run in runs[np.argsort(-peaks[runs], kind="stable")] if peaks[run] > 0], np.int64)
     rows = np.array([edges[run] + ranked[edges[run] : edges[run + 1]].argmax() for run in runs], np.int64)
-    if batch.times is None or batch.time_fault:
+    if line.times is None:
         table = [("where", list(map(batch.locate, rows)))]
     else:
-        table = [(batch.time or "time", spelled_times(batch.times[rows]))]
+        table = [(line.axis_name, line.spelled(line.times[rows]))]
         owners = np.searchsorted(batch.offsets, rows, side="right") - 1
         if len(batch) > 1:
             table.insert(0, (batch.by or "sequence", [str(batch.ids[k] if batch.ids else k) for k in owners]))
@@ -170,12 +173,3 @@ def _cell(column: Series, row: int) -> str:
     if math.isnan(value):
         return ""
     return str(column.symbols[int(value)]) if column.symbols else f"{value:,.{7 if abs(value) >= 100 else 4}g}"
-
-
-def spelled_times(times: AnyArray) -> list[str]:
-    """Dates are given to the coarsest unit that loses nothing of any."""
-    if times.dtype.kind != "M":
-        return [f"{time:.{7 if abs(time) < 1e5 else 15}g}" for time in times]
-    units = (f"datetime64[{unit}]" for unit in ("D", "m", "s", "ms"))
-    exact = next((own for own in map(times.astype, units) if (own == times).all()), times)
-    return [str(time).replace("T", " ") for time in exact]

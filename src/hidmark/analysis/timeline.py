@@ -7,6 +7,8 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from hidmark.arrays import AnyArray, FloatArray, IntArray
+from hidmark.data.cycles import zone_of
+from hidmark.data.zones import to_local
 from hidmark.inference import Observations
 from hidmark.learning.excerpt import excerpt
 from hidmark.learning.expectation import InMemory
@@ -37,6 +39,9 @@ class Timeline:
             self.times = self.times if _DRAWABLE_YEARS[0] < first and last < _DRAWABLE_YEARS[1] else None
         self.has_dates = self.times is not None and self.times.dtype.kind == "M"
         self.axis_name = "column" if self.batch.wide else "row" if self.times is None else self.batch.time or "time"
+        #: Dates that had a zone are kept in UTC, and shown in that zone if it has a name.
+        self.zone = zone_of(self.batch) if self.has_dates else ""
+        self.axis_name += f" ({self.zone or 'UTC'})" if self.has_dates and self.batch.zone else ""
 
     @classmethod
     def of(cls, model: Model, data: object, inputs: object = None) -> Self:
@@ -53,6 +58,15 @@ class Timeline:
             return np.arange(self.batch.lengths[sequence], dtype=np.float64)
         own = self.times[self.rows(sequence)]
         return np.asarray(date2num(own) if self.has_dates else own, np.float64)
+
+    def spelled(self, times: AnyArray) -> list[str]:
+        """Dates are given to the coarsest unit that loses nothing of any."""
+        if times.dtype.kind != "M":
+            return [f"{time:.{7 if abs(time) < 1e5 else 15}g}" for time in times]
+        times = to_local(times, self.zone)
+        units = (f"datetime64[{unit}]" for unit in ("D", "m", "s", "ms"))
+        exact = next((own for own in map(times.astype, units) if (own == times).all()), times)
+        return [str(time).replace("T", " ") for time in exact]
 
     def name(self, sequence: int) -> str:
         ids = self.batch.ids

@@ -16,7 +16,7 @@ from hidmark.learning import Fit
 from hidmark.learning.expectation import InMemory
 from hidmark.learning.objective import BEND, Objective
 from hidmark.models.base import Estimate, Model
-from hidmark.models.constraints import Constraints
+from hidmark.models.constraints import Constraints, Prior
 from hidmark.models.hmm import HMM
 from hidmark.results import make_frame
 
@@ -69,17 +69,26 @@ def standard_errors(fitted: Fit | Model, data: Any = None, level: float = 0.95, 
     evidence = getattr(fitted, "evidence", None) if data is None else InMemory(model.observations(data, inputs))
     if evidence is None:
         raise DataError("Give the data that the model was fitted to.")
-    constraints = fitted.constraints if isinstance(fitted, Fit) else _likely_constraints(model, evidence.n_sequences)
+    constraints = fitted.constraints if isinstance(fitted, Fit) else _likely_constraints(model, evidence)
     if (count := model.n_parameters(constraints)) > MOST_PARAMETERS:
         raise ModelError(f"The model has {count:,} free parameters; the limit is {MOST_PARAMETERS}.")
     return _with_intervals(model, _errors(Objective(model, evidence, constraints)), level)
 
 
-def _likely_constraints(model: Model, n_sequences: int) -> Constraints:
-    """Those of a model that comes without its Fit."""
-    plain = isinstance(model, HMM) and model.is_plain and model.n_states > 1 and model.matrix.diagonal().max() < 1
-    stationary = plain and np.allclose(model.start @ model.matrix, model.start, rtol=1e-10, atol=0)  # type: ignore[attr-defined]
-    return Constraints(model.unidentified(n_sequences) | model.held_by_default(), stationary=bool(stationary))
+def _likely_constraints(model: Model, evidence: InMemory) -> Constraints:
+    """Those of a model that comes without its Fit. Its start shows how that was estimated."""
+    frozen = model.unidentified(evidence.n_sequences) | model.held_by_default()
+    if not isinstance(model, HMM) or model.n_states == 1:
+        return Constraints(frozen)
+    start = model.start
+    if model.is_plain and model.matrix.diagonal().max() < 1 and np.allclose(start @ model.matrix, start, 1e-10, 0):
+        return Constraints(frozen, stationary=True)
+    counts = evidence.expect(model)[1]
+    imaginary = (start > 0) / np.count_nonzero(start)
+    priors = (None, Prior(start=imaginary))
+    each = (Constraints(frozen | {"transitions", *model.parts()["emission"]}, prior) for prior in priors)
+    misses = [np.abs(model.maximize(counts, constraints).start - start).max() for constraints in each]
+    return Constraints(frozen, priors[np.argmin(misses)])
 
 
 def _flat(arrays: Iterable[FloatArray]) -> FloatArray:

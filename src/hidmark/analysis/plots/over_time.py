@@ -1,8 +1,10 @@
 """Data and states against time, with a panel for each of several sequences."""
 
 from collections.abc import Collection, Iterator, Sequence
+from datetime import UTC
 from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple
+from zoneinfo import ZoneInfo
 
 import numpy as np
 
@@ -142,10 +144,11 @@ def _set_time_axis(ax: "Axes", line: Timeline, has_dates: bool, most_ticks: int)
     from matplotlib import dates, ticker
 
     if has_dates:
+        zone = ZoneInfo(line.zone) if line.zone else UTC
         ax.xaxis.set_major_locator(
-            locator := dates.AutoDateLocator(minticks=max(most_ticks // 2 - 1, 2), maxticks=most_ticks + 2)
+            locator := dates.AutoDateLocator(zone, minticks=max(most_ticks // 2 - 1, 2), maxticks=most_ticks + 2)
         )
-        ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))
+        ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator, zone))
     else:
         ax.xaxis.set_major_locator(ticker.MaxNLocator(most_ticks + 2, integer=True, steps=[1, 2, 5, 10]))
         names = dict(enumerate(map(text, line.batch.wide or ())))
