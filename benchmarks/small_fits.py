@@ -1,6 +1,7 @@
 """Default fits of small data beside hmmlearn's default fit: python -m benchmarks.small_fits
 
-hmmlearn takes at most ten steps from one start, in its faster mode. After each ratio: our log-likelihood less its own.
+hmmlearn takes at most ten steps from one start, in its default mode ("log") and in its faster one ("scaling").
+Each of our cells has the time, the ratios to those two, and our log-likelihood less hmmlearn's.
 """
 
 import argparse
@@ -13,7 +14,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 import hidmark as hm
-from benchmarks.timing import best_time, geometric_mean, milliseconds, print_header, print_row
+from benchmarks.timing import best_time, milliseconds, print_header, print_row
 from benchmarks.workloads import SUITES, Workload
 from hidmark.hmmlearn import hmm
 
@@ -49,9 +50,9 @@ def fitters(workload, x, lengths):
     form = {"covariance_type": workload.family} if workload.family in ("diag", "full") else {}
     family = hm.Gaussian.family(covariance=workload.family) if form else workload.family
 
-    def estimator(module):
+    def estimator(module, **mode):
         kind = getattr(module, ESTIMATORS[workload.family])
-        return kind(workload.n_states, random_state=0, implementation="scaling", **form).fit(x, lengths)
+        return kind(workload.n_states, random_state=0, **mode, **form).fit(x, lengths)
 
     def library():
         return hm.fit(hm.Batch.from_lengths(x, lengths), workload.n_states, family)
@@ -71,25 +72,34 @@ def fixed_costs():
         print_row(workload, milliseconds(whole), milliseconds(passes))
 
 
+def default_fits(seed):
+    print_header("workload", "hmmlearn: log, scaling", "library", "adapter")
+    ratios = []
+    for workload in SMALL_FITS:
+        x, lengths = drawn(workload, seed)
+        library, adapter, peer = fitters(workload, x, lengths)
+        with threadpool_limits(1):  # on so few rows, threads only slow it
+            theirs = np.array([best_time(partial(peer, implementation=mode), 0.02, 2) for mode in ("log", "scaling")])
+            their_score = peer().score(x, lengths)
+        ours = [best_time(call, 0.02, 2) for call in (library, adapter)]
+        gains = np.array([library().log_likelihood, adapter().score(x, lengths)]) - their_score
+        ratios.append([theirs / own for own in ours])
+        cells = (f"{milliseconds(own)}: {describe(theirs / own)}, {gain:+.0f}" for own, gain in zip(ours, gains))
+        print_row(workload, ", ".join(map(milliseconds, theirs)), *cells)
+    print_row("geometric mean", "", *map(describe, np.exp(np.log(ratios).mean(axis=0))))
+
+
+def describe(ratios):
+    return ", ".join(f"{ratio:.2f}x" for ratio in ratios)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=0, help="of the data")
     seed = parser.parse_args().seed
     warnings.simplefilter("ignore")
     logging.getLogger("hmmlearn").setLevel(logging.ERROR)
-    print_header("workload", "hmmlearn, ms", "library", "adapter")
-    ratios = []
-    for workload in SMALL_FITS:
-        x, lengths = drawn(workload, seed)
-        library, adapter, peer = fitters(workload, x, lengths)
-        with threadpool_limits(1):  # on so few rows, threads only slow it
-            theirs, their_score = best_time(peer, 0.02, 2), peer().score(x, lengths)
-        ours = [best_time(call, 0.02, 2) for call in (library, adapter)]
-        gains = np.array([library().log_likelihood, adapter().score(x, lengths)]) - their_score
-        ratios.append([theirs / own for own in ours])
-        cells = (f"{milliseconds(own)} = **{theirs / own:.2f}x**, {gain:+.1f}" for own, gain in zip(ours, gains))
-        print_row(workload, milliseconds(theirs), *cells)
-    print_row("geometric mean", "", *(f"**{geometric_mean(own):.2f}x**" for own in zip(*ratios)))
+    default_fits(seed)
     print()
     fixed_costs()
 

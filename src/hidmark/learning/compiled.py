@@ -60,7 +60,8 @@ class CompiledRunner:
         self._data = aligned_zeros(rows.shape[1] // WIDTH, len(rows) * WIDTH)
         self._data.reshape(-1, len(rows), WIDTH)[...] = rows.reshape(len(rows), WIDTH, -1).transpose(2, 0, 1)
         self.features, self.base = np.ascontiguousarray(rows[2:, :width]), terms.base[:width]
-        self._follows, self.offset = 1 - marks[0, 1:width], float(terms.base.sum())
+        self._follows = (1 - marks[0, 1:width]) * starts.seen[1:] * starts.seen[:-1]
+        self.offset = float(terms.base.sum())
         self._terms, self._floors = np.array(terms.rows), np.array(terms.floors)
         self.logits = self._terms[self._terms[:, 0] == LOGIT]
         self.is_linear = len(terms.rows) == 1 and terms.rows[0][0] == CATEGORICAL
@@ -89,9 +90,10 @@ class CompiledRunner:
     def begin(self, guesses: Iterable[Guess]) -> list[Candidate]:
         """As `Starts.from_weights`, with counts in place of models."""
         n, seen, found, shares = self.n, self.starts.seen, [], []
-        design = np.concatenate([np.zeros((n, len(seen))), self.features, seen[None]])
+        design, weights = aligned_zeros(self._shape[1] + 1, len(seen)), aligned_zeros(n, len(seen))
+        design[n:-1], design[-1] = self.features, seen
         for guess in guesses:
-            weights = guess.weights * seen
+            weights[...] = guess.weights
             np.multiply(weights[:, :-1], self._follows, out=design[:n, 1:])
             found.append(weighted_sums(weights, design))
             shares.append(guess[1:])
@@ -112,40 +114,42 @@ class CompiledRunner:
         return _CompiledRun(self, state)
 
     def advance(self, runs: list[Candidate], steps: int) -> list[Candidate]:
-        def go_on(run: _CompiledRun) -> None:
-            # The first step only scores the start.
-            self.run(run, steps + (not run.memory[STEPS]), TOLERANCE)
-
         self.race.after_step(steps * len(runs))
-        threads = 1 if self._work * steps * len(runs) < _WORK_FOR_THREADS else None
-        parallel_map(go_on, cast(list[_CompiledRun], runs), threads)
+        own = cast(list[_CompiledRun], runs)
+        if self._work * steps * len(runs) < _WORK_FOR_THREADS:
+            self.run(own, steps, TOLERANCE)
+        else:
+            parallel_map(lambda run: self.run([run], steps, TOLERANCE), own)
         return runs
 
-    def run(self, run: "_CompiledRun", steps: int, tol: float, keeps_rows: bool = False) -> None:
-        n, size, pivots = self.n, len(run.state), self._pivots
+    def run(self, runs: list["_CompiledRun"], steps: int, tol: float) -> None:
         with Workspace.borrow() as space:
-            tables = space.array("iterates", 4, size)
-            lattices = space.array("lattice", len(self._data) + 1, 2 * n * WIDTH)
-            work = space.array("sums", n + 2, self._shape[1] * WIDTH), space.array("pivots", pivots, 2 * pivots)
-            rules = self._is_signed, LEAST_COUNT, run.start_prior, NOISE * self.starts.n_rows
-            baum_welch(
-                self._data,
-                self._terms,
-                self.logits if len(self.logits) else None,
-                self._floors,
-                *rules,
-                tables,
-                *work,
-                lattices,
-                run.state,
-                run.memory,
-                steps,
-                tol,
-            )
-            run.objective, run.last = float(run.memory[0]) + self.offset, None
-            if keeps_rows:
-                posterior = lattices[1:].reshape(-1, 2 * n, WIDTH)[:, :n].transpose(1, 2, 0).reshape(n, -1)
-                run.last = np.ascontiguousarray(posterior[:, : len(self.base)]), self.table(tables[3]).copy()
+            buffers = self._buffers(space)
+            for run in runs:
+                # The first step only scores the start.
+                self._take_steps(run, steps + (not run.memory[STEPS]), tol, buffers)
+
+    def step_by_row(self, run: "_CompiledRun") -> tuple[FloatArray, FloatArray]:
+        """Take one step, and return its posterior and its parameters."""
+        with Workspace.borrow() as space:
+            tables, *_, lattices = buffers = self._buffers(space)
+            self._take_steps(run, 1, -1.0, buffers)
+            by_lane = lattices[1:].reshape(-1, 2 * self.n, WIDTH)[:, : self.n].transpose(1, 2, 0).copy()
+            return np.ascontiguousarray(by_lane.reshape(self.n, -1)[:, : len(self.base)]), self.table(tables[3]).copy()
+
+    def _buffers(self, space: Workspace) -> tuple[FloatArray, ...]:
+        return (
+            space.array("iterates", 4, len(self._is_signed)),
+            space.array("sums", self.n + 2, self._shape[1] * WIDTH),
+            space.array("pivots", self._pivots, 2 * self._pivots),
+            space.array("lattice", len(self._data) + 1, 2 * self.n * WIDTH),
+        )
+
+    def _take_steps(self, run: "_CompiledRun", steps: int, tol: float, buffers: tuple[FloatArray, ...]) -> None:
+        problem = self._data, self._terms, self.logits if len(self.logits) else None, self._floors, self._is_signed
+        rules = LEAST_COUNT, run.start_prior, NOISE * self.starts.n_rows
+        baum_welch(*problem, *rules, *buffers, run.state, run.memory, steps, tol)
+        run.objective, run.last = run.memory.item(0) + self.offset, None
 
 
 class _CompiledRun:
@@ -166,8 +170,8 @@ class _CompiledRun:
         return self.runner.table(self.state)[:-1, : self.runner.n]
 
     def _kept(self) -> tuple[FloatArray, FloatArray]:
-        while self.last is None:
-            self.runner.run(self, 1, -1.0, keeps_rows=True)
+        if self.last is None:
+            self.last = self.runner.step_by_row(self)
         return self.last
 
     @property
@@ -187,12 +191,12 @@ class _CompiledRun:
         emission = fitting.restart(template.emission, starts.block, weights, starts.rng, starts.constraints.settings)
         counts = self.runner.table(self.state)[:, :n] + self.start_prior * (np.arange(n + 1) == n)[:, None]
         chain = proportions(counts, np.full(counts.shape, 1 / n))
-        return template.replace(start=chain[n], transitions=chain[:n], emission=emission)
+        return template.with_estimates(start=chain[n], transitions=chain[:n], emission=emission)
 
     def finished(self, finish: Finish | None) -> HMM:
         if finish is None:
             return self.model.replace(start=self.template.start)
         self.runner.table(self.state)[-1] = 1.0
         self.start_prior, self.memory[:LONGEST_STEP] = finish.start_prior, _NEW_MEMORY[:LONGEST_STEP]
-        self.runner.run(self, _STEPS_PER_FINAL_STEP * finish.max_iter, finish.tol * _SHARE_OF_TOL)
+        self.runner.run([self], _STEPS_PER_FINAL_STEP * finish.max_iter, finish.tol * _SHARE_OF_TOL)
         return self.model

@@ -8,6 +8,7 @@ import numpy as np
 
 from hidmark.errors import HMMError
 from hidmark.inference import Counts
+from hidmark.kernels.baum_welch import left_to_gain
 from hidmark.learning import squarem
 from hidmark.learning.expectation import Evidence
 from hidmark.models.constraints import Constraints
@@ -75,15 +76,8 @@ class BaumWelch(Run):
         self.memory = {**self.memory, "reviving": reviving, "to_gain": self._left_to_gain()}
 
     def _left_to_gain(self) -> float:
-        """The last gain and all those still to come, if they keep shrinking at its rate."""
-        if len(self.history) < 2:
-            return np.inf
-        gain = self.history[-1] - self.history[-2]
-        if abs(gain) <= NOISE * self.evidence.n_rows:
-            return 0.0
-        if len(self.history) < 3 or (previous := self.history[-2] - self.history[-3]) <= gain:
-            return np.inf
-        return abs(gain) * max(max(previous, 0.0) / (previous - gain), 1.0)
+        oldest, previous, latest = [np.nan, np.nan, *self.history[-3:]][-3:]
+        return float(left_to_gain.py_func(latest - previous, previous - oldest, NOISE * self.evidence.n_rows))
 
     def converged(self, tol: float | None) -> bool:
         return tol is not None and not self.memory["reviving"] and self.memory["to_gain"] <= tol
