@@ -15,17 +15,20 @@ from hidmark.emissions.families.gaussian import MEASUREMENT
 from hidmark.errors import DataError, ModelError
 from hidmark.inference import Observations
 from hidmark.inference.sampling import LONGEST_SAMPLE
-from hidmark.kernels.recursions.kalman_steps import Estimates
+from hidmark.kernels.recursions.kalman_steps import Estimates, Tape
 from hidmark.models.base import Model
 from hidmark.models.constraints import Constraints
 from hidmark.models.forecast import plan_ahead
 from hidmark.models.state_space import clock
+from hidmark.models.state_space.lagged import Relation, read_tape
+from hidmark.models.state_space.passes import blank_tape
 from hidmark.models.state_space.predictions import Predictions
 from hidmark.models.state_space.results import StateEstimate, StateForecast, StateSample
 from hidmark.models.state_space.rows import NO_GAPS, NO_PLACES, Rows, Task
 from hidmark.models.state_space.scores import scores_of
 from hidmark.models.state_space.stream import StateStream
 from hidmark.results import per_sequence
+from hidmark.runtime.workspace import Workspace
 from hidmark.transitions.covariate import read_covariates
 from hidmark.values import Value
 
@@ -46,6 +49,8 @@ class StateSpaceModel(Model):
     angles: Any = ()
     #: The names of the modes, if the model switches.
     mode_names: Any = ()
+    #: How many records a step leaves on the smoother's tape; 0 if its steps do not compose.
+    records_per_step: ClassVar[int] = 0
 
     @property
     @abstractmethod
@@ -79,6 +84,21 @@ class StateSpaceModel(Model):
             return found
         by_row = {name: own for name, own in found._asdict().items() if name not in ("scores", "ends") and len(own)}
         return found._replace(**{name: own[kept] for name, own in by_row.items()})
+
+    def relations(
+        self, rows: Rows, start: FloatArray, resumes: bool, means: FloatArray
+    ) -> list[tuple[Relation, Relation]]:
+        """What `LagQueue` takes of one sequence's rows, given their filtered `means`. The model has one mode."""
+        rows, kept = self._in_steps(rows, resumes)
+        count, each = len(rows.values), self.records_per_step
+        lasts = each * ((np.arange(count) if kept is None else kept) + 1) - 1
+        with Workspace.borrow() as space:
+            self.record(rows, start, resumes, tape := blank_tape(space, each * count, 1, self.n_states, self.n_columns))
+            return list(read_tape(tape, means, lasts, 0 if resumes else each - 1))
+
+    def record(self, rows: Rows, start: FloatArray, resumes: bool, tape: Tape) -> None:
+        """Filter one sequence onto the tape. A kind with `records_per_step` defines it."""
+        raise NotImplementedError
 
     def _in_steps(self, rows: Rows, resumes: bool = False) -> tuple[Rows, IntArray | None]:
         return rows.padded(resumes) if len(rows.gaps) and not self.is_continuous else (rows, None)

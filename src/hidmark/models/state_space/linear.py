@@ -10,14 +10,15 @@ import numpy as np
 from hidmark.arrays import FloatArray, IntArray, check_shape, parameter, read_only
 from hidmark.errors import DataError
 from hidmark.inference import Observations
+from hidmark.kernels.recursions import kalman
 from hidmark.kernels.recursions.kalman_matrices import Matrices, Series, move_each
-from hidmark.kernels.recursions.kalman_steps import Estimates
+from hidmark.kernels.recursions.kalman_steps import Estimates, Tape, plain
 from hidmark.models.base import column_names
 from hidmark.models.constraints import Constraints
 from hidmark.models.state_space.covariances import checked_covariance
 from hidmark.models.state_space.gradient import gradient, has_gradient
 from hidmark.models.state_space.passes import UNUSED, Linear, bare_series, matrices_of, run_kalman
-from hidmark.models.state_space.rows import Rows, Task
+from hidmark.models.state_space.rows import Rows, Task, blank_estimates
 from hidmark.models.state_space.single import (
     SingleMode,
     check_stack_lengths,
@@ -139,6 +140,12 @@ class LinearGaussian(SingleMode):
     def run_steps(self, rows: Rows, starts: FloatArray, task: Task, resumes: bool, keeps_ends: bool) -> Estimates:
         found = run_kalman(self.matrices, series_of([self], rows), rows, starts, task, resumes, keeps_ends)
         return with_offsets([self], rows, found) if self.n_inputs else found
+
+    records_per_step = 1
+
+    def record(self, rows: Rows, start: FloatArray, resumes: bool, tape: Tape) -> None:
+        out = blank_estimates(rows, start, Task.SCORE, False)
+        kalman.forward(plain(self.matrices, series_of([self], rows), out, tape), rows.offsets, start, resumes)
 
     def pushes(self, rows: Rows) -> FloatArray:
         """The inputs' effect on the state."""

@@ -137,6 +137,14 @@ class NonlinearGaussian(SingleMode):
                 out.ends[sequence] = sigma.state[0]
         return check_scores(out, rows, task)
 
+    records_per_step = 2
+
+    def record(self, rows: Rows, start: FloatArray, resumes: bool, tape: Tape) -> None:
+        sigma = Sigma(np.empty((2 * self.n_states + 1, self.n_states)), start.copy(), *self._shape_of_points)
+        tape.places[:] = np.arange(len(tape.places)) * longest_record(self.n_states, self.n_columns)
+        out = blank_estimates(rows, start, Task.SCORE, False)
+        self._filter(rows, range(len(rows.values)), sigma, resumes, out, tape)
+
     def _filter(
         self, rows: Rows, steps: range, sigma: Sigma, resumes: bool, out: Estimates, tape: Tape
     ) -> tuple[float, float, int]:

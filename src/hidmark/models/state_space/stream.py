@@ -1,5 +1,7 @@
 """Live use: the state as the observations arrive, in constant memory."""
 
+from collections.abc import Iterable
+from itertools import starmap
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -12,6 +14,7 @@ from hidmark.errors import DataError
 from hidmark.inference.stream import LONGEST_LAG, one_row
 from hidmark.models.base import Model
 from hidmark.models.state_space import clock
+from hidmark.models.state_space.lagged import LagQueue, Moments
 from hidmark.models.state_space.results import Columns, means_and_sds, with_modes
 from hidmark.models.state_space.rows import NO_GAPS, NO_PLACES, Rows, Task
 from hidmark.models.state_space.scores import scores_of
@@ -21,6 +24,8 @@ if TYPE_CHECKING:
     from hidmark.models.state_space.base import StateSpaceModel
 
 _ONE_ROW, _NO_INPUTS = np.array([0, 1]), np.empty((1, 0))
+#: Below this, smoothing the whole window anew is as quick as a queue.
+_LONG_LAG = 16
 
 
 class Belief(NamedTuple):
@@ -69,6 +74,10 @@ class StateStream(LatestScores):
         #: The rows that came last, the state before them, and whether there was a row before.
         self._taken: tuple[Rows, FloatArray, bool] | None = None
         self._time: Time | None = None
+        #: With a long lag, this answers all rows but the early ones, whose state is still diffuse.
+        self._queue = LagQueue(self.lag) if model.records_per_step and self.lag >= _LONG_LAG else None
+        #: How many of the rows in `_waiting` are to be answered from there.
+        self._n_early = 0
         self._uses_times = model.uses_times
         self._has_stacks, self._n_inputs, self._n_columns = bool(model.stacks), model.n_inputs, model.n_columns
 
@@ -151,9 +160,23 @@ class StateStream(LatestScores):
         self.log_likelihood += found.scores.item(0)
         if not self.lag:
             return found
+        n_early = count if self._queue is None else int(np.isinf(found.covariances).any(axis=(1, 2)).sum())
+        answers = self._answer_early(rows, n_early)
+        if self._queue is not None:
+            relations = self.model.relations(*self._taken, found.means)[n_early:]
+            answers += _as_beliefs(filter(None, starmap(self._queue.add, relations)))
+        return answers[0] if len(answers) == 1 else self._beliefs(answers)
+
+    def _answer_early(self, rows: Rows, n_early: int) -> list[SwitchingBeliefs]:
+        self._n_early += n_early
+        if not self._n_early:
+            self._waiting = None
+            return []
         # The caller may fill the same array again.
         self._waiting = (self._waiting or rows.cut(0, 0)).followed_by(rows)
-        return self._beliefs([self._answer(self._waiting) for _ in range(len(self._waiting.values) - self.lag)])
+        due = max(min(len(self._waiting.values) - self.lag, self._n_early), 0)
+        self._n_early -= due
+        return [self._answer(self._waiting) for _ in range(due)]
 
     def _latest_scores(self) -> tuple[FloatArray, FloatArray]:
         if self._taken is None:
@@ -178,11 +201,12 @@ class StateStream(LatestScores):
 
     def flush(self) -> Beliefs | SwitchingBeliefs:
         """The states of the rows that are still waiting, given all that have come."""
-        if self._waiting is None:
-            return self._beliefs([])
-        found = self.model.run(self._waiting, self._answered, Task.SMOOTH, self.steps > len(self._waiting.values))
-        self._answered, self._waiting = self._latest, None
-        return self._beliefs([found])
+        answers, count = [], self._n_early
+        if self._waiting is not None and count:
+            found = self.model.run(self._waiting, self._answered, Task.SMOOTH, self.steps > len(self._waiting.values))
+            answers.append(SwitchingBeliefs(found.means[:count], found.covariances[:count], found.probs[:count]))
+        self._answered, self._waiting, self._n_early = self._latest, None, 0
+        return self._beliefs(answers + _as_beliefs([] if self._queue is None else self._queue.flush()))
 
     def _beliefs(self, parts: list[Any]) -> Beliefs | SwitchingBeliefs:
         n, modes = self.model.n_states, len(self.model.mode_names)
@@ -196,3 +220,7 @@ class StateStream(LatestScores):
         """What `extend` or `flush` gave, as the columns of `filter(...).to_dict()`."""
         columns = means_and_sds(self.model.states, answers.means, answers.covariances, {})
         return with_modes(self.model.mode_names, answers.probs, columns) if self.model.mode_names else columns
+
+
+def _as_beliefs(each: Iterable[Moments]) -> list[SwitchingBeliefs]:
+    return [SwitchingBeliefs(mean[None], covariance[None], _NO_INPUTS) for mean, covariance in each]
