@@ -1,18 +1,18 @@
 """Small calls beside jitted dynamax, and how the time grows with the lag, the states and the steps ahead.
 
-python benchmarks/everyday.py [small] [adapter] [growth]
+python -m benchmarks.everyday [small] [adapter] [growth]
 """
 
 import sys
 from functools import partial
 
 import numpy as np
-from peers import _dynamax_model
 from scipy import sparse
-from timing import best_time, print_header, print_row
-from workloads import Workload
 
 import hidmark as hm
+from benchmarks.peers import _dynamax_model
+from benchmarks.timing import best_time, print_header, print_row
+from benchmarks.workloads import Workload
 
 STEPS, LOOPS, SECONDS = 12, 200, 0.05
 SMALL = [
@@ -40,6 +40,7 @@ def dynamax_calls(model, x):
     import jax
     import jax.numpy as jnp
 
+    jax.config.update("jax_cpu_enable_async_dispatch", False)  # handing a short call to a thread only slows it
     peer, emission = _dynamax_model(model)
     given = {"initial_probs": model.start, "transition_matrix": model.transitions, **emission}
     params, _ = peer.initialize(jax.random.PRNGKey(0), **{name: jnp.asarray(own) for name, own in given.items()})
@@ -120,11 +121,11 @@ def growth():
     level = hm.LinearGaussian(0, 1, dynamics=1, dynamics_noise=1, observation=1, observation_noise=1)
     jobs = {
         "push, by lag": (10, lambda lag: microseconds(pusher(model, x, lag), max(2 * lag, LOOPS))),
-        "state-space push, by lag": (1, lambda lag: microseconds(pusher(level, x, lag), 20)),
+        "state-space push, by lag": (10, lambda lag: microseconds(pusher(level, x, lag), max(lag, LOOPS))),
         "forecast, by steps": (10, lambda steps: microseconds(lambda: model.forecast(x, steps), 1)),
         "stationary distribution of a ring, by states": (20, lambda n: long_run(walk(n, [-1, 0, 1]))),
         "the same of a torus": (20, lambda n: long_run(walk(n, [-1, 1, int(n**0.5), -int(n**0.5)]))),
-        "score_rows, by rows": (1000, lambda n: microseconds(partial(model.score_rows, np.resize(x, n)), 1)),
+        "score_rows, by rows": (100, lambda n: microseconds(partial(model.score_rows, np.resize(x, n)), 1)),
     }
     print_header("microseconds", "smallest size", "there", "10 times", "100 times", "1,000 times")
     for name, (size, timed) in jobs.items():

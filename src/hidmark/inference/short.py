@@ -74,7 +74,7 @@ class _Pass(ShortBlock):
         self._scratch = aligned_zeros(scaled.SCRATCH_ROWS, padded_size(self._n))
         self._posterior, self._path = aligned_zeros(self._n, self.n_rows), np.empty(self.n_rows, np.int64)
         self._outputs = (self._scratch, self._posterior, np.zeros((2, self._n)))
-        self._scales = chain.transitions.products is not None
+        self._scales = chain.transitions.products is not None and chain.transitions.forgets
         self._scaled, self._exact = _Calls(self._bind_scaled), _Calls(self._bind_exact)
 
     def _bind_scaled(self, mode: int) -> Callable[[], int]:
