@@ -204,6 +204,17 @@ def test_sound_fits_are_not_said_to_be_separated(name):
     assert not any("separation" in doubt for doubt in hm.fit(table(name), init=truth(name), warn=False).diagnostics)
 
 
+def test_a_covariate_with_a_long_tail_is_fitted_in_few_steps_and_is_no_separation():
+    sm, rng = pytest.importorskip("statsmodels.api"), np.random.default_rng(0)
+    a = rng.lognormal(0, 2.5, 2000)
+    y = 1 * (rng.random(2000) < special.expit(a - 2))
+    fit = hm.fit({"a": a, "y": y}, 1, hm.Regression.family(response="y"))
+    with np.errstate(over="ignore"):
+        expected = sm.GLM(y, sm.add_constant(a), sm.families.Binomial()).fit().params
+    np.testing.assert_allclose(fit.model.emission.unconstrained(), expected, atol=1e-4)
+    assert fit.n_iter < 30 and not fit.diagnostics
+
+
 def test_wrong_responses_name_the_cell():
     data = table("poisson", 50)
     with pytest.raises(hm.DataError, match=r"column 'y' is \d+, but must be 0 or 1"):

@@ -159,6 +159,12 @@ def test_cycles_that_cannot_be_learned_are_refused(times, cycle, message):
         hm.fit(frame, 2, "gaussian", time=None if times is None else "t", cycles=[cycle])
 
 
+def test_one_state_has_no_moves_for_covariates_to_drive():
+    frame = table(rows=50)[["land", "y"]]
+    driven, plain = hm.fit(frame, 1, covariates=["land"], warn=False), hm.fit(frame[["y"]], 1)
+    assert driven.bic == pytest.approx(plain.bic)
+
+
 def test_a_move_whose_probability_underflows_is_still_scored():
     rule = hm.CovariateTransitions([[[0, 0], [0, -900]], [[0, 0], [0, 0]]], ["c"])
     model = hm.HMM([1, 0], rule, hm.Categorical(np.eye(2)))

@@ -1,5 +1,6 @@
 """Weighted least squares from each state's moments of (responses, regressors)."""
 
+import math
 from functools import lru_cache
 
 import numpy as np
@@ -30,7 +31,7 @@ _identity = lru_cache(maxsize=16)(np.eye)
 def solve_normal(matrices: FloatArray, sides: FloatArray) -> FloatArray:
     """Solve symmetric (..., K, K) systems with (..., K, D) sides. Units do not matter; collinear unknowns get zero."""
     systems, size = np.concatenate([matrices, sides], axis=-1), matrices.shape[-1]
-    flat = np.ascontiguousarray(systems).reshape(-1, *systems.shape[-2:])
+    flat = np.ascontiguousarray(systems).reshape(math.prod(systems.shape[:-2]), *systems.shape[-2:])
     solve_scaled(flat, size, NO_DATA, np.empty(size), np.empty(size, np.int64))
     return flat[:, :, size:].reshape(sides.shape)
 
@@ -93,7 +94,8 @@ def pool_systems(blocks: FloatArray, sides: FloatArray, leaders: IntArray) -> tu
     _, places = np.unique((leaders * size + np.arange(size))[:, :, None] * d + np.arange(d), return_inverse=True)
     places, count = places.reshape(sides.shape), places.max() + 1
     matrix = np.bincount((places[:, :, None] * count + places[:, None, :]).ravel(), blocks.ravel(), count * count)
-    return matrix.reshape(count, count), np.bincount(places.ravel(), sides.ravel()), places
+    side = np.bincount(places.ravel(), sides.ravel())
+    return np.asarray(matrix, np.float64).reshape(count, count), np.asarray(side, np.float64), places
 
 
 def overall_residuals(x: FloatArray, d: int) -> FloatArray:

@@ -18,6 +18,8 @@ from hidmark.runtime.workspace import Workspace
 _LEAST_CURVATURE = 1e-10
 #: Small groups are summed together, which fills the tiles, for as long as their rows stay in cache.
 _SCRATCH_ROWS = 48
+#: Outcomes that overlap leave at least about one row's curvature in every direction.
+_FLAT_ROW, _FLAT_STATE, _LEAST_WALD = 1e-4, 0.1, 4.0
 
 
 @lru_cache(maxsize=32)
@@ -80,11 +82,9 @@ class Expansion:
             by_term = sums.reshape(n, size, -1)
             return (by_term + gap[:, None] * by_term[:, :1]).reshape(sums.shape)
 
-        moved = (
-            *(shifted(shifted(own).swapaxes(1, 2)) for own in (self.products, self.information)),
-            shifted(self.linear),
-        )
-        return Expansion(np.stack([self.box[0], centre, self.box[2]]), *moved, self.certain, self.spread)
+        plain, curved = (shifted(shifted(own).swapaxes(1, 2)) for own in (self.products, self.information))
+        box = np.stack([self.box[0], centre, self.box[2]])
+        return Expansion(box, plain, curved, shifted(self.linear), self.certain, self.spread)
 
     def _sums(self) -> tuple[FloatArray, ...]:
         return self.products, self.information, self.linear, self.certain, self.spread
@@ -115,7 +115,7 @@ class Expansion:
         has_own_intercept = free[0] and (leaders is None or (leaders[:, 0] == np.arange(n)).all())
         own = self if has_own_intercept else self.about(np.zeros(size))
         whole, floor = centred(table, centre := own.box[1]), _LEAST_CURVATURE * own.products
-        sides = (own.linear - (bend := own._bend(whole))).reshape(n, -1)
+        sides = (own.linear - own._bend(whole)).reshape(n, -1)
         matrices = own.information + (floor if d == 1 else np.kron(floor, np.eye(d)))
         # A term that never varies is left with rounding error by its centring, which must not be fitted.
         moves = (free & ((own.box[0] < own.box[2]) | (centre == 0))).repeat(d)
@@ -127,11 +127,12 @@ class Expansion:
         else:
             matrix, side, places = pool_systems(matrices, sides, leaders)
             (pooled := np.empty_like(side))[places] = theta
-            step = _step(matrix[None], side[None], pooled[None], is_settled.all(keepdims=True))[0, places]
+            step = _step(matrix[None], side[None], pooled[None], np.atleast_1d(is_settled.all()))[0, places]
             step = step.reshape(n, size, d)
         changes = own._largest_changes(step)
         if is_binary:  # log-odds that are scaled up only flatten, so that part of the step is safe however long
-            along = np.maximum((step * bend).sum(axis=1), 0.0) / ((whole * bend).sum(axis=1) + 1e-300)
+            spread = np.einsum("nij,njd->nid", own.products, whole)
+            along = np.maximum((step * spread).sum(axis=1), 0.0) / ((whole * spread).sum(axis=1) + 1e-300)
             changes = np.minimum(changes, own._largest_changes(step - along[:, None] * whole))
         shares = safe_share(changes)
         step = step * (shares[:, None, None] if leaders is None else shares.min())
@@ -143,14 +144,22 @@ class Expansion:
         low, centre, high = self.box
         return np.abs(step[:, 0] + ((low + high) / 2 - centre) @ step) + (high - low) / 2 @ np.abs(step)
 
-    def least_curvatures(self) -> FloatArray:
-        """Each state's mean curvature in a row, along the direction that has least. Collinear ones do not count."""
+    def separated(self, table: FloatArray) -> BoolArray:
+        """Whether each state has a direction in which it has lost its curvature. Collinear ones do not count."""
         scales = np.sqrt(np.maximum(self.products.diagonal(axis1=1, axis2=2), 1e-300))
         spreads, axes = np.linalg.eigh(self.products / scales[:, :, None] / scales[:, None, :])
         is_real, d = spreads > 1e-8, self.linear.shape[2]
         whiten = np.kron(axes * (is_real / np.sqrt(np.maximum(spreads, 1e-8)))[:, None] / scales[:, :, None], np.eye(d))
         others = ~is_real.repeat(d, axis=1)[:, None] * np.eye(whiten.shape[1])
-        return np.linalg.eigvalsh(whiten.swapaxes(1, 2) @ self.information @ whiten + others)[:, 0]
+        curvatures, directions = np.linalg.eigh(whiten.swapaxes(1, 2) @ self.information @ whiten + others)
+        weight, spread = (
+            self.products[:, 0, 0],
+            (self.products @ centred(table, self.box[1])).reshape(len(table), 1, -1),
+        )
+        # A covariate with a long tail has little curvature for its spread too, but its slope is told from zero.
+        is_untold = curvatures * (spread @ whiten @ directions)[:, 0] ** 2 < _LEAST_WALD
+        is_flat = (curvatures < _FLAT_ROW) & (curvatures * weight[:, None] < _FLAT_STATE)
+        return np.asarray((is_flat & is_untold).any(axis=1) | (self.certain > weight / 2))
 
 
 def centred(table: FloatArray, centre: FloatArray) -> FloatArray:

@@ -70,7 +70,7 @@ class Distribution(ABC):
 class Logit(Distribution):
     """Codes from 0 to D. The predictors are the log-odds of the others against 0."""
 
-    plain = Bernoulli([0.5])
+    plain = Bernoulli(np.array([0.5]))
 
     def block_log_density(self, block: FloatArray, table: FloatArray, spread: FloatArray, out: FloatArray) -> None:
         logit_log_density(_with_reference(table), block, np.empty((table.shape[1] + 1, ROWS)), out)

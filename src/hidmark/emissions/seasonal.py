@@ -22,7 +22,7 @@ def with_cycles(family: Family | None, data: Batch, cycles: Cycles) -> Family:
     """`family`, with the cycles in each of its parts that is a regression or can be one."""
     changed = family and _with_cycles(family, data, cycles)
     if changed is None or changed == family:
-        raise ModelError("It has no part that can be a regression on them.")
+        raise ModelError("None of the emission's families can become a regression on cycles.")
     return changed
 
 

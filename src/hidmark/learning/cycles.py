@@ -34,7 +34,7 @@ def best_placed(options: FitOptions, fit: Callable[[FitOptions, HMM | None], Fit
     places = min(fits, key=lambda own: fits[own].bic)
     best = fits[places]
     said = [f"The cycles ({', '.join(names)}) are in {_spelled(places)}{', which BIC chose' * (len(fits) > 1)}."]
-    said += [f"They cannot be in {_spelled(own)}: {error}" for own, error in refusals.items()]
+    said += [f"They are not tried in {_spelled(own)}. {error}" for own, error in refusals.items()]
     return replace(best, choices=(*best.choices, *said))
 
 

@@ -226,7 +226,7 @@ class FitOptions:
         emission = choice if family is None else _shaped(family.blank(batch, n_states), batch)
         if isinstance(emission, Conditional) and batch.names and family is not None:
             # Later data need not have the columns that the regression leaves unused.
-            batch, emission = batch.select(emission.response + emission.design.columns), emission.replace(columns=None)
+            emission = emission.replace(columns=None)
         if batch.names and all(own := emission.roles.names):
             batch = batch.select(list(map(str, own)))
         names = {
@@ -328,7 +328,7 @@ def _check_choice(name: str, value: Any, choices: tuple[str | None, ...]) -> Non
 
 def _check_form(family: Family, asked: Any, own: Any) -> None:
     """Refuse a `family`, whose blank is `asked`, that has another form than the starting model's `own` emission."""
-    if not isinstance(own, family.kind | type(asked)):
+    if not issubclass(type(own), (family.kind, type(asked))):
         raise ModelError(f"{argument('emission')} is {family.kind.__name__}, but that of init is {type(own).__name__}.")
     for name, option in family.options.items():
         if name == "families":

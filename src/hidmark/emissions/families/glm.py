@@ -39,8 +39,6 @@ _SPACING = 1e-3
 _LEAST_SPREAD, _MOST_FEATURES = 1e-4, 8
 #: Starting values take this many Newton steps, or end with one that gains so little that the next would gain nothing.
 _STARTING_STEPS, _SMALL_GAIN = 8, 0.01
-#: Outcomes that overlap leave at least about one row's curvature in every direction.
-_SEPARATED_ROW, _SEPARATED_STATE = 1e-4, 0.1
 
 
 @storable("glm")
@@ -203,9 +201,7 @@ class GLM(Conditional):
         return self._term_scatter(scatter, sums.diagonal()[1:] + 1e-15 * sums[0, 0] * stats.box[1, 1:] ** 2)
 
     def doubts(self, stats: Expansion, states: Sequence[object]) -> Iterator[str]:
-        weight, least = stats.products[:, 0, 0], stats.least_curvatures()
-        is_flat = (least < _SEPARATED_ROW) & (least * weight < _SEPARATED_STATE) & self.discrete[0]
-        separated = (weight > 0.5) & (is_flat | (stats.certain > weight / 2))
+        separated = stats.separated(self._table) & (stats.products[:, 0, 0] > 0.5) & self.discrete[0]
         # What a state shares is settled by the others too.
         separated &= separated.all() or self._term_leaders[:, 1:].any()
         if named := [name for name, own in zip(states, separated) if own]:
@@ -228,8 +224,8 @@ class GLM(Conditional):
         intercepts = intercepts if distribution == "categorical" else intercepts[:, 0]
         coefficients = form.no_slopes(intercepts.shape)
         whole_number("The number of coefficients in a state", coefficients[0].size, 1, MOST_TERMS)
-        options = form._asdict() | ({law.spread: 1.0} if law.spread else {})
-        return cls(intercepts, coefficients, distribution, symbols=symbols, shared=shared, **options)
+        sizes, shapes = (1.0 if law.spread == name else None for name in ("sizes", "shapes"))
+        return cls(intercepts, coefficients, distribution, sizes, shapes, symbols, shared=shared, **form._asdict())
 
     # Distributions
 
@@ -250,8 +246,8 @@ class GLM(Conditional):
         eta = self._along(paths, covariates)
         spread = self.spread[paths][..., None]
         drawn = self._with_lags(paths, eta, spread, history, rng) if self.lags else self._law.draw(eta, spread, rng)
-        drawn = drawn.reshape(np.shape(states)).astype(np.int64 if self.discrete[0] else np.float64)
-        return label_array(self.symbols)[drawn] if self.symbols else drawn
+        values: AnyArray = drawn.reshape(np.shape(states)).astype(np.int64 if self.discrete[0] else np.float64)
+        return label_array(self.symbols)[values] if self.symbols else values
 
     def _with_lags(
         self, paths: AnyArray, eta: FloatArray, spread: FloatArray, history: object, rng: np.random.Generator

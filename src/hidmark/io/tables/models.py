@@ -163,7 +163,7 @@ def _regression_columns(table: Tabular, family: Family, wanted: list[str] | None
     responses = [response] if isinstance(response, str | int) else response
     if wanted is None and not (responses and family.covariates and all(isinstance(key, str) for key in responses)):
         return None
-    return list(dict.fromkeys([*(wanted or map(table.name, responses)), *map(table.name, family.covariates)]))
+    return list(dict.fromkeys([*(wanted or map(table.name, map(str, responses))), *map(table.name, family.covariates)]))
 
 
 def _reading_for(choice: Any, in_regression: str = NUMBERS) -> str:
