@@ -19,6 +19,9 @@ EMISSIONS = [
     hm.GaussianMixture(HALVES, np.arange(8).reshape(2, 2, 2), covariances=[np.eye(2)] * 2),
     hm.Poisson([0, 2.5]),
     hm.LogDensity(2),
+    hm.GLM(
+        [0, 1], [[1, 2, 3]] * 2, "gamma", shapes=2, design=hm.Design("kind", {"kind": ["a", 3]}, "day"), response="y"
+    ),
     hm.Mixed({"kind": hm.Poisson([1, 2]), "b": hm.Categorical(HALVES)}),
     hm.Categorical(np.random.default_rng(0).dirichlet(np.ones(6000), 2)),
 ]
