@@ -144,7 +144,7 @@ def main(part, *paths):
     else:
         titles = ("hidmark, ms", "our whole search", "dynamax's default", "dynamax, tuned")
         print_header("logistic fit from one start", *titles)
-        for shape in [(2, 2, 1, 2_000), (3, 4, 50, 1_000)]:
+        for shape in [(2, 2, 1, 2_000), (3, 4, 50, 1_000), (3, 3, 20, 500)]:
             beside_dynamax(rng, *shape)
 
 
