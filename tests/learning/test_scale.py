@@ -187,8 +187,7 @@ def test_a_corrupt_shard_is_named(client, folder, remote):
         with pytest.raises(hm.FormatError, match=r"part15\.parquet"):
             hm.fit(folder, client=client if remote else None, **options)
     path.write_text("x\n1.5\ninf\n")
-    place = r"part15\.parquet: Row 3" if remote else r"Row 3 of \S*part15\.parquet"  # here, small files share a part
-    with pytest.raises(hm.DataError, match=f"{place}, column 'x' is inf"):
+    with pytest.raises(hm.DataError, match=r"Row 3 of \S*part15\.parquet, column 'x' is inf"):
         hm.fit(folder, init=TRUTH, client=client if remote else None)
 
 

@@ -80,7 +80,7 @@ def decode(model: Model, data: Any, output: PathLike | None = None, method: str 
 def write_beside(model: Model, files: Files, method: str, output: PathLike | None, client: Any = None) -> None:
     """Write the files' rows with the columns of the model's result for `method`, as `decode` says."""
     workers, targets = workers_for(client), _targets(files, output)
-    read, (each, _, regrouped) = _opened(
+    read, (each, _, regrouped, _) = _opened(
         model, files, workers, cut=isinstance(model, DiscreteModel) and method in METHODS
     )
     work = partial(_decode_file, model, method, read)

@@ -52,7 +52,8 @@ class Source:
         if not (labels is None or isinstance(labels, str)):
             raise DataError("With files, labels is the name of a column.")
         read = next(workers.map(plan, [self.files]))
-        self._parts, self.said, _ = parts_of(self.files.paths, read, rules or Rules(), workers)
+        parts = parts_of(self.files.paths, read, rules or Rules(), workers)
+        self._parts, self.said = parts.groups or parts.each, parts.said
 
     def preview(self) -> tuple[Batch, Batch | None]:
         """Enough of the data, and of its labels, to choose families. No symbol or label is left out."""

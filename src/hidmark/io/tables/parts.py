@@ -50,6 +50,8 @@ class Parts(NamedTuple):
     said: tuple[str, ...] = ()
     #: None if each part is a file, which is read where it is needed.
     regrouped: Regrouped | None = None
+    #: Where each part is a file: those parts with the small files together, as they would be if regrouped.
+    groups: list[Part] | None = None
 
 
 def parts_of(
@@ -66,20 +68,23 @@ def parts_of(
     plan, groups = reported(plan), grouped(found := list(map(read.found, paths)))
     has_large = any(is_large(path) for path, *_ in groups)
     must_regroup = has_large or (len(paths) > 1 and (rules.join or (rules.join is None and plan.time)))
-    as_they_are = Parts(files, said_apart(len(paths), NO_TIME if rules.join is None else "as asked", rules))
+    said = said_apart(len(paths), NO_TIME if rules.join is None else "as asked", rules)
+    as_they_are = Parts(files, said, groups=[_group(plan, read, group) for group in groups])
     # Otherwise it pays only for small files. Decoding reads them again, which a pipe does not allow.
     if not must_regroup and (is_remote or len(groups) == len(paths) or not all(map(os.path.isfile, found))):
         return as_they_are
     rows = math.inf if whole else min(PART_ROWS, _PART_CELLS // len(plan.readings))
     try:
         survey = Survey(plan, read.options, _extracts(plan, read, groups, runner))
-        regrouped = Regrouped(survey, rules, rows, 2 * rows if cut and not is_remote else math.inf)
+        regrouped = Regrouped(
+            survey, rules, rows, 2 * rows if cut and not is_remote else math.inf, {own[0] for own in groups}
+        )
     except DataError:
         if must_regroup:
             raise
-        return as_they_are  # each may have its own kind of times
+        return Parts(files, said)  # each may have its own kind of times
     if is_remote and not (regrouped.joins or has_large):
-        return Parts(files, regrouped.said)
+        return as_they_are._replace(said=regrouped.said)
     each = [_part(regrouped, read, index, is_remote) for index in range(len(regrouped.parts))]
     return Parts(each, regrouped.said, regrouped)
 
@@ -107,6 +112,23 @@ def _extract_whole(plan: Plan, read: Reader, paths: list[str]) -> list[Extract]:
     found = dict(zip(map(read.found, paths), paths))  # a worker may have another working folder
     each = extracts(plan, read.options, list(found))
     return [own._replace(files={found[path]: n_rows for path, n_rows in own.files.items()}) for own in each]
+
+
+def _group(plan: Plan, read: Reader, paths: list[str]) -> Part:
+    if len(paths) == 1:
+        return Part(paths[0], [partial(read, paths[0])], paths)
+    return Part("", [partial(_opened_group, plan, read, paths)])
+
+
+@contextmanager
+def _opened_group(plan: Plan, read: Reader, paths: list[str]) -> Iterator[Batch]:
+    try:
+        survey = Survey(plan, read.options, extracts(plan, read.options, list(map(read.found, paths))))
+        regrouped = Regrouped(survey, Rules(join=False), math.inf, math.inf)
+        batch = read.named(regrouped.batch(0, ""), regrouped.files(0))
+    except DataError:  # each may have its own kind of times
+        batch = Batch.concatenate([read_whole(_group(plan, read, [path])) for path in paths])
+    yield batch
 
 
 def _part(regrouped: Regrouped, read: Reader, index: int, is_remote: bool) -> Part:

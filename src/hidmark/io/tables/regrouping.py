@@ -1,7 +1,7 @@
 """Rows from any set of files, regrouped through a temporary file into parts that hold whole sequences."""
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -39,10 +39,12 @@ class _Rows(NamedTuple):
 class Regrouped:
     """Stretches of about `part_rows` rows. A part is one stretch of whole sequences, or one sequence in several.
 
-    A sequence is cut only if it has more than `longest` rows.
+    A sequence is cut only if it has more than `longest` rows. If the files stay apart, each of `openers` begins a part.
     """
 
-    def __init__(self, survey: Survey, rules: Rules, part_rows: float, longest: float) -> None:
+    def __init__(
+        self, survey: Survey, rules: Rules, part_rows: float, longest: float, openers: Collection[str] = ()
+    ) -> None:
         self.plan, self.options, self._pieces = survey.plan, survey.options, survey.pieces
         self._meanings, self._categorical, self._time_fault = survey.meanings, survey.categorical, survey.time_fault
         paths = list(survey.pieces)
@@ -58,7 +60,8 @@ class Regrouped:
         self._file_of = [] if self.joins else [path for path, ids, _ in files for _ in range(len(ids))]
         lengths, rows = np.bincount(sequences, whole.counts), partial(_rows_of, survey, files)
         cuts = _cuts(rows(), np.flatnonzero(lengths > longest).tolist(), part_rows)
-        self._part_of = _parts_of(lengths, lengths > longest, part_rows)
+        opening = [] if self.joins else [own[0] for path, _, own in files if path in openers]
+        self._part_of = _parts_of(lengths, lengths > longest, opening, part_rows)
         counts = np.ones(self._part_of[-1] + 1, np.int64)
         counts[self._part_of[list(cuts)]] += [len(own) for own in cuts.values()] or 0
         firsts = np.append(0, counts.cumsum())
@@ -166,10 +169,13 @@ def _cuts(rows: Iterator[_Rows], sequences: list[int], part_rows: float) -> dict
     return {k: np.unique(np.sort(np.concatenate(own))[step : -step // 2 : step]) for k, own in samples.items()}
 
 
-def _parts_of(lengths: AnyArray, are_long: BoolArray, part_rows: float) -> IntArray:
+def _parts_of(lengths: AnyArray, are_long: BoolArray, opening: list[int], part_rows: float) -> IntArray:
     """Each sequence's part."""
-    begins = (np.diff((lengths.cumsum() - lengths) // part_rows) > 0) | are_long[1:] | are_long[:-1]
-    return np.append(0, begins.cumsum())
+    begins = np.append(True, are_long[1:] | are_long[:-1])
+    begins[opening] = True
+    firsts = lengths.cumsum() - lengths
+    begins[1:] |= np.diff((firsts - np.maximum.accumulate(firsts * begins)) // part_rows) > 0
+    return begins.cumsum() - 1
 
 
 def _concatenated(runs: list[Columns]) -> Columns:
