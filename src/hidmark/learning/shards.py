@@ -1,5 +1,6 @@
 """Evidence in many parts: files that together exceed memory, or data that lives on a cluster's workers."""
 
+import itertools
 import tempfile
 import weakref
 from collections.abc import Callable, Iterator, Sequence
@@ -69,6 +70,11 @@ def _ask(method: str | Callable[[Observations], Observations], arguments: tuple[
     return joined([answer]) if isinstance(answer, Observations) else answer
 
 
+def _every(step: int, first: int, shard: _Held | _Spooled) -> FloatArray:
+    values = shard.open().observed.values
+    return Pages(values).take(values, np.arange(first, len(values), step))
+
+
 class Sharded:
     """What `InMemory` offers, over parts that are each loaded once. Their results are added in a fixed order."""
 
@@ -105,7 +111,12 @@ class Sharded:
         return sum(self._each("count_observed"))
 
     def spread(self, share: float) -> FloatArray:
-        return np.concatenate(list(self._each("spread", share)))
+        """The same rows, however they are divided into parts."""
+        step, firsts = int(1 / share) | 1, itertools.accumulate(self._each("n_rows"), initial=0)
+        found = [
+            self._workers.submit(partial(_every, step, -first % step), own) for own, first in zip(self._shards, firsts)
+        ]
+        return np.concatenate(list(self._workers.map(np.asarray, found)), dtype=np.float64)
 
     def covariate_ranges(self) -> FloatArray:
         ranges = np.stack(list(self._each("covariate_ranges")))
