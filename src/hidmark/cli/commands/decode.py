@@ -1,7 +1,6 @@
 """hidmark decode"""
 
 import os
-import sys
 from contextlib import nullcontext
 from typing import Annotated, Any, Literal
 
@@ -61,35 +60,26 @@ def decode(
     schedule = {name: rows for name, rows in (("initial", initial), ("every", every)) if rows is not None}
     if schedule and method != "walk-forward":
         raise DataError(f"--{min(schedule)} goes with --method walk-forward.")
-    is_live = lag > 0 or (method == "filter" and set(data) == {"-"} and _input_is_live())
-    is_in_order = is_live or method == "walk-forward"
-    if scheduler and is_in_order:
-        raise DataError("This goes through the rows in order, so it cannot use --scheduler.")
+    is_in_order = lag > 0 or method == "walk-forward"
     with nullcontext() if is_in_order or scheduler else table_ahead(data, read_options, "hidmark.analysis") as table:
         import hidmark as hm
         from hidmark.cli.describe import load_model
+        from hidmark.cli.live import decode_live, is_live
 
         files = hm.Files(data, split_names(columns), by, time, read_options, join)
         if not (output and (os.path.isdir(output) or output.endswith("/"))):
             check_output(output, model, *files.paths)
         loaded, files.table = load_model(model), table
-        if is_live:
-            from hidmark.cli.live import decode_live
-
+        by_row = lag > 0 or (method == "filter" and is_live(files))
+        if scheduler and (by_row or is_in_order):
+            raise DataError("This goes through the rows in order, so it cannot use --scheduler.")
+        if by_row:
             decode_live(loaded, _only(files), lag, output)
         elif method == "walk-forward":
             _walk_forward(loaded, _only(files), schedule, output)
         else:
             with connected(scheduler) as client:
                 hm.decode(loaded, files, output, method, client)
-
-
-def _input_is_live() -> bool:
-    from hidmark.io.tables.live import is_pipe
-    from hidmark.io.tables.parquet import PARQUET_MAGIC
-    from hidmark.io.tables.workbooks import WORKBOOK_MAGIC
-
-    return is_pipe("-") and sys.stdin.buffer.peek(4)[:4] not in (PARQUET_MAGIC, *WORKBOOK_MAGIC)  # type: ignore[union-attr]
 
 
 def _only(files: Any) -> Any:
