@@ -6,8 +6,8 @@ import numpy as np
 
 from hidmark.apps.reps.cycles import PERIODS, PHASES, Movement, find_movements
 from hidmark.apps.reps.ends import BEND_DEGREES, Ends
-from hidmark.apps.reps.postures import Postures, median, moving_mean
-from hidmark.apps.reps.skeleton import Exercise, angles, joint_name, known_joints
+from hidmark.apps.reps.postures import Postures, joint_angles, median, moving_mean
+from hidmark.apps.reps.skeleton import Exercise, joint_name, known_joints
 from hidmark.apps.reps.strokes import CLEAN, Cycles, Reading, read_repetitions, signal_of
 from hidmark.arrays import BoolArray, FloatArray
 
@@ -23,7 +23,7 @@ _SAME_VIEW, _MOST_VIEWS = 0.8, 4
 _PRESET_VOTE = 1.5
 #: A movement is only jitter below these: nats for each repetition, a share of the best score, and seconds in all.
 _LEAST_GAIN, _FAR_BEHIND, _GLITCH_SECONDS = 3.0, 0.25, 0.5
-_MOST_EXERCISES = 3
+_MOST_EXERCISES, _SURE = 3, 0.85
 _NO_CYCLES = Cycles(*np.empty((3, 0), np.int64))
 
 
@@ -46,6 +46,10 @@ class _Found(NamedTuple):
     reading: Reading
     ends: Ends
     rivals: list[Movement]
+
+    @property
+    def is_clear(self) -> bool:
+        return len(self.reading.lows) >= _SHORTEST_SET and self.reading.likeness >= _CLEAR
 
 
 def choose(postures: Postures, fps: float, exercise: Exercise | None, peak_row: int | None) -> Choice:
@@ -81,8 +85,12 @@ def _likeliest(
         objection = ends.too_small() if exercise is None else ends.unsuited(exercise)
         if objection and place == 0 and tries > 1 and not ends.too_small():
             remainder = postures.within(_rows_outside(reading.cycles, len(signal), movement))
-            if isinstance(other := _likeliest(remainder, fps, exercise, peak_row, periods, tries - 1), _Found):
+            other = _likeliest(remainder, fps, exercise, peak_row, periods, tries - 1)
+            is_sure = _clarity(reading, postures) >= _SURE
+            if isinstance(other, _Found) and (is_sure or other.is_clear):
                 return other
+            # Poor poses mistake one limb for another, so they are no grounds for ruling a movement out.
+            objection = objection if is_sure else None
         objection = objection or _unconvincing(movement, movements[0], reading, fps)
         if objection is None:
             return _Found(movement, reading, ends, movements[place + 1 :])
@@ -159,7 +167,7 @@ def _measure(
     reading, ends = found.reading, found.ends
     reach = int(min(float(median(reading.cycles.ends - reading.cycles.starts)) / 12, found.movement.step))
     if exercise is not None and postures.joints is not None:
-        sides = np.nan_to_num(angles(postures.body, postures.joints), nan=180.0)
+        sides = joint_angles(postures.body, postures.joints)
         if exercise.one_sided:
             degrees = sides.max(axis=1) if exercise.closes is False else sides.min(axis=1)
         else:
@@ -170,7 +178,7 @@ def _measure(
     if joint is None or bend < BEND_DEGREES / 2:
         usual = float(median(reading.signal[reading.cycles.peaks] - reading.signal[reading.lows]))
         return signal * (ends.travel() / max(usual, 1e-9)), None, "body sizes"
-    degrees = np.nan_to_num(angles(postures.body, [known_joints(postures.names)[joint]])[:, 0], nan=180.0)
+    degrees = joint_angles(postures.body, [known_joints(postures.names)[joint]])[:, 0]
     return moving_mean(degrees, reach), joint, "degrees"
 
 
@@ -182,4 +190,8 @@ def _confidence(found: _Found, postures: Postures) -> float:
     votes = np.maximum(scores / max(scores[0], 1e-9) - _RIVAL, 1e-9) ** 2
     agrees = np.abs(np.array([movement.cycles for movement in movements]) - len(reading.lows)) <= 1
     agrees[0] = True
-    return float(votes @ agrees / votes.sum() * max(reading.likeness, 0) ** 2 * postures.seen.mean())
+    return float(votes @ agrees / votes.sum() * _clarity(reading, postures))
+
+
+def _clarity(reading: Reading, postures: Postures) -> float:
+    return max(reading.likeness, 0) ** 2 * float(postures.seen.mean())

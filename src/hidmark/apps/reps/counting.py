@@ -171,7 +171,8 @@ def count_track(
         return _count_by_rule(track, names, method, fps)
     if len(track.points) < _FEWEST_FRAMES:
         return Count(track.id, reason=f"The person is in fewer than {_FEWEST_FRAMES} frames.")
-    rate = fps / track.stride if fps else USUAL_FPS / min(track.stride, 3)
+    # Rounded, so that a rate read from times gives the same windows as the exact one.
+    rate = float(f"{fps / track.stride:.3g}") if fps else USUAL_FPS / min(track.stride, 3)
     try:
         postures = postures_of(track.points, names, rate, method)
     except Unseen as unseen:

@@ -6,12 +6,14 @@ for the background. The emissions are the posture's velocity, which a camera cut
 
 from dataclasses import dataclass, field
 from functools import cache
+from itertools import pairwise, starmap
 
 import numpy as np
 
-from hidmark.apps.reps.kernels.postures import velocities
-from hidmark.apps.reps.postures import Postures, moving_mean
-from hidmark.arrays import AnyArray, FloatArray, IntArray
+from hidmark.apps.reps.kernels.cycles import MOST_STEPS, count_turns, first_guess, log_ratios, refit
+from hidmark.apps.reps.kernels.postures import Singles
+from hidmark.apps.reps.postures import Postures
+from hidmark.arrays import FloatArray, IntArray
 from hidmark.data.batch import Batch
 from hidmark.emissions import LogDensity
 from hidmark.inference import Chain, Observations, best_paths
@@ -23,14 +25,12 @@ HOLD_BEFORE_FORTH, HOLD_BEFORE_BACK, BACKGROUND = range(PHASES, PHASES + 3)
 #: Seconds. Staying in a phase or skipping one covers the tempos between and around them.
 PERIODS = 0.37 * 1.5 ** np.arange(9)
 _FEWEST_FRAMES = 3.5
-#: Each emission's speed along the direction, and each state's emission.
-_SPEEDS = np.append(np.outer([1, -1], np.sin(np.pi * np.array([1, 3, 5]) / PHASES)), 0).astype(np.float32)
+#: Each emission's share of the top speed, padded to the kernels' WIDTH; and each state's emission.
+_SHARES = np.append(np.outer([1, -1], np.sin(np.pi * np.array([1, 3, 5]) / PHASES)), [0, 0])
 _EMISSION_OF = np.array([0, 1, 2, 2, 1, 0, 3, 4, 5, 5, 4, 3, 6, 6, 6])
-#: Costs in nats: of staying in a phase, skipping one, stopping, leaving for the background, and a phase unseen.
-_STAY, _SKIP, _STOP, _LEAVE, _UNSEEN = 1.1, 1.8, 5.0, 5.0, 0.05
-#: The emissions are Student's t, so a wild pose says little: the exponent, and the squared scale as a constant plus
-#: a share of the top speed's square. The speed may be off by the factor `_LEEWAY` at no cost.
-_TAIL, _NOISE, _RELATIVE_NOISE, _LEEWAY = 3.0, 0.02, 0.06, 1.25
+_EMISSION = LogDensity(len(_SHARES))
+#: Costs in nats: of staying in a phase, skipping one, stopping, and leaving for the background.
+_STAY, _SKIP, _STOP, _LEAVE = 1.1, 1.8, 5.0, 5.0
 #: A longer period has fewer steps, and so its log-likelihood is scaled up by this power of the period.
 _PERIOD_POWER = 0.92
 #: The direction is fitted to the cycles, so about this many of them are no evidence.
@@ -39,9 +39,8 @@ _FITTED_CYCLES = 0.5
 _CLEAR_CYCLE, _CLOSE = 24.0, 0.75
 #: The same for a far shorter period, which must also have this cosine with the best direction.
 _FAIR_CYCLE, _FAIR, _SAME_WAY = 15.0, 0.4, 0.95
-#: Power iterations towards the principal component: from no knowledge, and from an exercise's cue.
-_POWER_STEPS, _CUED_STEPS = 6, 5
-_STEPS_FOR_DIRECTION, _REFITTED = 2000, 4
+#: How many periods are refitted. That seldom lifts one that is far behind.
+_REFITTED = 4
 
 
 @dataclass(eq=False)
@@ -51,49 +50,27 @@ class Movement:
     Parameters
     ----------
     step : frames for each phase
-    velocity : (steps, F) and `squares`, (steps,) its squared length
-    seen : (steps,) from 0 to 1
     direction : (F,) of unit length, along which the forth phases reach the top `speed`
-    gain : the log-likelihood of `path`, over that of the background alone; `step_gains` has each step's emission
+    gain : the log-likelihood of `path`, over that of the background alone
+    log_ratios : (steps, emissions) what each emission would gain
     """
 
     step: float
-    velocity: AnyArray
-    squares: AnyArray
-    seen: AnyArray
-    direction: AnyArray
+    direction: Singles
     speed: float
-    path: IntArray
+    path: IntArray = field(default_factory=lambda: np.empty(0, np.int64))
     gain: float = 0.0
     cycles: int = 0
-    step_gains: FloatArray = field(default_factory=lambda: np.empty(0))
+    log_ratios: FloatArray = field(default_factory=lambda: np.empty(0))
+
+    @property
+    def step_gains(self) -> FloatArray:
+        return self.log_ratios[np.arange(len(self.path)), _EMISSION_OF[self.path]]
 
     @property
     def score(self) -> float:
         """The gain, made comparable between periods."""
         return self.gain * self.step**_PERIOD_POWER * max(self.cycles - _FITTED_CYCLES, 0.05) / max(self.cycles, 1)
-
-    def log_ratios(self) -> AnyArray:
-        """(emissions, steps) against the background, in which the velocity has mean 0."""
-        along, means = self.velocity @ self.direction, np.float32(self.speed) * _SPEEDS[:-1, None]
-        nearest = np.clip(along / means, 1 / _LEEWAY, _LEEWAY) * means
-        ratios = np.zeros((len(_SPEEDS), len(along)))
-        fit = np.log(1 + nearest * (nearest - 2 * along) / (self.squares + self._noise))
-        ratios[:-1] = fit * (-_TAIL * self.seen) - _UNSEEN * (1 - self.seen)
-        return ratios
-
-    @property
-    def _noise(self) -> float:
-        return _NOISE + _RELATIVE_NOISE * self.speed**2
-
-    def maximize(self) -> None:
-        """Refit the direction and the speed to the path, by the weighted least squares of Student's t."""
-        shape = _SPEEDS[_EMISSION_OF[self.path]]
-        means, along = self.speed * shape, self.velocity @ self.direction
-        weights = shape * self.seen / (self.squares + means * (means - 2 * along) + self._noise)
-        total = weights @ self.velocity
-        if length := float(np.linalg.norm(total)):
-            self.direction, self.speed = total / length, length / float(weights @ shape)
 
 
 def find_movements(postures: Postures, fps: float, periods: FloatArray) -> list[Movement]:
@@ -101,14 +78,17 @@ def find_movements(postures: Postures, fps: float, periods: FloatArray) -> list[
     steps = periods * fps / PHASES
     steps = steps[steps * PHASES >= _FEWEST_FRAMES]
     steps = steps[steps * PHASES <= 1.5 * len(postures.seen)] if len(steps) else np.array([_FEWEST_FRAMES / PHASES])
-    movements = [movement for step in steps.tolist() if (movement := _first_guess(postures, step))]
-    if movements:
-        _decode(movements)
-        # Refitting seldom lifts a period that is far behind.
-        movements = _ranked(movements)[:_REFITTED]
-        for movement in movements:
-            movement.maximize()
-        _decode(movements)
+    n_rows = min(int(len(postures.seen) / steps.min(initial=np.inf)), MOST_STEPS) + 2
+    work = np.zeros((n_rows, postures.totals.shape[1]), np.float32)
+    movements = [movement for step in steps.tolist() if (movement := _first_guess(postures, step, work)).speed]
+    if not movements:
+        return []
+    _decode(movements, postures, work)
+    movements = _ranked(movements)[:_REFITTED]
+    for one in movements:
+        shares = _SHARES[_EMISSION_OF][one.path]
+        one.speed = refit(postures.totals, postures.seen_totals, one.step, shares, one.speed, one.direction, work)
+    _decode(movements, postures, work)
     return _ranked(movements)
 
 
@@ -131,42 +111,21 @@ def _resolves_more(movement: Movement, best: Movement) -> bool:
     return bool(is_same_way and is_clear and movement.cycles >= 2 * best.cycles)
 
 
-def _first_guess(postures: Postures, step: float) -> Movement | None:
-    """The direction is the first principal component of the velocities, in which no step counts for more than 1."""
-    n_steps, reach = int(len(postures.seen) / step), max(2 * step, 1.5)
-    velocity = np.empty((n_steps, postures.totals.shape[1]), np.float32)
-    velocities(postures.totals, step, reach, velocity)
-    squares = np.einsum("tf,tf->t", velocity, velocity)
-    seen = moving_mean(postures.seen, round(reach))[((np.arange(n_steps) + 0.5) * step).astype(np.int64)]
-    seen = seen.astype(np.float32)
-    # Neighbouring steps say the same. An odd stride is unlikely to keep step with the movement.
-    rows = slice(0, None, n_steps // _STEPS_FOR_DIRECTION | 1)
-    sample, weights = velocity[rows], seen[rows] / (squares[rows] + _NOISE)
-    weighted = sample.T * weights
-    if postures.cue is None:
-        direction = np.sqrt(np.einsum("ft,tf->f", weighted, sample))
-    else:
-        direction = postures.cue.astype(np.float32)
-    for _ in range(_POWER_STEPS if postures.cue is None else _CUED_STEPS):
-        direction = weighted @ (sample @ direction)
-        if (length := np.sqrt(direction @ direction)) < 1e-12:
-            return None
-        direction /= length
-    along = np.abs(sample @ direction).astype(np.float64)
-    emphasis = np.square(weights * along * along)
-    speed = 1.1 * float(np.exp(emphasis @ np.log(along + 1e-9) / emphasis.sum()))
-    return Movement(step, velocity, squares, seen, direction, speed, np.empty(0, np.int64))
+def _first_guess(postures: Postures, step: float, work: Singles) -> Movement:
+    direction = np.empty_like(work[0])
+    return Movement(step, direction, first_guess(postures.totals, postures.seen_totals, step, direction, work))
 
 
-def _decode(movements: list[Movement]) -> None:
-    ratios = np.concatenate([movement.log_ratios() for movement in movements], axis=1).T
-    batch = Batch.from_lengths(ratios, [len(movement.seen) for movement in movements])
-    gains, paths = best_paths(_chain(), LogDensity(len(_SPEEDS)), Observations(batch, ratios))
-    step_gains = ratios[np.arange(len(paths)), _EMISSION_OF[paths]]
-    for movement, gain, first, stop in zip(movements, gains.tolist(), batch.offsets, batch.offsets[1:]):
-        movement.gain, movement.path, movement.step_gains = gain, paths[first:stop], step_gains[first:stop]
-        halves = movement.path[movement.path < PHASES] // (PHASES // 2)
-        movement.cycles = (int(np.count_nonzero(halves[1:] != halves[:-1])) + 1) // 2
+def _decode(movements: list[Movement], postures: Postures, work: Singles) -> None:
+    """Find all the movements' best paths in one pass."""
+    steps, speeds, directions = map(np.array, zip(*((one.step, one.speed, one.direction) for one in movements)))
+    lengths = (len(postures.seen) / steps).astype(np.int64)
+    batch = Batch.from_lengths(ratios := np.empty((lengths.sum(), len(_SHARES))), lengths)
+    log_ratios(postures.totals, postures.seen_totals, steps, speeds, directions, _SHARES, batch.offsets, work, ratios)
+    gains, paths = best_paths(_chain(), _EMISSION, Observations(batch, ratios))
+    for one, rows, gain in zip(movements, starmap(slice, pairwise(batch.offsets.tolist())), gains.tolist()):
+        one.gain, one.path, one.log_ratios = gain, paths[rows], ratios[rows]
+        one.cycles = (count_turns(one.path, PHASES) + 1) // 2
 
 
 @cache

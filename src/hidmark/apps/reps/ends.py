@@ -3,10 +3,9 @@
 from typing import NamedTuple, Self
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from hidmark.apps.reps.postures import Postures, median
-from hidmark.apps.reps.skeleton import Exercise, angles, joint_name, known_joints
+from hidmark.apps.reps.skeleton import Exercise, Joints, angles, joint_name, known_joints
 from hidmark.apps.reps.strokes import Reading
 from hidmark.arrays import BoolArray, FloatArray
 
@@ -14,6 +13,8 @@ from hidmark.arrays import BoolArray, FloatArray
 _FAR, BEND_DEGREES = 0.3, 30.0
 #: Seen end on, a limb hardly bends. It is then enough that the distance between its ends changes by this share.
 _FORESHORTENING = 0.14
+#: An end is the median of the frames at these distances from it, in steps.
+_NEAR = np.linspace(-0.6, 0.6, 5)[:, None]
 
 
 class Ends(NamedTuple):
@@ -25,19 +26,20 @@ class Ends(NamedTuple):
 
     @classmethod
     def of(cls, postures: Postures, reading: Reading, step: float) -> Self:
-        near, last = np.rint(np.linspace(-0.6, 0.6, 5) * step).astype(np.int64)[:, None], len(postures.body) - 1
-        lows, peaks = (np.clip(rows + near, 0, last) for rows in (reading.lows, reading.cycles.peaks))
+        near, last = np.rint(_NEAR * step).astype(np.int64), len(postures.body) - 1
+        lows, peaks = ((rows + near).clip(0, last) for rows in (reading.lows, reading.cycles.peaks))
         growth = median(postures.sizes[peaks]) / median(postures.sizes[lows])
         return cls(postures, median(postures.body[lows]), median(postures.body[peaks]) * growth[:, None, None])
 
     def only(self, kept: BoolArray) -> Self:
         return self._replace(rest=self.rest[kept], far=self.far[kept])
 
-    def bends(self, joints: ArrayLike) -> FloatArray:
+    def bends(self, joints: Joints) -> FloatArray:
         """(N, J) degrees by which each joint opens."""
-        return np.nan_to_num(angles(self.far, joints) - angles(self.rest, joints))
+        bends = angles(self.far, joints) - angles(self.rest, joints)
+        return np.where(bends == bends, bends, 0)
 
-    def stretches(self, joints: ArrayLike) -> FloatArray:
+    def stretches(self, joints: Joints) -> FloatArray:
         """(N, J) how far each joint's two ends move apart, as a share of the limb's length."""
         corners = np.stack([self.rest, self.far])[:, :, np.asarray(joints)]
         upper, lower, spans = np.moveaxis(np.linalg.norm(corners - np.roll(corners, -1, axis=3), axis=4), 3, 0)
@@ -61,7 +63,7 @@ class Ends(NamedTuple):
             return None
         return f"The movement is too small: no point travels more than {travel:.2f} body sizes, and no joint bends far."
 
-    def _works_any(self, joints: ArrayLike) -> bool:
+    def _works_any(self, joints: Joints) -> bool:
         return self.most_bent()[1] >= BEND_DEGREES or np.abs(median(self.stretches(joints))).max() >= _FORESHORTENING
 
     def unsuited(self, exercise: Exercise) -> str | None:

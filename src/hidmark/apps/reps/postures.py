@@ -2,24 +2,36 @@
 
 import itertools
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from hidmark.apps.reps.kernels.postures import accumulate, add_distances, normalize
-from hidmark.apps.reps.kernels.signals import mend
+from hidmark.apps.reps.kernels.postures import (
+    WIDTH,
+    accumulate,
+    bridge_glitches,
+    describe,
+    measure_jitter,
+    measure_jumps,
+    normalize,
+)
+from hidmark.apps.reps.kernels.signals import average_nearby, mend
 from hidmark.apps.reps.poses import centres_and_sizes
-from hidmark.apps.reps.skeleton import MINOR_POINTS, SIDES, Exercise, angles, known_joints, locate_joints
+from hidmark.apps.reps.skeleton import MINOR_POINTS, SIDES, Exercise, Joints, angles, known_joints, locate_joints
 from hidmark.arrays import AnyArray, BoolArray, FloatArray, IntArray
 from hidmark.errors import DataError
 
 # Distances are in body sizes: the root mean square distance of the points from their centre, about half a metre.
 _SPIKE, _SPIKE_SECONDS = 0.5, 0.07
 _LEAST_SEEN = 0.3
-#: What each kind of feature counts, against a body part's height; and, given an exercise, those of other limbs.
-_COORDINATE, _DISTANCE, _OTHER_LIMB = 0.55, 0.6, 0.75
+#: What each kind of feature counts, against a body part's height.
+_COORDINATE, _DISTANCE = 0.55, 0.6
 _BODY_SIZES_PER_DEGREE = 0.015
+#: A glitch begins and ends with a jump of the features beyond both of these: a distance, and a multiple of the usual.
+_JUMP, _UNUSUAL, _GLITCH_SECONDS = 0.7, 4.0, 0.5
+#: Less jitter than this is no advantage to a feature. None counts less than the second, against the median one.
+_STEADY, _LEAST_WEIGHT = 0.01, 0.4
 #: Depth is believed if the limbs' lengths vary by less than this share with it, and by more without.
 _RIGID = 0.1
 
@@ -54,6 +66,10 @@ class Postures:
     view_free: slice
     absent: str
 
+    @cached_property
+    def seen_totals(self) -> FloatArray:
+        return running_totals(self.seen)
+
     def within(self, rows: BoolArray) -> Self:
         """The same, with the other rows unseen."""
         return replace(self, seen=self.seen * rows)
@@ -73,17 +89,35 @@ def postures_of(points: FloatArray, names: tuple[str, ...], fps: float, exercise
         in_view: AnyArray = np.all(sighted[:, joints], axis=2)
         degrees = _joint_angle(body, joints, in_view, exercise, fps)
         seen = np.minimum(2 * moving_mean(np.max(1.0 * in_view, axis=1), round(0.1 * fps)), 1)
-        totals = np.append(0, np.cumsum(_BODY_SIZES_PER_DEGREE * degrees))[:, None]
-        return Postures(totals, seen, body, sizes, names, joints, np.ones(1), slice(None), absent)
+        totals, cue = np.zeros((len(body) + 1, WIDTH)), np.eye(WIDTH)[0]
+        totals[:, 0] = running_totals(_BODY_SIZES_PER_DEGREE * degrees)
+        return Postures(totals, seen, body, sizes, names, joints, cue, slice(None), absent)
     moving = () if joints is None else tuple(map(tuple, joints.tolist()))
     recipe = _recipe(names, body.shape[2], moving, exercise is not None and exercise.one_sided)
     seen = np.where(sighted @ np.ones(len(names)) > len(names) / 2, 1.0, 0.0)
+    totals = _totals(body, recipe, seen, fps)
     if exercise is not None and exercise.overhead is not None:
         seen *= _hands_as_expected(body, names, exercise.overhead, fps)
-    view_free = slice(len(recipe.coordinates) if len(recipe.pairs) else 0, None)
-    return Postures(
-        recipe.totals(body), seen, body, sizes, names, joints, recipe.cue if moving else None, view_free, absent
+    return Postures(totals, seen, body, sizes, names, joints, recipe.cue if moving else None, recipe.view_free, absent)
+
+
+def _totals(body: FloatArray, recipe: "_Recipe", seen: FloatArray, fps: float) -> FloatArray:
+    """The running sums of the features. Glitches are bridged, and become 0 in `seen`."""
+    totals, jumps, jitter = (
+        np.empty((len(body) + 1, len(recipe.cue))),
+        np.empty(len(body) - 1),
+        np.empty(len(recipe.cue)),
     )
+    totals[0], features, stride = 0, totals[1:], len(body) // 4000 | 1
+    describe(body, recipe.terms, recipe.weights, features)
+    measure_jumps(features, jumps)
+    least = max(_JUMP, _UNUSUAL * median(jumps[::stride]))
+    bridge_glitches(features, jumps, least, round(_GLITCH_SECONDS * fps), seen)
+    # A pose estimator guesses at what it cannot see, so the features that shake count for less.
+    measure_jitter(features, seen, stride, jitter)
+    floor = _STEADY**2 + (usual := median(jitter[: recipe.view_free.stop]) ** 2)
+    accumulate(totals, np.maximum(np.sqrt((usual + floor) / (jitter**2 + floor)), _LEAST_WEIGHT))
+    return totals
 
 
 def _points_in_view(
@@ -146,11 +180,12 @@ def _variation(lengths: FloatArray) -> float:
 
 
 def _joint_angle(body: FloatArray, joints: IntArray, in_view: BoolArray, exercise: Exercise, fps: float) -> FloatArray:
-    degrees = np.nan_to_num(angles(body, joints), nan=180.0)
+    degrees = joint_angles(body, joints)
     if exercise.one_sided:
         return degrees.max(axis=1) if exercise.closes is False else degrees.min(axis=1)
     # A side that is hidden for more than a moment, or that keeps still, has no say.
-    weights = (moving_mean(in_view * 1.0, round(0.2 * fps)) + 1e-3) * (degrees.var(axis=0) + 1e-9)
+    lately = np.column_stack([moving_mean(1.0 * side, round(0.2 * fps)) for side in in_view.T])
+    weights = (lately + 1e-3) * (degrees.var(axis=0) + 1e-9)
     return (degrees * weights).sum(axis=1) / weights.sum(axis=1)
 
 
@@ -167,50 +202,44 @@ def _hands_as_expected(body: FloatArray, names: tuple[str, ...], overhead: bool,
 
 
 class _Recipe(NamedTuple):
-    """The features in order: weighted coordinates, heights as a matrix over those, and sums of distances."""
+    """The `terms` and `weights` that `describe` takes. For the others, see Postures."""
 
-    coordinates: FloatArray
-    heights: FloatArray
-    pairs: IntArray
+    terms: IntArray
     weights: FloatArray
     cue: FloatArray
-
-    def totals(self, body: FloatArray) -> FloatArray:
-        flat, totals = body.reshape(len(body), -1), np.zeros((len(body) + 1, len(self.cue)))
-        features, first = totals[1:], len(self.coordinates)
-        np.multiply(flat[:, :first], self.coordinates, out=features[:, :first])
-        features[:, first : first + self.heights.shape[1]] = flat @ self.heights
-        add_distances(body, self.pairs, self.weights, features)
-        accumulate(totals)
-        return totals
+    view_free: slice
 
 
 @lru_cache(maxsize=64)
 def _recipe(names: tuple[str, ...], n_axes: int, joints: tuple[tuple[int, ...], ...], one_sided: bool) -> _Recipe:
-    """Heights and distances are means over the two sides, so swapped sides and mirrored views leave them unchanged.
+    """The features are the coordinates, the body parts' heights, and the distances between parts.
 
-    Sides that take turns are given those alone.
+    The last two are means over the two sides, so swapped sides and mirrored views leave them unchanged. Sides that
+    take turns are given those alone.
     """
     parts = _parts(names) if known_joints(names) else []
-    moving = {point for joint in joints for point in joint}
-    focus = np.array([1.0 if point in moving or not moving else _OTHER_LIMB for point in range(len(names))])
-    coordinates = np.empty(0) if one_sided and parts else _COORDINATE * focus.repeat(n_axes)
-    heights = np.zeros((len(names) * n_axes, len(parts) if n_axes == 2 else 0))
-    for column, part in enumerate(parts[: heights.shape[1]]):
-        for point in part.values():
-            heights[2 * point + 1, column] += focus[point] / len(part)
-    # Each span is the pairs of points whose distances are averaged. The last joins the ends of the exercise's joint.
+    cells = range(0 if one_sided and parts else len(names) * n_axes)
+    # A feature is the mean of some terms (a, b, weight).
+    features = [[(cell, -1, _COORDINATE)] for cell in cells]
+    features += [[(2 * point + 1, -1, 1.0) for point in part.values()] for part in parts if n_axes == 2]
     spans = [
         [(a[side], b[side]) for side in SIDES if side in a and side in b] for a, b in itertools.combinations(parts, 2)
     ]
     spans += [[(part["left"], part["right"])] for part in parts if len(set(part.values())) == 2]
-    spans = [span for span in [*spans, [(joint[0], joint[2]) for joint in joints]] if span]
-    first = len(coordinates) + heights.shape[1]
-    pairs = np.array([(*pair, column) for column, span in enumerate(spans, first) for pair in span], np.int64)
-    weights = [_DISTANCE * focus[[*pair]].max() / len(span) for span in spans for pair in span]
-    cue = np.zeros(first + len(spans))
-    cue[-1] = 1
-    return _Recipe(coordinates, heights, pairs.reshape(-1, 3), np.array(weights, np.float64), cue)
+    own_span = sorted((joint[0], joint[2]) for joint in joints)
+    spans = [span for span in spans if span]
+    place = next(
+        (k for k, span in enumerate(spans) if sorted(map(sorted, span)) == sorted(map(sorted, own_span))), len(spans)
+    )
+    spans += [own_span] if joints and place == len(spans) else []
+    place += len(features)
+    features += [[(a, b, _DISTANCE) for a, b in span] for span in spans]
+    terms = [(column, a, b) for column, feature in enumerate(features) for a, b, _ in feature]
+    weights = [weight / len(feature) for feature in features for *_, weight in feature]
+    cue = np.zeros(-(-len(features) // WIDTH) * WIDTH)
+    cue[place : place + 1] = 1
+    view_free = slice(len(cells) if spans else 0, len(features))
+    return _Recipe(np.array(terms, np.int64), np.array(weights), cue, view_free)
 
 
 def _parts(names: tuple[str, ...]) -> list[dict[str, int]]:
@@ -221,12 +250,21 @@ def _parts(names: tuple[str, ...]) -> list[dict[str, int]]:
     return [part for part in parts if part]
 
 
-def moving_mean(x: AnyArray, reach: int) -> FloatArray:
-    """The mean of the rows within `reach`, repeating the first and last."""
-    if reach < 1:
-        return x
-    totals = np.concatenate([x[:1].repeat(reach + 1, axis=0), x, x[-1:].repeat(reach, axis=0)]).cumsum(axis=0)
-    return (totals[2 * reach + 1 :] - totals[: -2 * reach - 1]) / (2 * reach + 1)
+def running_totals(x: FloatArray) -> FloatArray:
+    """The sum of the values before each, and last of them all."""
+    x.cumsum(out=(totals := np.zeros(len(x) + 1))[1:])
+    return totals
+
+
+def moving_mean(x: FloatArray, reach: int) -> FloatArray:
+    """The mean of the values within `reach` of each, repeating the first and last."""
+    average_nearby(np.ascontiguousarray(x, np.float64), reach, means := np.empty(len(x)))
+    return means
+
+
+def joint_angles(body: FloatArray, joints: Joints) -> FloatArray:
+    """(T, J) degrees, taking a limb with no length as straight."""
+    return np.fmin(angles(body, joints), 180.0)
 
 
 def median(values: AnyArray) -> AnyArray:

@@ -4,14 +4,17 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from hidmark.arrays import FloatArray
+from hidmark.apps.reps.kernels.postures import measure_joints
+from hidmark.arrays import FloatArray, IntArray
 from hidmark.errors import DataError, ModelError
 
 SIDES = ("left", "right")
+#: The places of three points for each joint.
+Joints: TypeAlias = IntArray | Sequence[Sequence[int]]
 
 
 def _both(*parts: str) -> list[str]:
@@ -98,15 +101,11 @@ def known_joints(names: tuple[str, ...]) -> dict[str, list[int]]:
     return {name: [*map(names.index, points)] for name, points in JOINTS.items() if set(points) <= set(names)}
 
 
-def angles(points: FloatArray, joints: Any) -> FloatArray:
+def angles(points: FloatArray, joints: Joints) -> FloatArray:
     """(T, J) degrees at the (J, 3) joints of (T, K, D) points; NaN where a limb has no length."""
-    first, middle, last = np.asarray(joints).T
-    a, b = points[:, first] - points[:, middle], points[:, last] - points[:, middle]
-    with np.errstate(invalid="ignore", divide="ignore"):
-        cosine = np.einsum("tjd,tjd->tj", a, b) / np.sqrt(
-            np.einsum("tjd,tjd->tj", a, a) * np.einsum("tjd,tjd->tj", b, b)
-        )
-    return np.degrees(np.arccos(np.clip(cosine, -1, 1)))
+    cosines = np.empty((len(points), len(joints)))
+    measure_joints(np.ascontiguousarray(points, np.float64), np.asarray(joints, np.int64), cosines)
+    return np.degrees(np.arccos(cosines))
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Cleaning keypoint signals."""
+"""Cleaning and smoothing keypoint signals."""
 
 import numpy as np
 
@@ -67,3 +67,14 @@ def mend(x: FloatArray, width: int, reach: int, limit: float, out: FloatArray) -
     for c in range(n_columns):
         for row in range(previous[c] + 1, n_rows):
             out[row, c] = np.nan if previous[c] < 0 else x[previous[c], c]
+
+
+@kernel
+def average_nearby(x: FloatArray, reach: int, out: FloatArray) -> None:
+    """The mean of the values within `reach` of each, repeating the first and last."""
+    last, total = len(x) - 1, (reach + 1) * x[0]
+    for t in range(reach):
+        total += x[min(t, last)]
+    for t in range(len(x)):
+        total += x[min(t + reach, last)] - x[max(t - reach - 1, 0)]
+        out[t] = total / (2 * reach + 1)
