@@ -82,7 +82,7 @@ def test_bursts_with_dates(run, model, live):
 
 
 @pytest.mark.parametrize("live", [[], ["--lag", 3]])
-@pytest.mark.parametrize(("wearers", "offset"), [(2, 0), (2, 0.013), (3, 0)])
+@pytest.mark.parametrize(("wearers", "offset"), [(2, 0), (2, 0.013), (3, 0), (2, 1 / 50), (3, 1 / 75)])
 def test_wearers_in_turn_need_an_id(run, model, live, wearers, offset):
     frames = [table([seed], rounds=1)[:600] for seed in range(5, 5 + wearers)]
     mixed = pd.concat(frame.assign(time=frame.time + k * offset) for k, frame in enumerate(frames))

@@ -11,7 +11,7 @@ import hidmark as hm
 from benchmarks.skeleton import attempts, side_view
 from hidmark.apps import activity
 from hidmark.apps.activity.durations import with_stages
-from hidmark.apps.activity.features import REACH, SPANS, Features, Layout
+from hidmark.apps.activity.features import HISTORY, REACH, SPANS, Features, Layout
 from hidmark.apps.activity.kernels import windows
 from hidmark.apps.reps import COCO
 from tests.apps.activity.wearer import COLUMNS, RATE, recording, table
@@ -174,7 +174,7 @@ def test_live_with_a_long_lag_is_offline_decoding(model):
     x, live = recording(8, rounds=1)[0][:-3], activity.LiveRecognizer(model, 600)
     for _ in range(2):
         assert not any(live.extend(part) for part in np.array_split(x, 37))
-        assert len(live._rows) <= (2 * REACH + 3) * model.features.hop
+        assert len(live._rows) <= (HISTORY + REACH + 1) * model.features.hop
         assert live.flush() == model.decode(x).labels
 
 
@@ -288,6 +288,46 @@ def test_a_sensor_on_another_scale_gives_no_confident_label(model, factor):
     x[2000:] *= factor
     with pytest.warns(activity.SensorWarning):
         assert model.decode(x).confidence[2050:].max() <= 0.5
+
+
+@pytest.mark.parametrize(("axis", "factor"), [(0, 9.81), (0, 1 / 9.81), (1, 9.81), (1, 1 / 9.81), (0, 2)])
+def test_one_axis_on_another_scale_gives_no_confident_wrong_label(model, axis, factor):
+    x, labels = recording(8)
+    x[:, axis] *= factor
+    with pytest.warns(activity.SensorWarning, match=f"'{COLUMNS[axis]}' is on another scale"):
+        result = model.decode(x)
+    assert result.confidence[np.array(result.labels) != labels].max(initial=0) <= 0.5
+
+
+@pytest.mark.parametrize("factor", [0.5, 2, 3.28])
+def test_gravity_of_the_wrong_size_is_refused(model, factor):
+    with pytest.raises(hm.DataError, match="'acc_z' is on another scale"):
+        model.decode(recording(8)[0] * [1, 1, factor])
+
+
+def test_an_axis_in_other_units_is_done_without(model):
+    x, labels = recording(8)
+    with pytest.warns(activity.SensorWarning):
+        result = model.decode(x * [1, 9.81, 1])
+    assert {fault.column for fault in result.faults} == {"acc_y"}
+    assert np.mean(np.array(result.labels) == labels) > 0.9
+
+
+@pytest.mark.parametrize("gain", [0.95, 1.05])
+def test_another_calibration_changes_little(model, gain):
+    x, labels = recording(8)
+    assert accuracy(model, x * gain, labels) > 0.96
+
+
+@given(st.integers(0, 99))
+def test_the_parts_across_and_along_gravity_do_not_depend_on_how_a_sensor_is_worn(seed):
+    rng, layout = np.random.default_rng(seed), Layout.of([*COLUMNS, "gyro_x", "gyro_y", "gyro_z"], upright=True)
+    x, turn = rng.normal([0, 0, 1, 0, 0, 0], 0.3, (60, 2 * 3)), np.linalg.qr(rng.normal(size=(3, 3)))[0]
+    up = pd.DataFrame(x[:, :3]).rolling(25, min_periods=1).mean().to_numpy()
+    up = up / np.linalg.norm(up, axis=1, keepdims=True)
+    parts = [(np.linalg.norm(np.cross(axes, up), axis=1), (axes * up).sum(axis=1)) for axes in np.hsplit(x, 2)]
+    turned = (x.reshape(-1, 3) @ turn).reshape(x.shape)
+    np.testing.assert_allclose(layout.channels(turned, 5)[:, -4:], np.reshape(parts, (4, -1)).T, atol=1e-6)
 
 
 def test_wrist_falls_of_people_who_were_not_trained_on(data):

@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.spatial.transform import Rotation
 
 import hidmark as hm
 from hidmark.apps import activity
@@ -117,3 +118,39 @@ def test_times_that_start_again_want_an_id(model):
         model.decode(frame.assign(time=frame.time.mask(frame.index == 3)))
     with pytest.raises(hm.DataError, match="too few"):
         model.decode(frame[:50].assign(time=np.arange(50) * 0.9))
+
+
+def in_turn(wearers, size):
+    """Packets of `size` rows from each wearer in turn, with no id and no times. Each sensor sits askew."""
+    parts = [table([5 + k], rounds=2)[COLUMNS][:1200].to_numpy().reshape(-1, size, 3) for k in range(wearers)]
+    parts = [Rotation.from_euler("x", 0.4 * k).as_matrix() @ part[..., None] for k, part in enumerate(parts)]
+    return pd.DataFrame(np.stack(parts, axis=1).reshape(-1, 3), columns=COLUMNS)
+
+
+@pytest.mark.parametrize("is_timed", [False, True])
+@pytest.mark.parametrize(("wearers", "size"), [(2, 1), (3, 1), (2, 5), (3, 10)])
+def test_wearers_in_turn_are_refused_however_even_the_clock(model, wearers, size, is_timed):
+    frame = in_turn(wearers, size)
+    frame = frame.assign(time=frame.index / 25 / wearers) if is_timed else frame
+    for use in (
+        model.decode,
+        lambda frame: live_labels(model, frame, at_once=100),
+        lambda frame: activity.train(frame, frame.index // 500, rate=25 * wearers, columns=COLUMNS),
+    ):
+        with pytest.raises(hm.DataError, match=f"from {wearers} wearers"):
+            use(frame)
+
+
+def test_a_wearer_who_joins_a_live_recording_is_noticed(model):
+    with pytest.raises(hm.DataError, match="from 2 wearers"):
+        live_labels(model, pd.concat([in_turn(1, 1)[:1000], in_turn(2, 1)]), at_once=100)
+
+
+@pytest.mark.parametrize("period", [2, 3, 4, 2.01])
+@pytest.mark.parametrize("is_worn", [False, True])
+def test_a_sensor_that_hums_is_one_wearer(period, is_worn):
+    x = table([5], rounds=1, rate=100)[COLUMNS].to_numpy()
+    x = x if is_worn else np.random.default_rng(0).normal(0, 0.05, x.shape)
+    x = x + np.cos(2 * np.pi * np.arange(len(x)) / period)[:, None]
+    (even,) = Recordings.of(x, None, None).timed(100).resampled(x, 100)
+    assert (even.rows == x).all()

@@ -12,6 +12,8 @@ from hidmark.runtime.threads import parallel_map
 # Standard deviations, chosen by holding out subjects among HAPT's 1 to 7: of the angle at which sensors are worn,
 # about each axis, for careful and careless wearers; and of the logarithms of pace and of vigour.
 _TURNS, _PACE, _VIGOUR = (0.2, 0.4, 0.8), 0.18, 0.25
+#: And of the logarithm of a sensor's calibration.
+_GAIN = 0.04
 #: With this many examples, more copies would only cost memory.
 _ENOUGH = 120_000
 _STEPS_IN_PASSAGE = 300
@@ -69,7 +71,7 @@ def _passages(x: AnyArray, codes: IntArray, hop: int) -> Iterator[tuple[AnyArray
 
 
 def _varied(features: Features, x: AnyArray, codes: IntArray, rng: np.random.Generator) -> tuple[AnyArray, IntArray]:
-    """At another pace; and for three-axis sensors, with another vigour and worn askew."""
+    """At another pace; and for three-axis sensors, with another vigour and calibration, and worn askew."""
     rows = np.arange(0, len(x), np.exp(rng.normal(0, _PACE))).astype(np.int64).clip(0, len(x) - 1)
     x = x.take(rows, axis=0).astype(np.float64, copy=False)
     skew = np.cross(np.eye(3), rng.normal(0, rng.choice(_TURNS) / 2, 3))
@@ -79,6 +81,7 @@ def _varied(features: Features, x: AnyArray, codes: IntArray, rng: np.random.Gen
             readings = x.take(axes, axis=1)
             level = _slow_part(readings, 5 * features.hop)
             x[:, axes] = (level + (readings - level) * np.exp(rng.normal(vigour, _VIGOUR, 3))) @ rotation
+            x[:, axes] *= np.exp(rng.normal(0, _GAIN) + rng.normal(0, _GAIN / 2, 3))
     return x, codes[rows]
 
 

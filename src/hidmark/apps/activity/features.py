@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -13,14 +13,16 @@ from hidmark.arrays import AnyArray, BoolArray, FloatArray, IntArray, check_shap
 from hidmark.errors import ModelError
 from hidmark.values import Value, storable
 
-# Stored models depend on everything in this file. Other features need another stored kind.
+# Stored models depend on everything in this file. Other features need a new field of Features, off by default.
 STEP_SECONDS = 0.2
 #: The first and last step of each window, counted from the step that it describes.
 SPANS = np.array([[-1, 1], [-6, 6], [-8, -2], [2, 8]])
 _WIDE = 1
 REACH = int(np.abs(SPANS).max())
-#: Steps of the past that a step's features need: beyond the windows, for the changes into their first rows.
-HISTORY = REACH + 2
+#: Steps of the past that a step's features need: beyond the windows, for the direction of gravity at their first
+#: rows, which is the mean of the accelerometer's last steps.
+_GRAVITY_STEPS = 5
+HISTORY = REACH + _GRAVITY_STEPS + 1
 #: Spreads below this share of a channel's overall spread are all alike.
 _STILL = 0.01
 _AXIS = re.compile(r"(.*?)[ _.-]?([xyz])(\s*[(\[].*)?", re.IGNORECASE)
@@ -28,6 +30,7 @@ _BODY_POINT = re.compile(
     r"head|nose|neck|shoulder|elbow|wrist|hip|knee|ankle|^(k?pt?|(key)?point|landmark|joint)_?\d", re.I
 )
 _SENSOR = re.compile(r"acc|gyr|mag|rot|vel", re.IGNORECASE)
+_FEELS_GRAVITY, _WITHOUT_GRAVITY = re.compile(r"acc|grav|^a$"), re.compile(r"user|lin|body|free")
 _FEWEST_POINTS = 4
 LOWEST_RATE, HIGHEST_RATE, MOST_COLUMNS = 1e-4, 1e5, 1000
 
@@ -43,6 +46,15 @@ def hop_at(rate: float) -> int:
     return max(round(rate * STEP_SECONDS), 1)
 
 
+class Window(NamedTuple):
+    """(steps, sensed columns) in the widest window, in each column's scale. Jitter is the change from row to row."""
+
+    means: AnyArray
+    spreads: AnyArray
+    jitters: AnyArray
+    is_flat: BoolArray
+
+
 @dataclass(frozen=True)
 class Layout:
     """Which columns are the axes of one sensor, and which are the points of a body."""
@@ -51,9 +63,10 @@ class Layout:
     changing: list[int]  # the columns whose change over a moment is a channel too
     sensors: list[list[int]]
     body: list[list[int]]
+    upright: list[tuple[list[int], list[int]]]  # a sensor, and the accelerometer that shows it which way is up
 
     @classmethod
-    def of(cls, columns: Sequence[str]) -> Self:
+    def of(cls, columns: Sequence[str], upright: bool = False) -> Self:
         axes: dict[str, dict[str, int]] = {}
         for index, name in enumerate(columns):
             if found := _AXIS.fullmatch(name):
@@ -67,15 +80,15 @@ class Layout:
         # A gyroscope measures change already, and a body has channels enough.
         in_body = {index for point in body for index in point}
         changing = [k for k, name in enumerate(columns) if k not in in_body and "gyr" not in name.lower()]
-        return cls(len(columns), changing, list(groups.values()), body)
+        return cls(len(columns), changing, list(groups.values()), body, _with_gravity(groups) if upright else [])
 
     @property
     def n_channels(self) -> int:
-        return self.n_columns + len(self.sensors) + len(self.changing)
+        return self.n_columns + len(self.sensors) + len(self.changing) + 2 * len(self.upright)
 
     @np.errstate(all="ignore")
     def channels(self, x: FloatArray, hop: int) -> FloatArray:
-        """The columns, each sensor's magnitude, and the changes over half a step.
+        """The columns, each sensor's magnitude, the changes over half a step, and the parts across and along gravity.
 
         A body's points are taken from its centre, in units of its size.
         """
@@ -86,6 +99,8 @@ class Layout:
             np.subtract(out[moment:, column], out[:-moment, column], out=out[moment:, index])
         for index, axes in enumerate(self.sensors, self.n_columns):
             out[:, index] = np.sqrt(sum(np.square(out[:, axis]) for axis in axes))
+        for index, pair in enumerate(self.upright, -len(self.upright)):
+            windows.split_by_gravity(out, np.array(pair), hop, _GRAVITY_STEPS, self.n_channels + 2 * index)
         if self.body:
             points = out[:, self.body]
             # Pose estimators write the origin for a point that they did not find.
@@ -115,7 +130,8 @@ class Layout:
     def channels_using(self) -> BoolArray:
         """(columns, channels): which channels each column is part of."""
         uses = np.eye(self.n_columns, self.n_channels, dtype=bool)
-        for index, columns in enumerate([*self.sensors, *([column] for column in self.changing)], self.n_columns):
+        parts = [axes + gravity for axes, gravity in self.upright for _ in range(2)]
+        for index, columns in enumerate([*self.sensors, *([k] for k in self.changing), *parts], self.n_columns):
             uses[columns, index] = True
         return uses
 
@@ -128,6 +144,15 @@ class Layout:
         return partner
 
 
+def _with_gravity(sensors: dict[str, list[int]]) -> list[tuple[list[int], list[int]]]:
+    """Each three-axis accelerometer with itself. If there is just one, the other sensors share its case."""
+    solid = {name: axes for name, axes in sensors.items() if len(axes) == 3}
+    feeling = [
+        axes for name, axes in solid.items() if _FEELS_GRAVITY.search(name) and not _WITHOUT_GRAVITY.search(name)
+    ]
+    return [(axes, feeling[0]) for axes in solid.values()] if len(feeling) == 1 else [(axes, axes) for axes in feeling]
+
+
 @storable("activity.features")
 @dataclass(frozen=True, eq=False)
 class Features(Value):
@@ -138,12 +163,14 @@ class Features(Value):
     columns : the names of the columns read
     rate : rows per second
     offsets, scales : (channels,) the typical level and spread of each channel, so that units do not matter
+    upright : whether sensors are also read across and along gravity, which does not depend on how they are worn
     """
 
     columns: tuple[str, ...]
     rate: float
     offsets: FloatArray
     scales: FloatArray
+    upright: bool = False
 
     def __post_init__(self) -> None:
         self.set_fields(columns=tuple(map(str, self.columns)), rate=checked_rate(self.rate))
@@ -156,17 +183,17 @@ class Features(Value):
         if len(columns) > MOST_COLUMNS:
             raise ModelError(f"There are {len(columns):,} columns; the limit is {MOST_COLUMNS:,}.")
         length = max(500, 2 * hop_at(rate))
-        layout, firsts = Layout.of(columns), range(0, len(x), length * (len(x) // 50_000 + 1))
+        layout, firsts = Layout.of(columns, upright=True), range(0, len(x), length * (len(x) // 50_000 + 1))
         channels = np.concatenate([layout.channels(x[first : first + length], hop_at(rate)) for first in firsts]).T
         samples = [values[np.isfinite(values)] for values in channels]
         # Quantiles, so that a few glitches cannot flatten a channel.
         low, middle, high = np.array([np.quantile(s, [0.02, 0.5, 0.98]) if len(s) else [0, 0, 0] for s in samples]).T
         scales = [(b - a) / 4 or (np.ptp(s) if len(s) else 0) or 1 for a, b, s in zip(low, high, samples)]
-        return cls(tuple(columns), rate, middle, np.array(scales))
+        return cls(tuple(columns), rate, middle, np.array(scales), upright=True)
 
     @cached_property
     def layout(self) -> Layout:
-        return Layout.of(self.columns)
+        return Layout.of(self.columns, bool(self.upright))
 
     @property
     def hop(self) -> int:
@@ -189,15 +216,15 @@ class Features(Value):
         stats[:, :, windows.CORRELATION] |= channels[:, None, self.layout.partner]
         return np.hstack([stats.reshape(len(stats), self.size - channels.shape[1]), channels]).astype(np.float32)
 
-    def window(self, values: AnyArray) -> tuple[AnyArray, AnyArray, BoolArray]:
-        """From the features of some steps: each sensed column's mean and spread in the widest window, in its
-        `scales`, and whether it is constant there."""
+    def window(self, values: AnyArray) -> Window:
+        """From the features of some steps."""
         stats = values[:, : -len(self.scales)].reshape(len(values), len(SPANS), windows.N_STATISTICS, -1)
         wide = stats[:, _WIDE].take(self.layout.sensed, axis=2)
-        spreads = np.sqrt(np.maximum(np.exp(2 * np.minimum(wide[:, windows.SPREAD], 30)) - _STILL**2, 0))
+        floored = np.exp(np.minimum(wide[:, windows.SPREAD], 30))
+        spreads, jitters = np.sqrt(np.maximum(floored**2 - _STILL**2, 0)), wide[:, windows.ROUGHNESS] * floored
         # Roughness is missing where no two readings follow each other, and those few say nothing.
         is_flat = wide[:, windows.ABOVE] + wide[:, windows.BELOW] + wide[:, windows.ROUGHNESS] < 1e-4
-        return wide[:, windows.MEAN], spreads, is_flat
+        return Window(wide[:, windows.MEAN], spreads, jitters + _STILL, is_flat)
 
     @np.errstate(all="ignore")  # what is missing or absurd becomes NaN or infinite, and is dealt with later
     def of_steps(self, x: AnyArray, first: int, stop: int) -> tuple[AnyArray, AnyArray]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from hidmark.apps.activity.clock import Resampler, likely_unit, mean_wait, plain_unit, starts_again
 from hidmark.apps.activity.features import HISTORY, REACH
-from hidmark.apps.activity.interleaving import FEWEST_ROWS, check_one_wearer
+from hidmark.apps.activity.interleaving import WearerWatch
 from hidmark.apps.activity.recognizer import Recognizer, Sensitivity
 from hidmark.apps.activity.recordings import read_times
 from hidmark.apps.activity.sensors import FAULTS, NEIGHBOURHOOD, SensorWarning, off_scale
@@ -28,14 +28,14 @@ class TimeGoesBack(DataError):
 class _Clock:
     """Resamples rows as they come. Unless their times are dates, the first few rows show the unit."""
 
-    def __init__(self, model: Recognizer, name: str) -> None:
+    def __init__(self, model: Recognizer, name: str, watch: WearerWatch) -> None:
         self._model, self._name, self._resampler = model, name, Resampler(model.rate, len(model.columns))
         self._stamps: list[AnyArray] = []
         self._rows: list[AnyArray] = []
         self._unit: float | None = None
         self._first: Any = None
         self._latest = 0.0
-        self._opening = np.empty((0, 1 + len(model.columns)))  # the first rows, each after its time
+        self._watch = watch
 
     def extend(self, stamps: AnyArray, unit: float | None, x: AnyArray, is_last: bool) -> tuple[FloatArray, AnyArray]:
         """The new even rows, and the places among all such of the rows that are now settled."""
@@ -52,14 +52,9 @@ class _Clock:
         if starts_again(seconds[1:], seconds[:-1]).any():
             raise TimeGoesBack(f"{self._name!r} goes back to a time that has passed. Flush before another recording.")
         self._latest = seconds[-1]
-        self._check_opening(seconds[1:], x)
+        self._watch.extend(seconds[1:], x)
         rows, _, places = self._resampler.extend(seconds[1:], x, is_last)
         return rows, places
-
-    def _check_opening(self, seconds: FloatArray, x: AnyArray) -> None:
-        if (wanted := FEWEST_ROWS - len(self._opening)) > 0:
-            self._opening = np.concatenate([self._opening, np.column_stack([seconds[:wanted], x[:wanted]])])
-            check_one_wearer(self._opening[:, 0], self._opening[:, 1:])
 
     def _find_unit(self, times: FloatArray, is_last: bool) -> float | None:
         wait, needed = mean_wait([times]), REACH * self._model.features.hop
@@ -96,6 +91,7 @@ class LiveRecognizer:
     def _reset(self) -> None:
         self._stream = self.model.stages.hmm.stream(lag=self._smoothing)
         self._clock: _Clock | None = None
+        self._watch = WearerWatch(self.model.rate)
         self._rows = np.empty((0, len(self.model.columns)))
         self._scored = 0  # steps of `_rows`
         self._n_rows = 0  # even rows so far
@@ -118,10 +114,12 @@ class LiveRecognizer:
         if (self._n_rows or self._clock) and is_timed != (self._clock is not None):
             raise DataError(f"Either every row of a recording has the column {self._time!r}, or none.")
         if self._time and is_timed:
-            self._clock = self._clock or _Clock(self.model, self._time)
+            self._clock = self._clock or _Clock(self.model, self._time, self._watch)
             self._add(*self._clock.extend(*read_times(batch, self._time), x, is_last=False))
         else:
-            self._add(x, self._n_rows + np.arange(len(x)))
+            places = self._n_rows + np.arange(len(x))
+            self._watch.extend(places / self.model.rate, x)
+            self._add(x, places)
         return self._advance(len(self._rows) // self.model.features.hop - REACH)
 
     def flush(self) -> list[Any]:

@@ -96,7 +96,8 @@ class Recognizer(Value):
         if not set(self.events) < set(range(self.hmm.n_states)):
             raise ModelError(f"events is {self.events!r}, but must be the places of some of the activities.")
         for name, bounds in self.ranges.fields().items() if self.ranges else ():
-            check_shape(name, bounds, self.features.layout.sensed.shape, "the columns")
+            if bounds is not None:
+                check_shape(name, bounds, self.features.layout.sensed.shape, "the columns")
         if isinstance(self.classifier, Network):
             check_shape("hidden", self.classifier.hidden[:, 0], self.means.shape, "the columns")
             check_shape("output_bias", self.classifier.output_bias, self.priors.shape, "the activities")

@@ -102,10 +102,10 @@ class Recordings:
         parts = []
         for first, stop in zip(self.batch.offsets.tolist(), self.batch.offsets[1:].tolist()):
             seconds, rows = self.seconds[first:stop], np.arange(stop - first)
+            check_one_wearer(seconds, x[first:stop], rate)
             if np.abs(seconds * rate - rows).max() < 0.1:
                 parts.append(Resampled(x[first:stop], rows, rows))
                 continue
-            check_one_wearer(seconds, x[first:stop])
             parts.append(Resampler(rate, x.shape[1]).extend(seconds, x[first:stop], is_last=True))
         return parts
 

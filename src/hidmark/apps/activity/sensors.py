@@ -22,6 +22,12 @@ _OFTEN, NEIGHBOURHOOD = 0.3, 150
 #: How far beyond the values of training the ranges reach, as a factor.
 _MARGIN = 1.5
 _RARELY = 0.002
+#: An accelerometer's mean is gravity, whoever wears it and however, so its bounds are this much closer.
+_GRAVITY_MARGIN = 1.12
+#: An axis may shake this many times as much or as little as its sensor's others, and this much beyond training.
+_UNEVEN, _BALANCE_MARGIN = 3.0, 1.25
+_UNBOUNDED = 1e300
+_REQUIRED = ("lows", "highs", "flat_up_to", "may_freeze")
 
 
 class Fault(NamedTuple):
@@ -48,41 +54,71 @@ class Ranges(Value):
     lows, highs : (columns,) bounds on the root mean square of the column's sensor
     flat_up_to : (columns,) it may stay constant while the other columns' spreads are below this; -1 for never
     may_freeze : (columns,) 1 if all the axes of its sensor were ever constant together
+    mean_highs : (columns,) a bound on the length of its sensor's mean
+    balance_lows, balance_highs : (columns,) bounds on its jitter, over that of its sensor's other axes
     """
 
     lows: FloatArray
     highs: FloatArray
     flat_up_to: FloatArray
     may_freeze: FloatArray
+    mean_highs: FloatArray | None = None
+    balance_lows: FloatArray | None = None
+    balance_highs: FloatArray | None = None
 
     def __post_init__(self) -> None:
-        self.set_fields(**{name: parameter(name, value, 1) for name, value in self.fields().items()})
+        known = {name: value for name, value in self.fields().items() if value is not None or name in _REQUIRED}
+        self.set_fields(**{name: parameter(name, value, 1) for name, value in known.items()})
 
     @classmethod
     def seen_in(cls, features: Features, values: AnyArray) -> Self:
         """From the `values` of the `features` in the steps of training."""
-        sizes, is_flat, liveliness = _describe(features, values)
-        bounds = []
+        sizes, mean_sizes, balances, is_flat, liveliness = _describe(features, values)
+        (lows, highs), (_, mean_highs) = _extremes(sizes, _RARELY), _extremes(mean_sizes, _RARELY)
+        is_gravity = np.isin(features.layout.sensed, [axes for _, axes in features.layout.upright])
+        is_gravity &= (mean_highs > lows / _MARGIN) & (mean_highs < lows * _MARGIN)
+        least, most = _extremes(balances, 5 * _RARELY)
         # The axes of a sensor share their resolution, so what one has done at rest any may do.
-        any_flat, all_flat = is_flat @ features.layout.same_sensor > 0, _frozen(features, is_flat)
-        for own, flat, frozen in zip(sizes.T, any_flat.T, all_flat.T):
-            own = own[np.isfinite(own)]
-            low, high = np.quantile(own, [_RARELY, 1 - _RARELY]) if len(own) else (0, 0)
-            calm = 2 * np.quantile(liveliness[flat], 0.99) + 1e-3 if flat.any() else -1
-            bounds.append((low / _MARGIN, high * _MARGIN, calm, frozen.any()))
-        return cls(*np.reshape(bounds, (-1, 4)).T)
+        any_flat = is_flat @ features.layout.same_sensor > 0
+        return cls(
+            lows / np.where(is_gravity, _GRAVITY_MARGIN, _MARGIN),
+            highs * _MARGIN,
+            np.array([2 * np.quantile(liveliness[flat], 0.99) + 1e-3 if flat.any() else -1 for flat in any_flat.T]),
+            1.0 * _frozen(features, is_flat).any(axis=0),
+            np.where(is_gravity, mean_highs * _GRAVITY_MARGIN, _UNBOUNDED),
+            np.minimum(least / _BALANCE_MARGIN, 1 / _UNEVEN),
+            np.where(most > 0, np.maximum(most * _BALANCE_MARGIN, _UNEVEN), _UNBOUNDED),
+        )
 
     def check(self, features: Features, values: AnyArray) -> tuple[AnyArray, BoolArray]:
         """(steps, columns): which columns are EMPTY or STUCK, and which lie outside their range."""
-        sizes, is_flat, liveliness = _describe(features, values)
-        faults = np.zeros(sizes.shape, np.int8)
+        sizes, mean_sizes, balances, is_flat, liveliness = _describe(features, values)
+        faults, same_sensor = np.zeros(sizes.shape, np.int8), features.layout.same_sensor
         if is_flat.any():
             is_odd = (liveliness[:, None] > self.flat_up_to) | (_frozen(features, is_flat) & (self.may_freeze == 0))
             faults[is_flat & is_odd] = STUCK
         faults[np.isnan(sizes) & (self.highs > 0)] = EMPTY
+        is_outside = (sizes < self.lows) | (sizes > self.highs)
+        if self.mean_highs is not None:
+            is_outside |= mean_sizes > self.mean_highs
+        if self.balance_lows is not None and self.balance_highs is not None:
+            is_uneven = (balances < self.balance_lows) | (balances > self.balance_highs)
+            if is_uneven.any():
+                is_outside = np.where(is_uneven @ same_sensor > 0, _furthest(balances, same_sensor), is_outside)
         # A dead axis shrinks its whole sensor, whose other axes are still sound.
-        is_whole = (faults != SOUND) @ features.layout.same_sensor == 0
-        return faults, ((sizes < self.lows) | (sizes > self.highs)) & is_whole
+        return faults, is_outside & ((faults != SOUND) @ same_sensor == 0)
+
+
+def _extremes(values: FloatArray, share: float) -> FloatArray:
+    """(2, columns) bounds that leave out this share of the finite values at each end; 0 where there are none."""
+    columns = (column[np.isfinite(column)] for column in values.T)
+    return np.array([np.quantile(column, [share, 1 - share]) if len(column) else (0, 0) for column in columns]).T
+
+
+def _furthest(balances: FloatArray, same_sensor: FloatArray) -> BoolArray:
+    """The axis of each sensor that is most out of balance. It pulls the others' half as far the other way."""
+    sizes = np.nan_to_num(np.abs(np.log(balances)))
+    return sizes > 0.99 * np.column_stack([sizes[:, axes > 0].max(axis=1) for axes in same_sensor])
 
 
 def off_scale(is_outside: BoolArray) -> BoolArray:
@@ -124,12 +160,26 @@ def _frozen(features: Features, is_flat: BoolArray) -> BoolArray:
     return ~is_flat @ features.layout.same_sensor == 0
 
 
+class _Behaviour(NamedTuple):
+    """(steps, columns) of what Ranges bounds, and whether each is constant; and each step's largest spread."""
+
+    sizes: FloatArray
+    mean_sizes: FloatArray
+    balances: FloatArray
+    is_flat: BoolArray
+    liveliness: FloatArray
+
+
 @np.errstate(all="ignore")
-def _describe(features: Features, values: AnyArray) -> tuple[FloatArray, BoolArray, FloatArray]:
-    """(steps, columns) sizes of the columns' sensors, and whether they are constant; and the largest spread."""
-    means, spreads, is_flat = features.window(values)
-    columns = features.layout.sensed
-    squares = (means * features.scales[columns] + features.offsets[columns]) ** 2
-    squares += (spreads * features.scales[columns]) ** 2
-    sizes = np.sqrt(np.where(squares < np.inf, squares, 0) @ features.layout.same_sensor)
-    return np.where(np.isnan(means), np.nan, sizes), is_flat, np.fmax.reduce(spreads, axis=1, initial=0)
+def _describe(features: Features, values: AnyArray) -> _Behaviour:
+    means, spreads, jitters, is_flat = features.window(values)
+    columns, same_sensor = features.layout.sensed, features.layout.same_sensor
+    scales = features.scales[columns]
+    levels = (means * scales + features.offsets[columns]) ** 2
+    squares = levels + (spreads * scales) ** 2
+    sizes, mean_sizes = (np.sqrt(np.where(part < np.inf, part, 0) @ same_sensor) for part in (squares, levels))
+    logs, others = np.log(jitters * scales), same_sensor - np.eye(len(columns))
+    is_known = np.isfinite(logs)
+    balances = np.exp(logs - np.where(is_known, logs, 0) @ others / (is_known @ others))
+    liveliness = np.fmax.reduce(spreads, axis=1, initial=0)
+    return _Behaviour(np.where(np.isnan(means), np.nan, sizes), mean_sizes, balances, is_flat, liveliness)

@@ -24,6 +24,8 @@ _LEAST_WEIGHT, _LEAST_EVENT_WEIGHT = 0.07, 0.1
 #: Events that were labelled amid blanks are mostly staged, and far commoner in training than in life. Their odds are
 #: divided by this. A recording is also less likely to begin within an event, by the second factor.
 _CAUTION, _EVENT_AT_START = 2.0, 0.2
+#: Their labels are loose too, so only some steps of each are clear. Their evidence counts this much more.
+_LOOSE_LABELS = 1.6
 #: An event stands out from the blanks around it if a twentieth of the features differ by this many deviations.
 _STANDS_OUT = 0.8
 #: Varied copies of the data: for the network, whose training takes no longer for them, and for other classifiers.
@@ -85,8 +87,10 @@ def train(
     events = short_events(transitions)
     start = np.where(np.isin(np.arange(len(names)), events), _EVENT_AT_START, 1)
     hmm = HMM(start / start.sum(), transitions, LogDensity(len(names)), names, by=batch.by, time=batch.time)
-    priors = priors * np.where(np.isin(len(names) + np.arange(len(names)), examples.classes), _CAUTION, 1)
+    is_amid_blanks = np.isin(len(names) + np.arange(len(names)), examples.classes)
+    priors = priors * np.where(is_amid_blanks, _CAUTION, 1)
     weight, event_weight = _weights(transitions, events)
+    event_weight *= _LOOSE_LABELS if is_amid_blanks.any() else 1
     return Recognizer(
         features,
         means,

@@ -3,7 +3,7 @@
 import numpy as np
 
 from hidmark.arrays import FloatArray, IntArray
-from hidmark.kernels.simd.jit import kernel
+from hidmark.kernels.simd.jit import inline, kernel
 
 #: What `summarize_steps` keeps of each channel. The last two combine by maximum, and the others by addition.
 COUNT, SUM, SQUARES, CUBES, CHANGES, CHANGE, PAIRS, GAPS, HIGH, MINUS_LOW = range(10)
@@ -11,6 +11,33 @@ N_TERMS = 10
 #: What `describe_windows` gives for each channel.
 MEAN, SPREAD, ROUGHNESS, SKEW, CORRELATION, ABOVE, BELOW = range(7)
 N_STATISTICS = 7
+
+
+@inline
+def _or_zero(value: float) -> float:
+    return value if value == value else 0.0
+
+
+@kernel
+def split_by_gravity(x: FloatArray, columns: IntArray, hop: int, steps: int, place: int) -> None:
+    """Write a sensor's parts across and along gravity to the columns `place` and `place + 1` of the (T, C) samples.
+
+    The (2, 3) `columns` are its axes and an accelerometer's, whose sum over the last `steps` steps points up.
+    """
+    up, length = np.zeros(3), steps * hop
+    for t in range(len(x)):
+        along = squares = size = 0.0
+        for axis in range(3):
+            column, value = columns[1, axis], x[t, columns[0, axis]]
+            # The sum starts afresh in each step, so a wild reading leaves no rounding error behind.
+            if t % hop == 0:
+                up[axis] = 0.0
+                for row in range(max(t - length, 0), t):
+                    up[axis] += _or_zero(x[row, column])
+            up[axis] += _or_zero(x[t, column]) - (_or_zero(x[t - length, column]) if t >= length else 0.0)
+            along, squares, size = along + value * up[axis], squares + value * value, size + up[axis] * up[axis]
+        along /= np.sqrt(size)
+        x[t, place], x[t, place + 1] = np.sqrt(abs(squares - along * along)), along
 
 
 @kernel
