@@ -40,6 +40,18 @@ def invented_poses():
     return curls()[..., :2] + errors * runs(0.25, 10, 900)[:, None, None]
 
 
+def another_pose_for_moments():
+    points, rows = curls()[..., :2], np.arange(900) % 37 < 6
+    points[rows] = curls(tilt=120)[rows, :, :2]
+    return points
+
+
+def guessed_legs():
+    points, rng = curls()[..., :2], np.random.default_rng(1)
+    points[:, 9:] += rng.normal(0, 25, (900, 4, 2)) + rng.normal(0, 25, (90, 4, 2)).repeat(10, axis=0)
+    return points
+
+
 def lost_at_the_far_end():
     points, is_lost = curls()[..., :2], runs(0.6, 45, 900)
     is_lost[:45] = is_lost[-45:] = False
@@ -70,6 +82,8 @@ SCENES = {
     "mirrored in runs": (lambda: curls(turn=180 * runs(0.5, 20, 900))[..., :2], "curl"),
     "swapped sides": (swapped_sides, "squat"),
     "invented poses": (invented_poses, "curl"),
+    "another pose for moments": (another_pose_for_moments, "curl"),
+    "guessed legs": (guessed_legs, "curl"),
     "lost at the far end": (lost_at_the_far_end, "curl"),
     "false depth": (lambda: curls() + np.outer([0, 0, 0, 1, 1, 2, 2, *[0] * 6], [0, 0, 200]), "curl"),
     "crunches": (lambda: filmed(trunk=28 * wave(20), tilt=-90)[..., :2], "sit-up"),
@@ -91,6 +105,20 @@ def test_the_exercise_says_which_movement_counts():
     assert counted(np.concatenate([swings, reach, pulls])[..., :2], "pull-up").count == 6
     mixed = np.concatenate([squats(0), curls()[:270, :, :2]])
     assert [counted(mixed, how).count for how in ("squat", "curl")] == [20, 6]
+
+
+def test_a_long_absence_is_not_filled_with_repetitions():
+    points = np.tile(curls()[..., :2], (3, 1, 1))
+    points[920:1820] = np.nan
+    assert counted(points).count == pytest.approx(40, abs=1)
+
+
+def test_poor_poses_are_counted_with_doubt_when_the_named_joint_seems_idle():
+    points = squats(0)
+    points[np.arange(900) % 45 < 12] = np.nan
+    unaided, named = counted(points), counted(points, "curl")
+    assert unaided.count == named.count == 20
+    assert named.confidence < 0.5 < unaided.confidence
 
 
 def test_walking_into_place_is_not_counted():
@@ -150,5 +178,5 @@ def test_the_videos_on_which_the_settings_were_chosen(data):
     folder = data / "activity" / "video"
     rows = pd.read_csv(folder / "counts.csv", keep_default_na=False).sort_values("file")[::2].to_dict("records")
     truth, counts, _ = video_counts([(row, pd.read_csv(folder / row["file"])) for row in rows])
-    assert ((np.abs(counts - truth) <= 1).mean(axis=0) >= 0.68).all()
-    assert ((np.abs(counts - truth) / truth).mean(axis=0) <= 0.22).all()
+    assert ((np.abs(counts - truth) <= 1).mean(axis=0) >= 0.78).all()
+    assert ((np.abs(counts - truth) / truth).mean(axis=0) <= 0.21).all()

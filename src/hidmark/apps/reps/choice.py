@@ -23,6 +23,7 @@ _SAME_VIEW, _MOST_VIEWS = 0.8, 4
 _PRESET_VOTE = 1.5
 #: A movement is only jitter below these: nats for each repetition, a share of the best score, and seconds in all.
 _LEAST_GAIN, _FAR_BEHIND, _GLITCH_SECONDS = 3.0, 0.25, 0.5
+#: How many movements a preset may pass over, and the clarity at which it may rule one out with no other to offer.
 _MOST_EXERCISES, _SURE = 3, 0.85
 _NO_CYCLES = Cycles(*np.empty((3, 0), np.int64))
 
@@ -40,12 +41,21 @@ class Choice(NamedTuple):
 
 
 class _Found(NamedTuple):
-    """A movement that may be counted, the body at the ends of its repetitions, and the worse movements."""
+    """A movement that may be counted, the body at the ends of its repetitions, and the worse movements.
+
+    `suits` is false if it is counted only for want of one in which the exercise's joint is seen to work.
+    """
 
     movement: Movement
     reading: Reading
     ends: Ends
     rivals: list[Movement]
+    suits: bool = True
+
+    @property
+    def clarity(self) -> float:
+        """From 0 to 1: how alike the repetitions are, times how much of the clip shows the person."""
+        return max(self.reading.likeness, 0) ** 2 * float(self.ends.postures.seen.mean())
 
     @property
     def is_clear(self) -> bool:
@@ -63,7 +73,7 @@ def choose(postures: Postures, fps: float, exercise: Exercise | None, peak_row: 
         if other is None:
             break
         cycles, signal = _merged(cycles, signal, other.reading)
-    return Choice(cycles, signal, _confidence(found, postures), *_measure(postures, found, signal, exercise))
+    return Choice(cycles, signal, _confidence(found), *_measure(postures, found, signal, exercise))
 
 
 def _likeliest(
@@ -74,32 +84,46 @@ def _likeliest(
     shown, reason = np.zeros(len(postures.seen)), None
     for place, movement in enumerate(movements):
         signal = signal_of(movement, postures)
-        vote = _vote(movement, postures, signal, exercise, peak_row)
-        reading = read_repetitions(movement, postures, signal, fps, vote)
+        reading = read_repetitions(
+            movement, postures, signal, fps, _vote(movement, postures, signal, exercise, peak_row)
+        )
         shown = shown if place else reading.signal
         if not len(reading.lows):
             continue
-        ends = Ends.of(postures, reading, movement.step)
-        if exercise is not None and reading.likeness >= CLEAN and (is_own := ends.uses_joint(exercise)).any():
-            reading, ends = reading.only(is_own), ends.only(is_own)
-        objection = ends.too_small() if exercise is None else ends.unsuited(exercise)
-        if objection and place == 0 and tries > 1 and not ends.too_small():
-            remainder = postures.within(_rows_outside(reading.cycles, len(signal), movement))
+        found = _Found(movement, *_own_repetitions(postures, movement, reading, exercise), movements[place + 1 :])
+        objection = found.ends.too_small() if exercise is None else found.ends.unsuited(exercise)
+        if objection and place == 0 and tries > 1 and not found.ends.too_small():
+            remainder = postures.within(_rows_outside(found.reading.cycles, len(signal), movement))
             other = _likeliest(remainder, fps, exercise, peak_row, periods, tries - 1)
-            is_sure = _clarity(reading, postures) >= _SURE
-            if isinstance(other, _Found) and (is_sure or other.is_clear):
+            is_sure = found.clarity >= _SURE
+            if isinstance(other, _Found) and other.suits and (is_sure or other.is_clear):
                 return other
             # Poor poses mistake one limb for another, so they are no grounds for ruling a movement out.
-            objection = objection if is_sure else None
-        objection = objection or _unconvincing(movement, movements[0], reading, fps)
+            if not is_sure and exercise is not None and exercise.whole_body:
+                found, objection = found._replace(suits=False), None
+        objection = objection or _unconvincing(movement, movements[0], found.reading, fps)
         if objection is None:
-            return _Found(movement, reading, ends, movements[place + 1 :])
+            return found
         reason = reason or objection
+    return _nothing(postures, exercise, shown, reason)
+
+
+def _own_repetitions(
+    postures: Postures, movement: Movement, reading: Reading, exercise: Exercise | None
+) -> tuple[Reading, Ends]:
+    """Where the poses are clean, those that leave the exercise's joint idle are dropped."""
+    ends = Ends.of(postures, reading, movement.step)
+    if exercise is not None and reading.likeness >= CLEAN and (is_own := ends.uses_joint(exercise)).any():
+        return reading.only(is_own), ends.only(is_own)
+    return reading, ends
+
+
+def _nothing(postures: Postures, exercise: Exercise | None, signal: FloatArray, reason: str | None) -> Choice:
     if exercise is not None and exercise.overhead is not None and postures.seen.mean() < 0.1:
         reason = f"The hands are {'seldom' if exercise.overhead else 'mostly'} above the head, unlike this exercise."
     reason = f"{reason or 'No movement goes out and back.'} {postures.absent}".strip()
     # What is out of view may have moved.
-    return Choice(_NO_CYCLES, shown, float(postures.seen.mean()) / (2 if postures.absent else 1), reason=reason)
+    return Choice(_NO_CYCLES, signal, float(postures.seen.mean()) / (2 if postures.absent else 1), reason=reason)
 
 
 def _other_view(
@@ -182,16 +206,11 @@ def _measure(
     return moving_mean(degrees, reach), joint, "degrees"
 
 
-def _confidence(found: _Found, postures: Postures) -> float:
-    """The product of three shares: how alike the repetitions are, how much of the clip shows the person, and how
-    far the rival periods, by their scores, agree on the count."""
+def _confidence(found: _Found) -> float:
+    """The clarity, times how far the rival periods agree on the count. It is halved if the exercise is in doubt."""
     movements, reading = [found.movement, *found.rivals], found.reading
     scores = np.array([movement.score for movement in movements])
     votes = np.maximum(scores / max(scores[0], 1e-9) - _RIVAL, 1e-9) ** 2
     agrees = np.abs(np.array([movement.cycles for movement in movements]) - len(reading.lows)) <= 1
     agrees[0] = True
-    return float(votes @ agrees / votes.sum() * _clarity(reading, postures))
-
-
-def _clarity(reading: Reading, postures: Postures) -> float:
-    return max(reading.likeness, 0) ** 2 * float(postures.seen.mean())
+    return float(votes @ agrees / votes.sum()) * found.clarity / (1 if found.suits else 2)

@@ -29,7 +29,7 @@ _LEAST_SEEN = 0.3
 _COORDINATE, _DISTANCE = 0.55, 0.6
 _BODY_SIZES_PER_DEGREE = 0.015
 #: A glitch begins and ends with a jump of the features beyond both of these: a distance, and a multiple of the usual.
-_JUMP, _UNUSUAL, _GLITCH_SECONDS = 0.7, 4.0, 0.5
+_JUMP, _UNUSUAL, _LONGEST_GLITCH = 0.7, 4.0, 0.5
 #: Less jitter than this is no advantage to a feature. None counts less than the second, against the median one.
 _STEADY, _LEAST_WEIGHT = 0.01, 0.4
 #: Depth is believed if the limbs' lengths vary by less than this share with it, and by more without.
@@ -112,7 +112,7 @@ def _totals(body: FloatArray, recipe: "_Recipe", seen: FloatArray, fps: float) -
     describe(body, recipe.terms, recipe.weights, features)
     measure_jumps(features, jumps)
     least = max(_JUMP, _UNUSUAL * median(jumps[::stride]))
-    bridge_glitches(features, jumps, least, round(_GLITCH_SECONDS * fps), seen)
+    bridge_glitches(features, jumps, least, round(_LONGEST_GLITCH * fps), seen)
     # A pose estimator guesses at what it cannot see, so the features that shake count for less.
     measure_jitter(features, seen, stride, jitter)
     floor = _STEADY**2 + (usual := median(jitter[: recipe.view_free.stop]) ** 2)
