@@ -347,5 +347,5 @@ def test_hapt_subjects_that_were_not_trained_on(data):
     columns = [f"{sensor}_{axis}" for sensor in ("acc", "gyro") for axis in "xyz"]
     model = activity.train(pd.concat(subjects[:7]), "label", rate=50, columns=columns, by="recording")
     result = activity.evaluate(model, pd.concat(subjects[7:]), "label")
-    assert result.accuracy >= 0.88 > result.accuracy_without_transitions
+    assert result.accuracy >= 0.91 > result.accuracy_without_transitions
     assert min(recall.recall for recall in result.activities.values()) > 0.5

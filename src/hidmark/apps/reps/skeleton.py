@@ -118,7 +118,7 @@ class Exercise:
     closes : whether a repetition begins by making the angle smaller; None to tell from the data
     one_sided : whether the sides may take turns, so that the one that has moved further counts
     least_range : degrees. Smaller movements are never repetitions, unless the `whole_body` shows them.
-    whole_body : whether to follow the whole posture, with the joint as a prior on what moves
+    whole_body : whether to follow the whole posture, among whose movements the joint chooses
     overhead : with `whole_body`, whether the hands go above the head; None if that does not matter
     """
 
