@@ -84,7 +84,7 @@ class Ranges(Value):
             lows / np.where(is_gravity, _GRAVITY_MARGIN, _MARGIN),
             highs * _MARGIN,
             np.array([2 * np.quantile(liveliness[flat], 0.99) + 1e-3 if flat.any() else -1 for flat in any_flat.T]),
-            1.0 * _frozen(features, is_flat).any(axis=0),
+            np.where(_frozen(features, is_flat).any(axis=0), 1.0, 0.0),
             np.where(is_gravity, mean_highs * _GRAVITY_MARGIN, _UNBOUNDED),
             np.minimum(least / _BALANCE_MARGIN, 1 / _UNEVEN),
             np.where(most > 0, np.maximum(most * _BALANCE_MARGIN, _UNEVEN), _UNBOUNDED),
