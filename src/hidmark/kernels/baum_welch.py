@@ -28,6 +28,8 @@ TO_GAIN, LONGEST_STEP, STEPS = range(RECENT, RECENT + 3)
 #: No count falls by more than this factor in one extrapolation: EM is slow to undo one that is far too small.
 _LARGEST_FALL = math.exp(-4)
 _PLAIN_STEPS = 4
+#: A step is a plain one; or from where the last were heading; or the one after that, which is kept only if it gains.
+_PLAIN, _FAR, _LANDING = range(3)
 # Relative to a row's best, smaller densities change nothing, and their products would be subnormal.
 _LOWEST_LOG_DENSITY = -100.0
 _TINY = 1e-300
@@ -299,15 +301,29 @@ def _expect(
 
 
 @inline
-def _step_length(iterates: Pointer, n: int, width: int) -> float:
-    """SQUAREM's, judged on the moves (see `learning.squarem`)."""
+def _step_length(iterates: Pointer, counts: Pointer, size: int, is_signed: Pointer, rows: float) -> float:
+    """The first of SQUAREM's lengths (Varadhan and Roland), from two `iterates` and the `counts` after them.
+
+    A count is weighed by its sampling variance; a sum with either sign, by that of a state's usual `rows`.
+    """
     pace, bend = 0.0, _TINY
-    for source in range(n):
-        for cell in range(source * width, source * width + n):
-            first, second = math.sqrt(iterates[0, cell]), math.sqrt(iterates[1, cell])
-            change = math.sqrt(iterates[2, cell]) - 2 * second + first
-            pace, bend = pace + (second - first) * (second - first), bend + change * change
-    return math.exp(round(2 * math.log(pace / bend + _TINY) / LN2) * (LN2 / 4))
+    for cell in range(size):
+        step = iterates[1, cell] - iterates[0, cell]
+        change = counts[cell] - iterates[1, cell] - step
+        weighed = change / (abs(counts[cell]) + (rows if is_signed[cell] else 1e-9))
+        pace, bend = pace + step * weighed, bend + change * weighed
+    # Coarse values keep rounding error from steering the run.
+    return math.exp(round(4 * math.log(abs(pace) / bend + _TINY) / LN2) * (LN2 / 4))
+
+
+@inline
+def _extrapolate(iterates: Pointer, counts: Pointer, size: int, is_signed: Pointer, length: float) -> None:
+    """Move the `counts` to where they were heading, and keep them as they were in the third of the `iterates`."""
+    for cell in range(size):
+        first, second, third = iterates[0, cell], iterates[1, cell], counts[cell]
+        far = first + 2 * length * (second - first) + length * length * (third - 2 * second + first)
+        counts[cell] = far if far > _LARGEST_FALL * third or is_signed[cell] else _LARGEST_FALL * third
+        iterates[2, cell] = third
 
 
 @kernel
@@ -347,39 +363,41 @@ def baum_welch(
     n_features, iterates, recent = len(floors), scalars(tables), scalars(memory)
     counts, parameters = (restride(scalars(state), n + n_features), restride(at(iterates, 3, 0), n + n_features))
     is_linear = terms[0, 0] == CATEGORICAL and terms[0, 1] == n_features
-    # A cycle has two plain steps, one from where they were heading, and one that is kept only if it gains.
-    phase, length, end = 0, 1.0, recent[STEPS] + most
-    while phase or (recent[STEPS] < end and recent[TO_GAIN] > tol):
-        for cell in range(len(state) if phase < 3 else 0):
-            iterates[phase, cell] = counts[cell]
-        if phase == 2:
+    signs, table_size, usual_rows = scalars(is_signed), (n + 1) * (n + n_features), len(data) * WIDTH / n
+    # `iterates` has the counts that the last two steps began from, of which `known` lead to the present ones.
+    phase, known, length, leap, end = _PLAIN, 0, 1.0, 0.0, recent[STEPS] + most
+    while phase != _PLAIN or (recent[STEPS] < end and recent[TO_GAIN] > tol):
+        if phase == _PLAIN and known >= 2 and _PLAIN_STEPS <= recent[STEPS] <= end - 2:
+            length = _step_length(iterates, counts, table_size, signs, usual_rows)
+            length = length if length < recent[LONGEST_STEP] else recent[LONGEST_STEP]
+            phase = _FAR if length > 1 else _PLAIN
+        if phase == _FAR:
+            _extrapolate(iterates, counts, len(state), signs, length)
+        else:
             for cell in range(len(state)):
-                first, second, third = iterates[0, cell], iterates[1, cell], iterates[2, cell]
-                far = first + 2 * length * (second - first) + length * length * (third - 2 * second + first)
-                counts[cell] = far if far > _LARGEST_FALL * third or scalars(is_signed)[cell] else _LARGEST_FALL * third
+                iterates[0, cell], iterates[1, cell] = iterates[1, cell], counts[cell]
         for target in range(n):
             counts[n, target] += start_prior
         _maximize(counts, n, n_features, terms, logits, scalars(floors), least, scalars(pivots), parameters)
         objective = _expect(parameters, n, n_features, logits, is_linear, data, work, lattices, counts)
         for target in range(n):
             objective += start_prior * math.log(parameters[n, target])
-        gain, to_gain = objective - recent[0], recent[TO_GAIN]
+        gain = objective - recent[0]
         recent[STEPS] += 1
-        if phase < 2 or (phase == 3 and gain > 0):
-            if phase < 2:
-                recent[TO_GAIN] = left_to_gain(gain, recent[0] - recent[1], noise)
-            else:
-                recent[TO_GAIN] = gain if gain > to_gain else to_gain
-                recent[LONGEST_STEP] = 4 * length if 4 * length > recent[LONGEST_STEP] else recent[LONGEST_STEP]
-            recent[3], recent[2], recent[1], recent[0] = recent[2], recent[1], recent[0], objective
-        elif phase == 3:
-            recent[LONGEST_STEP] = length / 4 if length > 8 else 2.0
+        if phase == _FAR:
+            phase = _LANDING
+            continue
+        if phase == _PLAIN:
+            # Just after a leap, gains shrink too fast to show how much is left.
+            to_gain = left_to_gain(gain, recent[0] - recent[1], noise)
+            recent[TO_GAIN], leap, known = leap if 0 < to_gain < leap else to_gain, 0.0, known + 1
+        elif gain > 0:
+            recent[LONGEST_STEP] = 4 * length if 4 * length > recent[LONGEST_STEP] else recent[LONGEST_STEP]
+            phase, leap, known = _PLAIN, objective - recent[2], 1
+        else:
             for cell in range(len(state)):
                 counts[cell] = iterates[2, cell]
-        if phase == 1:
-            for cell in range(len(state)):
-                iterates[2, cell] = counts[cell]
-            length = _step_length(iterates, n, n + n_features)
-            length = length if length < recent[LONGEST_STEP] else recent[LONGEST_STEP]
-        may_go_on = recent[STEPS] >= _PLAIN_STEPS and recent[STEPS] + 3 <= end if phase == 0 else length > 1
-        phase = (phase + 1) % 4 if may_go_on else 0
+            recent[LONGEST_STEP] = length / 4 if length > 8 else 2.0
+            phase, known = _PLAIN, 0
+            continue
+        recent[3], recent[2], recent[1], recent[0] = recent[2], recent[1], recent[0], objective
