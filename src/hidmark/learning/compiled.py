@@ -26,6 +26,8 @@ from hidmark.runtime.workspace import Workspace, aligned_zeros
 _MOST_WORK = 6_000_000
 #: With less work than this in a stage of a race, threads cost more than they save.
 _WORK_FOR_THREADS = 2_000_000
+#: Steps with less work than this cost less than preparing a start, so that stages can be longer, up to this factor.
+_CHEAP_WORK, _MOST_STRETCH = 20_000, 4
 _MOST_FEATURES = 128
 _SHORTEST_PIECE = 16
 #: These steps cost so little that a run may finish with this many for each that the final run is allowed.
@@ -115,7 +117,7 @@ class CompiledRunner:
 
     def advance(self, runs: list[Candidate], steps: int) -> list[Candidate]:
         self.race.after_step(steps * len(runs))
-        own = cast(list[_CompiledRun], runs)
+        own, steps = cast(list[_CompiledRun], runs), steps * min(1 + _CHEAP_WORK // self._work, _MOST_STRETCH)
         if self._work * steps * len(runs) < _WORK_FOR_THREADS:
             self.run(own, steps, TOLERANCE)
         else:
