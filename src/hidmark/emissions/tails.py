@@ -166,7 +166,8 @@ def tails_of(emission: Emission, x: FloatArray, log_weights: FloatArray) -> list
     tails, atoms = [], cache(partial(_atoms, emission, x))
     for k, response in enumerate(responses):
         values, density = x[:, response.place], _density_alone(emission, x, response)
-        cell = Cell(values, below[k], at_most[k], density, *emission.bounds[:2, response.place], emission.discrete[k])
+        low, high, _ = emission.bounds[:, response.place]
+        cell = Cell(values, below[k], at_most[k], density, low, high, emission.discrete[k])
         if emission.discrete[k] or not emission.roles.are_conditional:
             cell = cell._replace(atoms=partial(lambda column: atoms()[column], k))
         if emission.circular:

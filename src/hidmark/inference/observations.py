@@ -123,7 +123,7 @@ class Observations:
 
     @cached_property
     def gap_codes(self) -> FloatArray:
-        codes = applied(partial(np.searchsorted, self.distinct_gaps), self.gaps)
+        codes = applied(lambda gaps: self.distinct_gaps.searchsorted(gaps), self.gaps)
         self._pages.append(Pages(codes))
         return read_only(codes.view(np.ndarray))
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hidmark.arrays import FloatArray
+from hidmark.arrays import FloatArray, read_only
 from hidmark.emissions.base import CellCodes
 
 _FLOAT, _OBJECT = np.dtype(np.float64), np.dtype(object)
@@ -70,5 +70,4 @@ def _as_floats(values: FloatArray) -> FloatArray | None:
         if values.dtype.kind not in "fiu":
             return None
         values = values.astype(_FLOAT, order="C")
-    values.setflags(False)
-    return values
+    return read_only(values)

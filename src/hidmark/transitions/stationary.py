@@ -26,8 +26,8 @@ def stationary_distribution(matrix: "ArrayLike | sparray") -> FloatArray:
 
     States are removed in turn (Grassmann, Taksar and Heyman). Nothing is subtracted, so rare states keep their digits.
     """
-    if not hasattr(matrix, "nnz") and (matrix := np.array(matrix, np.float64)).all():
-        return _by_elimination(matrix)
+    if not hasattr(matrix, "nnz") and (dense := np.array(matrix, np.float64)).all():
+        return _by_elimination(dense)
     from scipy.sparse import csr_array
     from scipy.sparse.csgraph import connected_components
 
