@@ -23,28 +23,19 @@ def _next_cell(column: int, row: int, n_columns: int, width: int) -> tuple[int, 
 
 
 @inline
-def _eight(source: Pointer, first_rows: Pointer, lane: int, position: int) -> Vector:
-    prefetch(at(source, first_rows[lane], position + _AHEAD))
-    return convert(vectors(at(source, first_rows[lane], position), 8)[0], np.float64)
+def _eight(source: Pointer, row: int) -> Vector:
+    prefetch(at(source, row, _AHEAD))
+    return convert(vectors(at(source, row, 0), 8)[0], np.float64)
 
 
 @inline
 def _gather_squares(source: Pointer, rows: Pointer, count: int, target: Pointer, n_columns: int, width: int) -> None:
     """Copy the first `count` numbers, a multiple of eight, of the eight pieces that begin at `rows`."""
-    column, row = 0, 0
+    column = row = np.intp(0)
     for k in range(0, count, 8):
-        low = (
-            _eight(source, rows, 0, k),
-            _eight(source, rows, 1, k),
-            _eight(source, rows, 2, k),
-            _eight(source, rows, 3, k),
-        )
-        high = (
-            _eight(source, rows, 4, k),
-            _eight(source, rows, 5, k),
-            _eight(source, rows, 6, k),
-            _eight(source, rows, 7, k),
-        )
+        ahead = at(source, 0, k)
+        low = (_eight(ahead, rows[0]), _eight(ahead, rows[1]), _eight(ahead, rows[2]), _eight(ahead, rows[3]))
+        high = (_eight(ahead, rows[4]), _eight(ahead, rows[5]), _eight(ahead, rows[6]), _eight(ahead, rows[7]))
         square = transpose(low + high)
         for line in range(8):
             vectors(at(target, column, row), 8)[0] = square[line]
@@ -96,7 +87,7 @@ def gather(values: FloatArray, groups: IntArray, bounds: FloatArray, block: Floa
 @inline
 def _scatter_squares(source: Pointer, pieces: Pointer, count: int, target: Pointer, n: int, width: int) -> None:
     """Copy those of the first `count` numbers, a multiple of eight, that each of eight pieces owns."""
-    state, row = 0, 0
+    state = row = np.intp(0)
     for k in range(0, count, 8):
         a, state, row = _read_on(source, state, row, n, width)
         b, state, row = _read_on(source, state, row, n, width)

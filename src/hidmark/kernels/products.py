@@ -55,7 +55,7 @@ def sum_product(message: Pointer, matrix: Pointer, m: int, n: int, into: Weighin
 
     Up to 3 further j are read and written.
     """
-    first, low = 0, False
+    first, low = np.intp(0), False
     if len(lanes) <= 2:
         while n - first >= len(_WIDE_TILE):
             low |= _sum_tile(message, matrix, m, first, into, _WIDE_TILE)
@@ -177,9 +177,7 @@ def add_outer_products(left: Pointer, right: Pointer, n: int, steps: int, scratc
             for j in range(0, n, len(_TILE)):
                 sums, runs = (zero, zero, zero, zero), vectors(at(right, 0, j), zero)
                 for t in range(begin, min(begin + STEPS_IN_CACHE, steps)):
-                    own = at(left, t, i)
-                    factors = (_repeated(own, 0), _repeated(own, 1), _repeated(own, 2), _repeated(own, 3))
-                    sums = _add_scaled(runs[t, 0], factors, sums)
+                    sums = _add_scaled(runs[t, 0], _repeat_four(at(left, t, i)), sums)
                 for row in range(min(4, n - i)):
                     totals[0] = sums[row]
                     for column in range(min(len(_TILE), n - j)):
@@ -187,8 +185,10 @@ def add_outer_products(left: Pointer, right: Pointer, n: int, steps: int, scratc
 
 
 @inline
-def _repeated(row: Pointer, item: int) -> Vector:
-    return tile(row[item], scalars(row), _TILE)[0]
+def _repeat_four(row: Pointer) -> tuple[Vector, ...]:
+    unused = scalars(row)
+    first, second = tile(row[0], unused, _TILE)[0], tile(row[1], unused, _TILE)[0]
+    return first, second, tile(row[2], unused, _TILE)[0], tile(row[3], unused, _TILE)[0]
 
 
 @kernel

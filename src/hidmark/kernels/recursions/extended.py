@@ -190,7 +190,7 @@ def forward_backward(
     arc_counts : (arcs, lanes) or (arcs, rows); expected uses of each arc are added here
     """
     work, alphas = vectors(scratch, lanes), vectors(lattice, lanes)
-    offset = 0
+    offset = np.intp(0)
     for index in range(len(groups)):
         group = group_at(groups, index, offset, log_density, emission_of, lanes)
         graph = Graph(scalars(arcs.offsets), scalars(arcs.sources), mantissas, exponents, offset)

@@ -11,6 +11,8 @@ that is safe while enough enters every state at every step. A group that fails t
 import math
 from typing import NamedTuple
 
+import numpy as np
+
 from hidmark.arrays import FloatArray, IntArray
 from hidmark.kernels.products import HALF_TILE
 from hidmark.kernels.recursions.pieces import (
@@ -286,7 +288,7 @@ def forward_backward(
     for state in range(n, tables.shape[2]):
         for row in range(N_LATTICES * rows):
             vectors(lattices, lanes)[row, state] = 0.0
-    offset = 0
+    offset = np.intp(0)
     for index in range(len(groups)):
         group = group_at(groups, index, offset, log_density, emission_of, lanes)
         offset += group.steps

@@ -185,7 +185,7 @@ def viterbi(
     states : (lanes,) working memory
     path : (T,) out; empty, to go forward only
     """
-    work, offset = vectors(scratch, lanes), 0
+    work, offset = vectors(scratch, lanes), np.intp(0)
     for index in range(len(groups)):
         group = group_at(groups, index, offset, log_density, emission_of, lanes)
         open_pieces(group, ends.entry, at(work, _DELTA, 0))
