@@ -14,6 +14,21 @@ LN2 = math.log(2)
 _LN2_PARTS = (0.6931471803691238, 1.9082149292705877e-10)
 # Adding this rounds to an integer, and leaves it in the low bits.
 _ROUNDER = 1.5 * 2**52
+# The Taylor series of exp on |x| <= log(2) / 2, economised with Chebyshev polynomials from its third term on.
+_EXP_SERIES = [
+    1.0,
+    1.0,
+    0.5000000000000001,
+    0.1666666666666667,
+    0.04166666666662416,
+    0.008333333333326141,
+    0.0013888888917198588,
+    0.00019841269874802173,
+    2.4801521319879713e-05,
+    2.755725542387987e-06,
+    2.762007691609021e-07,
+    2.5105207064628325e-08,
+]
 
 
 def _constant(like: Any, value: float) -> Any:
@@ -28,16 +43,23 @@ def _keep_if(builder: Any, x: Any, symbol: str, bound: float, value: Any, otherw
     return builder.select(builder.fcmp_ordered(symbol, x, _constant(x, bound)), value, _constant(value, otherwise))
 
 
+def _horner(builder: Any, x: Any, coefficients: list[float]) -> Any:
+    total = _constant(x, coefficients[-1])
+    for term in reversed(coefficients[:-1]):
+        total = call_llvm(builder, "fmuladd", total, x, _constant(x, term))
+    return total
+
+
 def _polynomial(builder: Any, x: Any, coefficients: list[float]) -> Any:
-    """Even and odd terms are summed apart, which halves the chain of dependent operations."""
+    """Even and odd terms are summed apart, which halves the chain of dependent operations.
+
+    A wide vector has chains enough of its own, and no registers to spare.
+    """
+    if x.type.count > 8:
+        return _horner(builder, x, coefficients)
     square = builder.fmul(x, x)
-    halves = []
-    for terms in (coefficients[0::2], coefficients[1::2]):
-        total = _constant(x, terms[-1])
-        for term in reversed(terms[:-1]):
-            total = call_llvm(builder, "fmuladd", total, square, _constant(x, term))
-        halves.append(total)
-    return call_llvm(builder, "fmuladd", halves[1], x, halves[0])
+    even, odd = (_horner(builder, square, coefficients[first::2]) for first in (0, 1))
+    return call_llvm(builder, "fmuladd", odd, x, even)
 
 
 def _remainder(builder: Any, x: Any, power: Any) -> Any:
@@ -47,7 +69,7 @@ def _remainder(builder: Any, x: Any, power: Any) -> Any:
 
 
 def _exp_near_zero(builder: Any, x: Any) -> Any:
-    return _polynomial(builder, x, [1 / math.factorial(degree) for degree in range(13)])
+    return _polynomial(builder, x, _EXP_SERIES)
 
 
 def _split(builder: Any, x: Any, lowest: float) -> tuple[Any, Any]:
