@@ -62,6 +62,14 @@ def test_the_levels_of_an_index_are_an_id_and_a_time():
     assert fit.model.smooth(frame).to_frame().index.equals(frame.index)
 
 
+def test_a_count_of_days_can_be_named_as_the_time(tmp_path):
+    frame = pd.DataFrame({"since": pd.to_timedelta(np.delete(np.arange(121), 50) * 14, "D"), "x": X})
+    frame.to_csv(tmp_path / "table.csv", index=False)
+    fits = [hm.fit(data, 2, time="since") for data in (frame, tmp_path / "table.csv")]
+    assert [fit.model.step for fit in fits] == ["2w", "2w"]
+    assert fits[0].log_likelihood == pytest.approx(fits[1].log_likelihood)
+
+
 LIVES = pd.DataFrame(np.where(np.arange(6) < RNG.integers(1, 6, (40, 1)), "home", "away"), columns=list("abcdef"))
 LIVES.iloc[0, 4:], LIVES.iloc[1, 2] = None, None
 LIVES.insert(0, "sex", RNG.integers(0, 2, 40))

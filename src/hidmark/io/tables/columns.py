@@ -76,9 +76,8 @@ def _extract(plan: Plan, table: Table) -> Extract:
         ids = distinct.tolist()
         columns[plan.by] = Coded(ids, codes.astype(np.int32), None if isinstance(ids[0], str) else ids)
     if plan.time:
-        is_written = table.is_text(plan.time) and (
-            table.options.date_format or (table.holds_dates(plan.time) and not is_iso(table.cell(0, plan.time)))
-        )
+        is_written = table.is_text(plan.time) and table.spells_times(plan.time)
+        is_written = is_written and bool(table.options.date_format or not is_iso(table.cell(0, plan.time)))
         # One file alone may not show which way round its days and months are.
         times = table.column(plan.time, WORDS) if is_written else table.times(plan.time, elapsed=True)
         times = _complete(table, plan.time, times)

@@ -20,7 +20,7 @@ from hidmark.data.cells import (
     to_number,
 )
 from hidmark.data.names import index_of
-from hidmark.data.times import as_times, is_iso, iso_in_sql, looks_like_time
+from hidmark.data.times import as_times, counts_days, is_iso, iso_in_sql, looks_like_time
 from hidmark.errors import DataError, file_argument
 from hidmark.io.tables.dialect import Dialect, ReadOptions, report
 from hidmark.io.tables.text import TextTable
@@ -287,9 +287,15 @@ class Table:
         filled = self.database.execute(f"SELECT {text} FROM cells WHERE trim({text}) <> '' LIMIT 1").fetchall()
         return bool(filled) and looks_like_time(filled[0][0])
 
+    def spells_times(self, name: str) -> bool:
+        """Whether a column that is taken as the time holds more than plain numbers."""
+        if self.options.date_format or self.holds_dates(name):
+            return True
+        return counts_days(self._first_row.get(self.field(name)) or "")
+
     def times(self, name: str, elapsed: bool = False) -> AnyArray:
         """A column of dates, times or numbers, as `as_times` gives it."""
-        if not (self.options.date_format or self.holds_dates(name)):
+        if not self.spells_times(name):
             return self.column(name, NUMBERS)
         if self.is_text(name) and not self.options.date_format and is_iso(self.cell(0, name)):
             # The common case, done in bulk. Text with no room for a zone is read three times as fast.
