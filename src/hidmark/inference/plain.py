@@ -47,6 +47,8 @@ class PlainRows(NamedTuple):
 
     def sequence(self, data: object, longest: int) -> FloatArray | None:
         """A read-only (T, D) view of an array or a list of up to `longest` rows; None if it is anything else."""
+        if self.has_codes and type(data) is np.ndarray and data.ndim == 1 and len(data) <= longest:
+            data = data.tolist()
         try:
             if type(data) is list and len(data) <= longest:
                 data = np.array(_coded(data, self.codes) if self.has_codes else data)
