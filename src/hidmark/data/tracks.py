@@ -91,7 +91,7 @@ class Track(Value):
     def clock(self, batch: Batch) -> FloatArray:
         """What turns a speed into a step: each row's time. For even fixes it counts the rows."""
         if self.interval is None or batch.times is None:
-            return np.arange(batch.n_rows) * (self.interval or 1.0)
+            return np.arange(batch.n_rows, dtype=np.float64) * (self.interval or 1.0)
         return elapsed(batch)
 
     def _legs(self, starts: FloatArray, ends: FloatArray) -> tuple[FloatArray, FloatArray, FloatArray]:

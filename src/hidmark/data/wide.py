@@ -40,7 +40,8 @@ def stacked(columns: Sequence[AnyArray]) -> tuple[AnyArray, IntArray]:
 
 def widened(columns: dict[str, AnyArray], lengths: IntArray, names: Sequence[str]) -> dict[str, AnyArray]:
     """A value for each step as a row for each sequence: `state` becomes `state_a15`, `state_a16` and so on."""
-    steps, wide = _steps(lengths, len(names)), {}
+    steps = _steps(lengths, len(names))
+    wide: dict[str, AnyArray] = {}
     for name, cells in columns.items():
         is_float = cells.dtype.kind == "f"
         table = (

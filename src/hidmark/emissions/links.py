@@ -171,7 +171,7 @@ class _LogOdds:
         return np.log(values.ravel()[members] / values.ravel()[largest])
 
     def _row_totals(self, values: FloatArray) -> FloatArray:
-        return np.bincount(self.rows, values.ravel())[self.rows]
+        return np.asarray(np.bincount(self.rows, values.ravel())[self.rows], np.float64)
 
     def _shares(self, values: FloatArray) -> FloatArray:
         return values.ravel() / np.maximum(self._row_totals(values), 1e-300)

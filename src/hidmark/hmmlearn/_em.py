@@ -99,7 +99,8 @@ class BaseHMM(AbstractHMM):
         is_stock = type(self).__module__.startswith(f"{__package__}.") and type(self.monitor_) is ConvergenceMonitor
         if not is_stock or self._overrides("_check", "_estep_begin", "_compute_lower_bound"):
             return False
-        priors = ((getattr(self, name), default) for name, default in _default_priors(type(self)))
+        kind: type = type(self)
+        priors = ((getattr(self, name), default) for name, default in _default_priors(kind))
         return all(type(own) is type(default) and own == default for own, default in priors)
 
     def _iterate(self, X: AnyArray, lengths: Any, steps: int) -> None:

@@ -75,7 +75,7 @@ class _SumProduct(Pass):
         #: The transitions, if they count ages and nothing is wanted by age.
         self.ages: Ages | None = None
         if isinstance(ages := chain.transitions, Ages) and not self.by_row:
-            by_state = out is None or np.array_equal(self.column_of, chain.emission_of)
+            by_state = out is None or (self.column_of is not None and np.array_equal(self.column_of, chain.emission_of))
             is_plain = by_state and mode != LOG_FILTER and not chain.log_end.any()
             self.ages = ages if is_plain and ages.least_entry else None
 

@@ -9,7 +9,7 @@ import numpy as np
 from hidmark.arrays import FloatArray, IntArray
 from hidmark.kernels.products import ROWS
 from hidmark.kernels.recursions.pieces import FIRST_ROW, LENGTH, SEAM_BEFORE
-from hidmark.kernels.simd.jit import inline, kernel
+from hidmark.kernels.simd.jit import ZERO, inline, kernel
 from hidmark.kernels.simd.pointer import Pointer, at, prefetch, scalars, vectors
 from hidmark.kernels.simd.vector import Vector, any_lane, convert, floor, transpose
 
@@ -31,7 +31,7 @@ def _eight(source: Pointer, row: int) -> Vector:
 @inline
 def _gather_squares(source: Pointer, rows: Pointer, count: int, target: Pointer, n_columns: int, width: int) -> None:
     """Copy the first `count` numbers, a multiple of eight, of the eight pieces that begin at `rows`."""
-    column = row = np.intp(0)
+    column = row = ZERO
     for k in range(0, count, 8):
         ahead = at(source, 0, k)
         low = (_eight(ahead, rows[0]), _eight(ahead, rows[1]), _eight(ahead, rows[2]), _eight(ahead, rows[3]))
@@ -87,7 +87,7 @@ def gather(values: FloatArray, groups: IntArray, bounds: FloatArray, block: Floa
 @inline
 def _scatter_squares(source: Pointer, pieces: Pointer, count: int, target: Pointer, n: int, width: int) -> None:
     """Copy those of the first `count` numbers, a multiple of eight, that each of eight pieces owns."""
-    state = row = np.intp(0)
+    state = row = ZERO
     for k in range(0, count, 8):
         a, state, row = _read_on(source, state, row, n, width)
         b, state, row = _read_on(source, state, row, n, width)

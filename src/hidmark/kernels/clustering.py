@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from hidmark.arrays import FloatArray, IntArray
-from hidmark.kernels.simd.jit import inline, kernel
+from hidmark.kernels.simd.jit import ZERO, inline, kernel
 from hidmark.kernels.simd.pointer import Pointer, scalars, vectors
 from hidmark.kernels.simd.vector import fma, minimum, splat, sum_lanes, where
 
@@ -117,9 +117,8 @@ def _k_means(
         for axis in range(len(training)):
             centres[centre, axis] = scalars(training)[axis, row]
         _approach(training, centres, centre, centre + 1, nearest)
-    zero = np.intp(0)  # a literal would compile `_approach` a second time
     for _ in range(_ROUNDS):
         if _recentre(training, count, nearest, k, centres) < _SETTLED:
             break
-        _approach(training, centres, zero, k, nearest)
-    _approach(points, centres, zero, k, nearest)
+        _approach(training, centres, ZERO, k, nearest)
+    _approach(points, centres, ZERO, k, nearest)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hidmark.arrays import FloatArray
-from hidmark.kernels.simd.jit import inline, kernel
+from hidmark.kernels.simd.jit import ZERO, inline, kernel
 from hidmark.kernels.simd.pointer import Pointer, at, scalars, tile, vectors
 from hidmark.kernels.simd.vector import HAS_AVX512, Lanes, Vector, any_lane, fma, maximum, splat, sum_lanes, where
 
@@ -55,7 +55,7 @@ def sum_product(message: Pointer, matrix: Pointer, m: int, n: int, into: Weighin
 
     Up to 3 further j are read and written.
     """
-    first, low = np.intp(0), False
+    first, low = ZERO, False
     if len(lanes) <= 2:
         while n - first >= len(_WIDE_TILE):
             low |= _sum_tile(message, matrix, m, first, into, _WIDE_TILE)

@@ -26,7 +26,7 @@ from hidmark.kernels.recursions.pieces import (
     pass_back,
 )
 from hidmark.kernels.simd.elementary import LN2, frexp, log, power_of_two, split_exp
-from hidmark.kernels.simd.jit import inline, kernel
+from hidmark.kernels.simd.jit import ZERO, inline, kernel
 from hidmark.kernels.simd.pointer import Pointer, at, scalars, vectors
 from hidmark.kernels.simd.vector import Lanes, Vector, any_lane, fma, maximum, minimum, splat, where
 
@@ -190,7 +190,7 @@ def forward_backward(
     arc_counts : (arcs, lanes) or (arcs, rows); expected uses of each arc are added here
     """
     work, alphas = vectors(scratch, lanes), vectors(lattice, lanes)
-    offset = np.intp(0)
+    offset = ZERO
     for index in range(len(groups)):
         group = group_at(groups, index, offset, log_density, emission_of, lanes)
         graph = Graph(scalars(arcs.offsets), scalars(arcs.sources), mantissas, exponents, offset)

@@ -8,8 +8,6 @@ the check is left to `extended`.
 
 from typing import NamedTuple
 
-import numpy as np
-
 from hidmark.arrays import FloatArray, IntArray
 from hidmark.kernels.products import REGISTER, ROWS, Weighing, add_inner_products, add_outer_products, sum_product
 from hidmark.kernels.recursions.pieces import (
@@ -27,7 +25,7 @@ from hidmark.kernels.recursions.pieces import (
 )
 from hidmark.kernels.recursions.row_weights import RowWeights, clear_uses, keep_uses, weights_at
 from hidmark.kernels.simd.elementary import LN2, exp, frexp, log, power_of_two
-from hidmark.kernels.simd.jit import inline, kernel
+from hidmark.kernels.simd.jit import ZERO, inline, kernel
 from hidmark.kernels.simd.pointer import Pointer, at, put_rows, restride, scalars, vectors
 from hidmark.kernels.simd.vector import Lanes, Vector, any_lane, fma, maximum, minimum, splat, sum_lanes, where
 
@@ -289,7 +287,7 @@ def forward_backward(
     growth, chunk = _largest_row_sum(matrix, n if by_row is None else 0), ROWS // width
     for state in range((n + 3) & -4):
         work[_FLOORS, state] = _FLOOR if state < n else 0.0
-    offset, unsafe = np.intp(0), 0  # with a bare 0, Numba would compile each helper twice
+    offset, unsafe = ZERO, 0
     for index in range(len(groups)):
         group = group_at(groups, index, offset, log_density, emission_of, lanes)
         out = at(vectors(posterior, lanes), 0, offset)

@@ -11,8 +11,6 @@ that is safe while enough enters every state at every step. A group that fails t
 import math
 from typing import NamedTuple
 
-import numpy as np
-
 from hidmark.arrays import FloatArray, IntArray
 from hidmark.kernels.products import HALF_TILE
 from hidmark.kernels.recursions.pieces import (
@@ -28,7 +26,7 @@ from hidmark.kernels.recursions.pieces import (
     pass_back,
 )
 from hidmark.kernels.simd.elementary import EXP_CUTOFF, LN2, exp, frexp, log, power_of_two
-from hidmark.kernels.simd.jit import inline, kernel
+from hidmark.kernels.simd.jit import ZERO, inline, kernel
 from hidmark.kernels.simd.pointer import Pointer, at, restride, scalars, tile, vectors
 from hidmark.kernels.simd.vector import Lanes, Vector, any_lane, fma, maximum, splat, where
 
@@ -288,7 +286,7 @@ def forward_backward(
     for state in range(n, tables.shape[2]):
         for row in range(N_LATTICES * rows):
             vectors(lattices, lanes)[row, state] = 0.0
-    offset = np.intp(0)
+    offset = ZERO
     for index in range(len(groups)):
         group = group_at(groups, index, offset, log_density, emission_of, lanes)
         offset += group.steps

@@ -21,7 +21,7 @@ from hidmark.kernels.recursions.pieces import (
     open_pieces,
     pass_forward,
 )
-from hidmark.kernels.simd.jit import inline, kernel
+from hidmark.kernels.simd.jit import ZERO, inline, kernel
 from hidmark.kernels.simd.pointer import Pointer, at, scalars, take, vectors
 from hidmark.kernels.simd.vector import Lanes, Vector, any_lane, convert, maximum, splat, where
 
@@ -185,7 +185,7 @@ def viterbi(
     states : (lanes,) working memory
     path : (T,) out; empty, to go forward only
     """
-    work, offset = vectors(scratch, lanes), np.intp(0)
+    work, offset = vectors(scratch, lanes), ZERO
     for index in range(len(groups)):
         group = group_at(groups, index, offset, log_density, emission_of, lanes)
         open_pieces(group, ends.entry, at(work, _DELTA, 0))

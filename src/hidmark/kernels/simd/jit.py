@@ -4,9 +4,10 @@ import gc
 import pickle
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numba
+import numpy as np
 from numba.core import caching, compiler, event, serialize
 from numba.core.runtime import rtsys
 
@@ -17,6 +18,8 @@ from hidmark.runtime import forking, progress
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 #: For a function that Python does not call, and that keeps no reference counts.
 BARE = _OPTIONS | {"no_cpython_wrapper": True, "_nrt": False}
+#: Starts a counter. A bare 0 has a type of its own in Numba, so each helper that got it would compile twice.
+ZERO = cast(int, np.intp(0))
 
 
 def kernel(function: Callable[..., Any]) -> Any:
