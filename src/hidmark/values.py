@@ -29,7 +29,7 @@ def storable(kind: str) -> Callable[[T], T]:
 class Value:
     """Base of the immutable dataclasses that hold arrays: equal when their fields are."""
 
-    def set_fields(self, **fields: Any) -> None:
+    def set_fields(self, **fields: object) -> None:
         """Store checked fields. For `__post_init__` only."""
         self.__dict__.update(fields)
 
@@ -41,7 +41,7 @@ class Value:
         """`fields`, for the model file. A value that cannot be stored says why."""
         return self.fields()
 
-    def replace(self, **changes: Any) -> Self:
+    def replace(self, **changes: object) -> Self:
         """A copy with these fields changed."""
         return type(self)(**{**self.fields(), **changes})
 

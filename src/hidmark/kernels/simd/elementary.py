@@ -1,12 +1,12 @@
 """exp, log and their parts on vectors of float64, accurate to a few units in the last place."""
 
 import math
-from typing import Any
 
 from llvmlite import ir
+from llvmlite.ir import IRBuilder, Value
 from numba import types
 
-from hidmark.kernels.simd.vector import call_llvm, operation
+from hidmark.kernels.simd.vector import VectorType, call_llvm, operation
 
 #: `exp` gives 0 below this (about 1e-152), so that products of its results are never subnormal, which is slow.
 EXP_CUTOFF = -350.0
@@ -31,26 +31,26 @@ _EXP_SERIES = [
 ]
 
 
-def _constant(like: Any, value: float) -> Any:
+def _constant(like: Value, value: float) -> Value:
     return ir.Constant(like.type, [value] * like.type.count)
 
 
-def _bits(builder: Any, x: Any) -> Any:
+def _bits(builder: IRBuilder, x: Value) -> Value:
     return builder.bitcast(x, ir.VectorType(ir.IntType(64), x.type.count))
 
 
-def _keep_if(builder: Any, x: Any, symbol: str, bound: float, value: Any, otherwise: float) -> Any:
+def _keep_if(builder: IRBuilder, x: Value, symbol: str, bound: float, value: Value, otherwise: float) -> Value:
     return builder.select(builder.fcmp_ordered(symbol, x, _constant(x, bound)), value, _constant(value, otherwise))
 
 
-def _horner(builder: Any, x: Any, coefficients: list[float]) -> Any:
+def _horner(builder: IRBuilder, x: Value, coefficients: list[float]) -> Value:
     total = _constant(x, coefficients[-1])
     for term in reversed(coefficients[:-1]):
         total = call_llvm(builder, "fmuladd", total, x, _constant(x, term))
     return total
 
 
-def _polynomial(builder: Any, x: Any, coefficients: list[float]) -> Any:
+def _polynomial(builder: IRBuilder, x: Value, coefficients: list[float]) -> Value:
     """Even and odd terms are summed apart, which halves the chain of dependent operations.
 
     A wide vector has chains enough of its own, and no registers to spare.
@@ -62,17 +62,17 @@ def _polynomial(builder: Any, x: Any, coefficients: list[float]) -> Any:
     return call_llvm(builder, "fmuladd", odd, x, even)
 
 
-def _remainder(builder: Any, x: Any, power: Any) -> Any:
+def _remainder(builder: IRBuilder, x: Value, power: Value) -> Value:
     for part in _LN2_PARTS:
         x = call_llvm(builder, "fmuladd", power, _constant(x, -part), x)
     return x
 
 
-def _exp_near_zero(builder: Any, x: Any) -> Any:
+def _exp_near_zero(builder: IRBuilder, x: Value) -> Value:
     return _polynomial(builder, x, _EXP_SERIES)
 
 
-def _split(builder: Any, x: Any, lowest: float) -> tuple[Any, Any]:
+def _split(builder: IRBuilder, x: Value, lowest: float) -> tuple[Value, Value]:
     """Write a positive normal x as mantissa * 2**exponent, with the mantissa in [lowest, 2 * lowest)."""
     bits = _bits(builder, x)
     above = builder.sub(bits, _bits(builder, _constant(x, lowest)))
@@ -83,17 +83,17 @@ def _split(builder: Any, x: Any, lowest: float) -> tuple[Any, Any]:
     return builder.bitcast(mantissa, x.type), as_float
 
 
-def _pair(vector: Any) -> Any:
+def _pair(vector: VectorType) -> types.UniTuple:
     return types.UniTuple(vector, 2)
 
 
-def _pack(builder: Any, first: Any, second: Any) -> Any:
+def _pack(builder: IRBuilder, first: Value, second: Value) -> Value:
     pair = ir.Constant(ir.ArrayType(first.type, 2), None)
     return builder.insert_value(builder.insert_value(pair, first, 0), second, 1)
 
 
 @operation(1)
-def exp(builder: Any, dtype: Any, x: Any) -> Any:
+def exp(builder: IRBuilder, dtype: types.Type, x: Value) -> Value:
     """exp(x) for x <= 709. It is 0 for NaN and below EXP_CUTOFF."""
     shifted = call_llvm(builder, "fmuladd", x, _constant(x, 1 / LN2), _constant(x, _ROUNDER))
     power = builder.fsub(shifted, _constant(x, _ROUNDER))
@@ -103,7 +103,7 @@ def exp(builder: Any, dtype: Any, x: Any) -> Any:
 
 
 @operation(1, returns=_pair)
-def split_exp(builder: Any, dtype: Any, x: Any) -> Any:
+def split_exp(builder: IRBuilder, dtype: types.Type, x: Value) -> Value:
     """exp(x) as (mantissa, exponent of two), for any x. The mantissa is near 1; for -inf the exponent is -inf."""
     power = call_llvm(builder, "rint", builder.fmul(x, _constant(x, 1 / LN2)))
     remainder = _remainder(builder, x, power)
@@ -113,13 +113,13 @@ def split_exp(builder: Any, dtype: Any, x: Any) -> Any:
 
 
 @operation(1, returns=_pair)
-def frexp(builder: Any, dtype: Any, x: Any) -> Any:
+def frexp(builder: IRBuilder, dtype: types.Type, x: Value) -> Value:
     """A positive normal x as (mantissa in [1, 2), exponent of two). Zero gives (1, -1023)."""
     return _pack(builder, *_split(builder, x, 1.0))
 
 
 @operation(1)
-def power_of_two(builder: Any, dtype: Any, k: Any) -> Any:
+def power_of_two(builder: IRBuilder, dtype: types.Type, k: Value) -> Value:
     """2**k for a whole k <= 1023. It is 0 for NaN and below -1022."""
     k = _keep_if(builder, k, ">", -1023.0, k, -1023.0)
     biased = _bits(builder, builder.fadd(k, _constant(k, _ROUNDER + 1023)))
@@ -127,7 +127,7 @@ def power_of_two(builder: Any, dtype: Any, k: Any) -> Any:
 
 
 @operation(1)
-def log(builder: Any, dtype: Any, x: Any) -> Any:
+def log(builder: IRBuilder, dtype: types.Type, x: Value) -> Value:
     """log(x) for a positive normal x. It is -inf for zero, negative numbers and NaN."""
     mantissa, exponent = _split(builder, x, math.sqrt(0.5))
     one = _constant(x, 1.0)

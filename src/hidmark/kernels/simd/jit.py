@@ -4,11 +4,13 @@ import gc
 import pickle
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, cast
+from typing import cast
 
 import numba
 import numpy as np
 from numba.core import caching, compiler, event, serialize
+from numba.core.base import BaseContext
+from numba.core.dispatcher import Dispatcher
 from numba.core.runtime import rtsys
 
 from hidmark.kernels.simd.cache import Entry, source_digest
@@ -22,14 +24,14 @@ BARE = _OPTIONS | {"no_cpython_wrapper": True, "_nrt": False}
 ZERO = cast(int, np.intp(0))
 
 
-def kernel(function: Callable[..., Any]) -> Any:
+def kernel(function: Callable[..., object]) -> Dispatcher:
     """Compile `function` on its first call, and keep the machine code on disk."""
     dispatcher = numba.njit(function, **_OPTIONS)
     dispatcher._cache = _KernelCache(function)
     return dispatcher
 
 
-def inline(function: Callable[..., Any]) -> Any:
+def inline(function: Callable[..., object]) -> Dispatcher:
     """A helper for kernels. LLVM inlines it, which compiles far faster than Numba's own inlining.
 
     It keeps no reference counts, so it cannot allocate or return an array.
@@ -40,7 +42,7 @@ def inline(function: Callable[..., Any]) -> Any:
 class _KernelCache(caching.NullCache):
     """Numba's own cache notices edits to a kernel's own file only, and fails on a damaged entry."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., object]) -> None:
         self._name, self._source = function.__name__, source_digest(Path(function.__code__.co_filename))
         self._identity = (function.__module__, function.__qualname__, numba.__version__)
         # Kernels made by one factory differ only in the values that they close over.
@@ -49,7 +51,7 @@ class _KernelCache(caching.NullCache):
     def _entry(self, signature: object) -> Entry:
         return Entry(self._name, self._source, self._identity, self._closure, signature)
 
-    def load_overload(self, signature: object, context: Any) -> Any:
+    def load_overload(self, signature: object, context: BaseContext) -> compiler.CompileResult | None:
         stored = self._entry(signature).read()
         if stored is None:
             context.refresh()
@@ -59,7 +61,7 @@ class _KernelCache(caching.NullCache):
         rtsys.initialize(context)
         return compiler.CompileResult._rebuild(context, *pickle.loads(stored))
 
-    def save_overload(self, signature: object, compiled: Any) -> None:
+    def save_overload(self, signature: object, compiled: compiler.CompileResult) -> None:
         if not compiled.library.has_dynamic_globals:  # addresses do not outlive the process
             self._entry(signature).write(serialize.dumps(compiled._reduce()))
 
@@ -78,14 +80,14 @@ class _WhileCompiling(event.Listener):
     def __init__(self) -> None:
         self._paused: list[bool] = []
 
-    def on_start(self, compilation: Any) -> None:
+    def on_start(self, compilation: event.Event) -> None:
         is_ours = compilation.data["dispatcher"].py_func.__module__.startswith("hidmark.")
         self._paused.append(is_ours and gc.isenabled())
         if is_ours:
             gc.disable()
             progress.notice("Compiling kernels for this processor. Each is compiled once, and kept for later runs.")
 
-    def on_end(self, compilation: Any) -> None:
+    def on_end(self, compilation: event.Event) -> None:
         if self._paused and self._paused.pop():
             gc.enable()
 

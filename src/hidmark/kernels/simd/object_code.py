@@ -1,15 +1,18 @@
 """Turns a kernel into object code with one C function, `entry`, for `linking` to load."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numba
 from llvmlite import binding, ir
+from llvmlite.ir import IRBuilder, Value
 from numba import types
 from numba.core import cgutils
+from numba.core.base import BaseContext
+from numba.core.compiler import CompileResult
 from numba.core.compiler_lock import global_compiler_lock
 
 from hidmark.kernels.simd.jit import BARE
+from hidmark.kernels.simd.linking import Kind
 
 _SCALARS = {int: types.int64, float: types.float64}
 #: NumPy's C interface fixes how an array object begins: Python's header, then data, ndim, shape and strides.
@@ -25,9 +28,8 @@ _ARRAY_OBJECT = ir.LiteralStructType(
 
 
 @global_compiler_lock
-def object_code(function: Callable[..., Any], kinds: tuple[Any, ...]) -> bytes:
-    """Each of `kinds` is int, float, or the dtype and number of dimensions of an array."""
-    signature = tuple(_SCALARS.get(kind) or types.Array(numba.from_dtype(kind[0]), kind[1], "C") for kind in kinds)
+def object_code(function: Callable[..., float], kinds: tuple[Kind, ...]) -> bytes:
+    signature = tuple(map(_numba_type, kinds))
     kernel = numba.njit(function, **BARE)
     kernel.compile(signature)
     compiled = kernel.overloads[signature]
@@ -39,7 +41,11 @@ def object_code(function: Callable[..., Any], kinds: tuple[Any, ...]) -> bytes:
     return target.create_target_machine(processor, features, 3, relocation, jit=True).emit_object(module)
 
 
-def _entry(compiled: Any) -> Any:
+def _numba_type(kind: Kind) -> types.Type:
+    return types.Array(numba.from_dtype(kind[0]), kind[1], "C") if isinstance(kind, tuple) else _SCALARS[kind]
+
+
+def _entry(compiled: CompileResult) -> ir.Module:
     context, signature = compiled.target_context, compiled.signature
     module = context.create_module("entry")
     parameters = [
@@ -47,7 +53,7 @@ def _entry(compiled: Any) -> Any:
         for kind in signature.args
     ]
     entry = ir.Function(module, ir.FunctionType(ir.DoubleType(), parameters), "entry")
-    builder = ir.IRBuilder(entry.append_basic_block())
+    builder = IRBuilder(entry.append_basic_block())
     arguments = [
         _unbox(context, builder, kind, value) if isinstance(kind, types.Array) else value
         for kind, value in zip(signature.args, entry.args)
@@ -57,7 +63,7 @@ def _entry(compiled: Any) -> Any:
     return module
 
 
-def _unbox(context: Any, builder: Any, kind: Any, source: Any) -> Any:
+def _unbox(context: BaseContext, builder: IRBuilder, kind: types.Array, source: Value) -> Value:
     data, *axes = (builder.load(cgutils.gep_inbounds(builder, source, 0, field)) for field in (1, 3, 4))
     shape, strides = ([builder.load(cgutils.gep(builder, first, k)) for k in range(kind.ndim)] for first in axes)
     array = context.make_array(kind)(context, builder)

@@ -5,20 +5,26 @@ point only into a kernel's arguments.
 """
 
 import operator
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 from llvmlite import ir
+from llvmlite.ir import IRBuilder, Value
 from numba import types
 from numba.core import cgutils
+from numba.core.base import BaseContext
+from numba.core.datamodel import DataModelManager
+from numba.core.typing import Signature
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-from hidmark.kernels.simd.vector import INT32, VectorType, as_vector, shuffle, width_of
+from hidmark.kernels.simd.vector import INT32, Lowering, Typed, Typer, VectorType, as_vector, shuffle, width_of
 
+#: A pointer in a kernel. Like a `Vector`, it exists only in compiled code.
 Pointer: TypeAlias = Any
 
 
 class PointerType(types.Type):
-    def __init__(self, dtype: Any, width: int | None) -> None:
+    def __init__(self, dtype: types.Type, width: int | None) -> None:
         self.dtype, self.width = dtype, width
         self.item = dtype if width is None else VectorType(dtype, width)
         super().__init__(f"Pointer({self.item})")
@@ -26,12 +32,12 @@ class PointerType(types.Type):
 
 @register_model(PointerType)
 class _PointerModel(models.StructModel):
-    def __init__(self, manager: Any, pointer: PointerType) -> None:
+    def __init__(self, manager: DataModelManager, pointer: PointerType) -> None:
         super().__init__(manager, pointer, [("data", types.CPointer(pointer.dtype)), ("stride", types.intp)])
 
 
-def _point_at(source: Any, pointer: PointerType) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+def _point_at(source: types.Array | PointerType, pointer: PointerType) -> Lowering:
+    def generate(context: BaseContext, builder: IRBuilder, signature: Signature, values: Sequence[Value]) -> Value:
         if isinstance(source, PointerType):
             return values[0]
         array = context.make_array(source)(context, builder, values[0])
@@ -41,12 +47,12 @@ def _point_at(source: Any, pointer: PointerType) -> Any:
     return generate
 
 
-def _is_contiguous(source: Any) -> bool:
+def _is_contiguous(source: types.Array | PointerType) -> bool:
     return isinstance(source, PointerType) or source.layout == "C"
 
 
 @intrinsic(prefer_literal=True)
-def vectors(_: Any, source: Any, width: Any) -> Any:
+def vectors(_: object, source: types.Array | PointerType, width: types.Type) -> Typed:
     """View an array, or what another pointer points at, as vectors. A row is as long as the array's last axis."""
     if width_of(width) is None or not _is_contiguous(source):
         return None
@@ -55,13 +61,15 @@ def vectors(_: Any, source: Any, width: Any) -> Any:
 
 
 @intrinsic
-def scalars(_: Any, source: Any) -> Any:
+def scalars(_: object, source: types.Array | PointerType) -> Typed:
     """As `vectors`, a number at a time: indexing without Numba's check for negative indices."""
     pointer = PointerType(source.dtype, None)
     return (pointer(source), _point_at(source, pointer)) if _is_contiguous(source) else None
 
 
-def _address(context: Any, builder: Any, pointer: PointerType, value: Any, index_type: Any, index: Any) -> Any:
+def _address(
+    context: BaseContext, builder: IRBuilder, pointer: PointerType, value: Value, index_type: types.Type, index: Value
+) -> Value:
     data, stride = cgutils.unpack_tuple(builder, value, 2)
     if isinstance(index_type, types.BaseTuple):
         row_number, index = cgutils.unpack_tuple(builder, index, 2)
@@ -71,31 +79,31 @@ def _address(context: Any, builder: Any, pointer: PointerType, value: Any, index
     return builder.gep(data, [builder.mul(index, index.type(pointer.width or 1))])
 
 
-def _item_address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+def _item_address(context: BaseContext, builder: IRBuilder, signature: Signature, values: Sequence[Value]) -> Value:
     pointer, index = signature.args[:2]
     address = _address(context, builder, pointer, values[0], index, values[1])
     return builder.bitcast(address, context.get_value_type(pointer.item).as_pointer())
 
 
 @type_callable(operator.getitem)
-def _type_load(_: Any) -> Any:
+def _type_load(_: object) -> Typer:
     return lambda pointer, index: pointer.item if isinstance(pointer, PointerType) else None
 
 
 @type_callable(operator.setitem)
-def _type_store(_: Any) -> Any:
+def _type_store(_: object) -> Typer:
     return lambda pointer, index, value: types.none if isinstance(pointer, PointerType) else None
 
 
 @lower_builtin(operator.getitem, PointerType, types.Integer)
 @lower_builtin(operator.getitem, PointerType, types.BaseTuple)
-def _load(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+def _load(context: BaseContext, builder: IRBuilder, signature: Signature, values: Sequence[Value]) -> Value:
     return builder.load(_item_address(context, builder, signature, values), align=1)
 
 
 @lower_builtin(operator.setitem, PointerType, types.Integer, types.Any)
 @lower_builtin(operator.setitem, PointerType, types.BaseTuple, types.Any)
-def _store(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+def _store(context: BaseContext, builder: IRBuilder, signature: Signature, values: Sequence[Value]) -> Value:
     pointer, _, source = signature.args
     if pointer.width is None:
         value = context.cast(builder, values[2], source, pointer.item)
@@ -106,10 +114,10 @@ def _store(context: Any, builder: Any, signature: Any, values: Any) -> Any:
 
 
 @intrinsic
-def at(_: Any, pointer: Any, row: Any, item: Any) -> Any:
+def at(_: object, pointer: PointerType, row: types.Integer, item: types.Integer) -> Typed:
     """The same view, with `pointer[row, item]` as its origin."""
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    def generate(context: BaseContext, builder: IRBuilder, signature: Signature, values: Sequence[Value]) -> Value:
         index_type = types.Tuple(signature.args[1:])
         index = context.make_tuple(builder, index_type, values[1:])
         return builder.insert_value(values[0], _address(context, builder, pointer, values[0], index_type, index), 0)
@@ -118,16 +126,16 @@ def at(_: Any, pointer: Any, row: Any, item: Any) -> Any:
 
 
 @intrinsic
-def restride(_: Any, pointer: Any, stride: Any) -> Any:
+def restride(_: object, pointer: PointerType, stride: types.Integer) -> Typed:
     """The same view, with rows that are `stride` numbers apart."""
     return pointer(pointer, types.intp), lambda context, builder, _, values: builder.insert_value(*values, 1)
 
 
 @intrinsic
-def prefetch(_: Any, pointer: Any) -> Any:
+def prefetch(_: object, pointer: PointerType) -> Typed:
     """Ask for the cache line at a pointer, which may lie outside its array."""
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    def generate(context: BaseContext, builder: IRBuilder, signature: Signature, values: Sequence[Value]) -> Value:
         address = builder.bitcast(builder.extract_value(values[0], 0), cgutils.voidptr_t)
         kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, INT32, INT32, INT32])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
@@ -138,11 +146,11 @@ def prefetch(_: Any, pointer: Any) -> Any:
 
 
 @intrinsic
-def take(_: Any, table: Any, indices: Any) -> Any:
+def take(_: object, table: PointerType, indices: VectorType) -> Typed:
     """`table[indices]` for a scalar pointer and an integer vector. Scalar loads beat the gather instructions."""
     vector = VectorType(table.dtype, indices.width)
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    def generate(context: BaseContext, builder: IRBuilder, signature: Signature, values: Sequence[Value]) -> Value:
         result = ir.Constant(context.get_value_type(vector), None)
         for lane in map(INT32, range(vector.width)):
             index = builder.extract_element(values[1], lane)
@@ -154,7 +162,7 @@ def take(_: Any, table: Any, indices: Any) -> Any:
 
 
 @intrinsic(prefer_literal=True)
-def tile(_: Any, vector: Any, source: Any, count: Any) -> Any:
+def tile(_: object, vector: VectorType, source: PointerType, count: types.Type) -> Typed:
     """The two operands of one step of a register-blocked product.
 
     They are `vector` repeated `count` times, and the next `count` numbers of `source`, each filling one repeat.
@@ -165,7 +173,7 @@ def tile(_: Any, vector: Any, source: Any, count: Any) -> Any:
     width = vector.width
     result = types.UniTuple(VectorType(vector.dtype, width * repeats), 2)
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    def generate(context: BaseContext, builder: IRBuilder, signature: Signature, values: Sequence[Value]) -> Value:
         data = builder.extract_value(values[1], 0)
         if width < 4:
             run = builder.load(builder.bitcast(data, ir.VectorType(data.type.pointee, repeats).as_pointer()), align=1)
@@ -182,13 +190,14 @@ def tile(_: Any, vector: Any, source: Any, count: Any) -> Any:
 
 
 @intrinsic
-def put_rows(_: Any, target: Any, vector: Any) -> Any:
+def put_rows(_: object, target: PointerType, vector: VectorType) -> Typed:
     """Store a wide vector in parts, one at the start of each of the target's rows."""
+    width = target.width or 1
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    def generate(context: BaseContext, builder: IRBuilder, signature: Signature, values: Sequence[Value]) -> Value:
         data, stride = cgutils.unpack_tuple(builder, values[0], 2)
-        for row, first in enumerate(range(0, vector.width, target.width)):
-            part = shuffle(builder, values[1], values[1], list(range(first, first + target.width)))
+        for row, first in enumerate(range(0, vector.width, width)):
+            part = shuffle(builder, values[1], values[1], list(range(first, first + width)))
             address = builder.gep(data, [builder.mul(stride, stride.type(row))])
             builder.store(part, builder.bitcast(address, part.type.as_pointer()), align=1)
         return context.get_dummy_value()

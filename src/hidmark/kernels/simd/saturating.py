@@ -1,14 +1,17 @@
 """More vector operations: saturating sums, moving lanes along, and the largest lane."""
 
 import platform
-from typing import Any
+from collections.abc import Sequence
 
 from llvmlite import ir
+from llvmlite.ir import IRBuilder, Value
 from numba import types
 from numba.core import cgutils
+from numba.core.base import BaseContext
+from numba.core.typing import Signature
 from numba.extending import intrinsic
 
-from hidmark.kernels.simd.vector import INT32, call_llvm, compare, operation, shuffle
+from hidmark.kernels.simd.vector import INT32, Typed, VectorType, call_llvm, compare, operation, reduce_lanes, shuffle
 
 _IS_X86 = platform.machine().lower() in ("x86_64", "amd64")
 #: The bits of x86's floating-point mode that read and write subnormal numbers as zero.
@@ -16,22 +19,19 @@ FLUSH_SUBNORMALS = 0x8040
 
 
 @operation(2)
-def add_saturated(builder: Any, dtype: Any, a: Any, b: Any) -> Any:
+def add_saturated(builder: IRBuilder, dtype: types.Type, a: Value, b: Value) -> Value:
     """a + b for signed integers, stopping at the ends of their range."""
     return call_llvm(builder, "sadd.sat", a, b)
 
 
 @operation(1, returns=lambda vector: vector.dtype)
-def max_lanes(builder: Any, dtype: Any, a: Any) -> Any:
-    """The largest lane. The width is a power of two."""
-    while (half := a.type.count // 2) > 0:
-        low, high = (shuffle(builder, a, a, list(range(first, first + half))) for first in (0, half))
-        a = builder.select(compare(builder, dtype, ">", low, high), low, high)
-    return builder.extract_element(a, INT32(0))
+def max_lanes(builder: IRBuilder, dtype: types.Type, a: Value) -> Value:
+    """The largest lane."""
+    return reduce_lanes(builder, a, lambda x, y: builder.select(compare(builder, dtype, ">", x, y), x, y))
 
 
 @intrinsic(prefer_literal=True)
-def shift(_: Any, vector: Any, fill: Any, distance: Any) -> Any:
+def shift(_: object, vector: VectorType, fill: VectorType, distance: types.Integer) -> Typed:
     """Move each lane up by a constant `distance`, or down if it is negative. The gap is taken from `fill`."""
     if not isinstance(distance, types.IntegerLiteral):
         return None
@@ -43,13 +43,13 @@ def shift(_: Any, vector: Any, fill: Any, distance: Any) -> Any:
 
 
 @intrinsic
-def swap_float_mode(_: Any, mode: Any) -> Any:
+def swap_float_mode(_: object, mode: types.Integer) -> Typed:
     """Set this thread's FLUSH_SUBNORMALS bits to those of `mode`, and return the old mode.
 
     Many x86 processors take a hundred times longer over subnormal numbers. Elsewhere this does nothing.
     """
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    def generate(context: BaseContext, builder: IRBuilder, signature: Signature, values: Sequence[Value]) -> Value:
         if not _IS_X86:
             return values[0]
         slot = cgutils.alloca_once(builder, INT32)

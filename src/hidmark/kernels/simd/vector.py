@@ -6,17 +6,29 @@ tuple is compiled once for each width, from one source.
 """
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numba
 from llvmlite import binding, ir
+from llvmlite.ir import IRBuilder, Value
 from numba import types
 from numba.core import cgutils
+from numba.core.base import BaseContext
+from numba.core.datamodel import DataModelManager
+from numba.core.typing import Signature
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
+#: A vector in a kernel. It exists only in compiled code, where Numba checks its uses.
 Vector: TypeAlias = Any
 Lanes: TypeAlias = tuple[int, ...]
+#: Writes the LLVM code of a call, given the context, the builder, the signature and the arguments.
+Lowering: TypeAlias = Callable[[BaseContext, IRBuilder, Signature, Sequence[Value]], Value]
+#: What an `@intrinsic` makes of its arguments' types. With None, Numba tries again with constants as literals.
+Typed: TypeAlias = tuple[Signature, Lowering] | None
+#: Finds a call's result type from its arguments' types; None if it does not apply.
+Typer: TypeAlias = Callable[..., types.Type | None]
+Emit: TypeAlias = Callable[..., Value]
 
 _FEATURES = numba.config.CPU_FEATURES
 HAS_AVX512 = "+avx512f" in (binding.get_host_cpu_features().flatten() if _FEATURES is None else _FEATURES)
@@ -24,29 +36,29 @@ INT32 = ir.IntType(32)
 
 
 class VectorType(types.Type):
-    def __init__(self, dtype: Any, width: int) -> None:
+    def __init__(self, dtype: types.Type, width: int) -> None:
         self.dtype, self.width = dtype, width
         super().__init__(f"Vector({dtype}x{width})")
 
 
 @register_model(VectorType)
 class _VectorModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, vector: VectorType) -> None:
+    def __init__(self, manager: DataModelManager, vector: VectorType) -> None:
         super().__init__(manager, vector, ir.VectorType(manager.lookup(vector.dtype).get_value_type(), vector.width))
 
 
-def width_of(width: Any) -> int | None:
+def width_of(width: types.Type) -> int | None:
     """The number that a constant, a tuple or a vector stands for, at compile time."""
     if isinstance(width, VectorType):
         return width.width
     return len(width) if isinstance(width, types.BaseTuple) else getattr(width, "literal_value", None)
 
 
-def shuffle(builder: Any, first: Any, second: Any, order: list[int]) -> Any:
+def shuffle(builder: IRBuilder, first: Value, second: Value, order: list[int]) -> Value:
     return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(INT32, len(order)), order))
 
 
-def as_vector(context: Any, builder: Any, value: Any, source: Any, target: VectorType) -> Any:
+def as_vector(context: BaseContext, builder: IRBuilder, value: Value, source: types.Type, target: VectorType) -> Value:
     """Broadcast a scalar, or convert a vector's lanes, to `target`."""
     wanted = context.get_value_type(target)
     if not isinstance(source, VectorType):
@@ -66,32 +78,27 @@ def as_vector(context: Any, builder: Any, value: Any, source: Any, target: Vecto
     return (builder.fpext if to_float else builder.sext if signed else builder.zext)(value, wanted)
 
 
-def call_llvm(builder: Any, name: str, *operands: Any, returns: Any = None, leading: tuple[Any, ...] = ()) -> Any:
+def call_llvm(builder: IRBuilder, name: str, *operands: Value) -> Value:
     """Call the LLVM intrinsic `name`, overloaded on the vector type of its first operand."""
     vector = operands[0].type
-    arguments = [*leading, *operands]
-    signature = ir.FunctionType(returns or vector, [argument.type for argument in arguments])
+    signature = ir.FunctionType(vector, [operand.type for operand in operands])
     full_name = f"llvm.{name}.v{vector.count}{vector.element.intrinsic_name}"
-    return builder.call(cgutils.get_or_insert_function(builder.module, signature, full_name), arguments)
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, full_name), operands)
 
 
-def lanewise(function: Any, arity: int, emit: Callable[..., Any], returns: Callable[..., Any] = lambda v: v) -> Any:
+def lanewise(function: Callable[..., Vector], arity: int, emit: Emit, returns: Typer = lambda v: v) -> None:
     """Make `function` work on vectors in kernels. `emit(builder, dtype, *operands)` writes its LLVM code.
 
     This uses Numba's low-level hooks, since an `@overload` compiles a function of its own for every operator.
     """
 
-    def common(operands: Any) -> Any:
+    def result(*operands: types.Type) -> types.Type | None:
         vectors = {operand for operand in operands if isinstance(operand, VectorType)}
         numbers = all(isinstance(operand, VectorType | types.Number) for operand in operands)
-        return vectors.pop() if len(vectors) == 1 and numbers else None
+        return returns(vectors.pop()) if len(vectors) == 1 and numbers else None
 
-    def result(*operands: Any) -> Any:
-        vector = common(operands)
-        return None if vector is None else returns(vector)
-
-    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        vector = common(signature.args)
+    def lower(context: BaseContext, builder: IRBuilder, signature: Signature, values: Sequence[Value]) -> Value:
+        vector = next(kind for kind in signature.args if isinstance(kind, VectorType))
         operands = [as_vector(context, builder, *pair, vector) for pair in zip(values, signature.args)]
         return emit(builder, vector.dtype, *operands)
 
@@ -99,30 +106,34 @@ def lanewise(function: Any, arity: int, emit: Callable[..., Any], returns: Calla
     type_callable(function)(lambda _: typers[arity])
     for scalars in range(2**arity - 1):
         lower_builtin(function, *(types.Number if scalars >> k & 1 else VectorType for k in range(arity)))(lower)
-    return function
 
 
-def operation(arity: int, returns: Callable[..., Any] = lambda v: v) -> Callable[..., Any]:
+def operation(arity: int, returns: Typer = lambda v: v) -> Callable[[Emit], Callable[..., Vector]]:
     """Decorate an `emit` function (see `lanewise`) to get a vector operation of the same name."""
-    return lambda emit: lanewise(emit, arity, emit, returns)
+
+    def define(emit: Emit) -> Callable[..., Vector]:
+        lanewise(emit, arity, emit, returns)
+        return emit
+
+    return define
 
 
-def compare(builder: Any, dtype: Any, symbol: str, a: Any, b: Any) -> Any:
+def compare(builder: IRBuilder, dtype: types.Type, symbol: str, a: Value, b: Value) -> Value:
     if isinstance(dtype, types.Float):
         return builder.fcmp_unordered(symbol, a, b) if symbol == "!=" else builder.fcmp_ordered(symbol, a, b)
     return builder.icmp_signed(symbol, a, b) if dtype.signed else builder.icmp_unsigned(symbol, a, b)
 
 
-def _define_operator(functions: Any, arity: int, on_floats: str, on_integers: str) -> None:
-    def emit(builder: Any, dtype: Any, *operands: Any) -> Any:
+def _define_operator(functions: Sequence[Callable[..., Vector]], arity: int, on_floats: str, on_integers: str) -> None:
+    def emit(builder: IRBuilder, dtype: types.Type, *operands: Value) -> Value:
         return getattr(builder, on_floats if isinstance(dtype, types.Float) else on_integers)(*operands)
 
     for function in functions:
         lanewise(function, arity, emit)
 
 
-def _define_comparison(function: Any, symbol: str) -> None:
-    def emit(builder: Any, dtype: Any, a: Any, b: Any) -> Any:
+def _define_comparison(function: Callable[..., Vector], symbol: str) -> None:
+    def emit(builder: IRBuilder, dtype: types.Type, a: Value, b: Value) -> Value:
         return compare(builder, dtype, symbol, a, b)
 
     lanewise(function, 2, emit, lambda vector: VectorType(types.boolean, vector.width))
@@ -140,50 +151,54 @@ for _name, _symbol in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==",
 
 
 @operation(3)
-def fma(builder: Any, dtype: Any, a: Any, b: Any, c: Any) -> Any:
+def fma(builder: IRBuilder, dtype: types.Type, a: Value, b: Value, c: Value) -> Value:
     """a * b + c."""
     return call_llvm(builder, "fmuladd", a, b, c)
 
 
 @operation(2)
-def maximum(builder: Any, dtype: Any, a: Any, b: Any) -> Any:
+def maximum(builder: IRBuilder, dtype: types.Type, a: Value, b: Value) -> Value:
     """The larger value in each lane; `b` where either is NaN."""
     return builder.select(compare(builder, dtype, ">", a, b), a, b)
 
 
 @operation(2)
-def minimum(builder: Any, dtype: Any, a: Any, b: Any) -> Any:
+def minimum(builder: IRBuilder, dtype: types.Type, a: Value, b: Value) -> Value:
     """The smaller value in each lane; `b` where either is NaN."""
     return builder.select(compare(builder, dtype, "<", a, b), a, b)
 
 
 @operation(1)
-def floor(builder: Any, dtype: Any, a: Any) -> Any:
+def floor(builder: IRBuilder, dtype: types.Type, a: Value) -> Value:
     return call_llvm(builder, "floor", a)
 
 
 @operation(1, returns=lambda _: types.boolean)
-def any_lane(builder: Any, dtype: Any, mask: Any) -> Any:
+def any_lane(builder: IRBuilder, dtype: types.Type, mask: Value) -> Value:
     bits = builder.bitcast(mask, ir.IntType(mask.type.count))
     return builder.icmp_unsigned("!=", bits, bits.type(0))
 
 
-@operation(1, returns=lambda vector: vector.dtype)
-def sum_lanes(builder: Any, dtype: Any, a: Any) -> Any:
-    """The sum of a vector of floats, added pairwise. Its width is a power of two."""
+def reduce_lanes(builder: IRBuilder, a: Value, combine: Callable[[Value, Value], Value]) -> Value:
+    """Combine the halves of a vector until one lane is left. Its width is a power of two."""
     while (half := a.type.count // 2) > 0:
-        low, high = (shuffle(builder, a, a, list(range(first, first + half))) for first in (0, half))
-        a = builder.fadd(low, high)
+        a = combine(*(shuffle(builder, a, a, list(range(first, first + half))) for first in (0, half)))
     return builder.extract_element(a, INT32(0))
 
 
+@operation(1, returns=lambda vector: vector.dtype)
+def sum_lanes(builder: IRBuilder, dtype: types.Type, a: Value) -> Value:
+    """The sum of a vector of floats, added pairwise."""
+    return reduce_lanes(builder, a, builder.fadd)
+
+
 @intrinsic
-def where(_: Any, mask: Any, chosen: Any, otherwise: Any) -> Any:
+def where(_: object, mask: VectorType, chosen: types.Type, otherwise: types.Type) -> Typed:
     """`chosen` in the lanes where `mask` holds, and `otherwise` in the rest."""
     vectors = [side for side in (chosen, otherwise) if isinstance(side, VectorType)]
     vector = vectors[0] if vectors else VectorType(types.float64, mask.width)
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    def generate(context: BaseContext, builder: IRBuilder, signature: Signature, values: Sequence[Value]) -> Value:
         sides = [as_vector(context, builder, values[k], signature.args[k], vector) for k in (1, 2)]
         return builder.select(values[0], *sides)
 
@@ -191,7 +206,7 @@ def where(_: Any, mask: Any, chosen: Any, otherwise: Any) -> Any:
 
 
 @intrinsic(prefer_literal=True)
-def splat(_: Any, value: Any, width: Any) -> Any:
+def splat(_: object, value: types.Number, width: types.Type) -> Typed:
     """A vector with the scalar `value` in every lane."""
     count = width_of(width)
     if count is None:
@@ -203,7 +218,7 @@ def splat(_: Any, value: Any, width: Any) -> Any:
 
 
 @intrinsic
-def convert(_: Any, vector: Any, dtype: Any) -> Any:
+def convert(_: object, vector: VectorType, dtype: types.NumberClass) -> Typed:
     """The same lanes as another number type, such as `np.int64`."""
     target = VectorType(dtype.instance_type, vector.width)
     return target(vector, dtype), lambda context, builder, _, values: as_vector(
@@ -212,10 +227,10 @@ def convert(_: Any, vector: Any, dtype: Any) -> Any:
 
 
 @intrinsic
-def permute(_: Any, table: Any, indices: Any) -> Any:
+def permute(_: object, table: VectorType, indices: VectorType) -> Typed:
     """`table[indices]` where the table is itself a vector. With AVX-512 it is one instruction."""
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    def generate(context: BaseContext, builder: IRBuilder, signature: Signature, values: Sequence[Value]) -> Value:
         result = values[0]
         for lane in map(INT32, range(table.width)):
             index = builder.extract_element(values[1], lane)
@@ -226,11 +241,11 @@ def permute(_: Any, table: Any, indices: Any) -> Any:
 
 
 @intrinsic
-def transpose(_: Any, rows: Any) -> Any:
+def transpose(_: object, rows: types.UniTuple) -> Typed:
     """Transpose a square, given as a tuple of vectors. Their width is a power of two."""
     size = len(rows)
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    def generate(context: BaseContext, builder: IRBuilder, signature: Signature, values: Sequence[Value]) -> Value:
         lines = cgutils.unpack_tuple(builder, values[0], size)
         for span in (1 << level for level in range(size.bit_length() - 1)):
             low = [size + k - span if k & span else k for k in range(size)]
@@ -242,20 +257,20 @@ def transpose(_: Any, rows: Any) -> Any:
 
 
 @type_callable(operator.getitem)
-def _type_lane(_: Any) -> Any:
+def _type_lane(_: object) -> Typer:
     return lambda vector, lane: vector.dtype if isinstance(vector, VectorType) else None
 
 
 @lower_builtin(operator.getitem, VectorType, types.Integer)
-def _lane(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+def _lane(context: BaseContext, builder: IRBuilder, signature: Signature, values: Sequence[Value]) -> Value:
     return builder.extract_element(*values)
 
 
 @type_callable(len)
-def _type_width(_: Any) -> Any:
+def _type_width(_: object) -> Typer:
     return lambda vector: types.intp if isinstance(vector, VectorType) else None
 
 
 @lower_builtin(len, VectorType)
-def _width(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+def _width(context: BaseContext, builder: IRBuilder, signature: Signature, values: Sequence[Value]) -> Value:
     return context.get_constant(types.intp, signature.args[0].width)
