@@ -4,14 +4,15 @@ Sums over the rows give the gradient and the curvature. The curvature changes at
 so a step that is shortened by the logarithm of its reach surely gains, and needs no second look at the data.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 
 from hidmark.arrays import BoolArray, FloatArray, IntArray
 from hidmark.emissions.least_squares import pool_systems, solve_normal
-from hidmark.kernels.densities.logit import PAIRS_AT_ONCE, SCRATCH_WIDTH, logit_sums, weighted_products
+from hidmark.kernels.densities.logit import PAIRS_AT_ONCE, SCRATCH_WIDTH, choice_sums, logit_sums, weighted_products
 from hidmark.runtime.workspace import Workspace
 
 #: Each row is taken to have this much curvature at least, or an outcome that never happens would be chased for ever.
@@ -39,17 +40,34 @@ def products(weights: FloatArray, z: FloatArray, space: Workspace) -> FloatArray
     return packed.take(_places(len(z)), axis=1)
 
 
+def _summed(
+    add_sums: Callable[..., None], n: int, n_options: int, size: int, totals: FloatArray, space: Workspace
+) -> tuple[FloatArray, FloatArray, FloatArray]:
+    """Give a kernel its scratch and its sums, and unpack those."""
+    n_pairs = n_options * (n_options - 1) // 2
+    gradient, packed = np.zeros((n, n_options, size)), np.zeros((n, n_pairs, size * (size + 1) // 2))
+    together = max(_SCRATCH_ROWS // (n_options + n_pairs), 1)
+    scratch = space.array("curvatures", PAIRS_AT_ONCE + together * (n_options + n_pairs), SCRATCH_WIDTH)
+    add_sums(scratch, totals, gradient, packed)
+    return totals, gradient, packed.reshape(n, -1).take(_places(size, n_options - 1), axis=1)
+
+
 def logit_derivatives(
     z: FloatArray, counts: FloatArray, probs: FloatArray, references: IntArray, space: Workspace
 ) -> tuple[FloatArray, FloatArray, FloatArray]:
     """(G, M) counts, the (G, M, K) gradient, and the (G, K * D, K * D) negative Hessian of all but the references."""
-    n, size, d = len(references), len(z), len(counts) // len(references) - 1
-    gradient, packed = np.zeros((n, d + 1, size)), np.zeros((n, d * (d + 1) // 2, size * (size + 1) // 2))
-    rows = d + 1 + packed.shape[1]
-    together = max(_SCRATCH_ROWS // rows, 1)
-    scratch = space.array("curvatures", PAIRS_AT_ONCE + together * rows, SCRATCH_WIDTH)
-    logit_sums(z, counts, probs, references, scratch, totals := np.zeros((n, d + 1)), gradient, packed)
-    return totals, gradient, packed.reshape(n, -1).take(_places(size, d), axis=1)
+    n, n_options = len(references), len(counts) // len(references)
+    add_sums = partial(logit_sums, z, counts, probs, references)
+    return _summed(add_sums, n, n_options, len(z), np.zeros((n, n_options)), space)
+
+
+def choice_derivatives(
+    coefficients: FloatArray, y: FloatArray, z: FloatArray, weights: FloatArray, space: Workspace
+) -> tuple[FloatArray, FloatArray, FloatArray]:
+    """`logit_derivatives` of weighted choices `y`. In place of the counts, the (G,) weight of the certain ones."""
+    n, n_options, size = coefficients.shape
+    add_sums = partial(choice_sums, coefficients, y, z, weights, space.array("choices", 2 * n_options, SCRATCH_WIDTH))
+    return _summed(add_sums, n, n_options, size, np.zeros(n), space)
 
 
 def safe_share(changes: FloatArray) -> FloatArray:

@@ -16,9 +16,9 @@ from hidmark.emissions.families.bernoulli import Bernoulli
 from hidmark.emissions.families.gamma import POSITIVE, Gamma, log_variance_floor
 from hidmark.emissions.families.negative_binomial import POISSON_LIMIT, NegativeBinomial
 from hidmark.emissions.families.poisson import Poisson
-from hidmark.emissions.newton import logit_derivatives, products
+from hidmark.emissions.newton import choice_derivatives, products
 from hidmark.emissions.parametric import log_gamma, most_concentration
-from hidmark.kernels.densities.logit import logit_log_density, softmax
+from hidmark.kernels.densities.logit import logit_log_density
 from hidmark.kernels.products import ROWS, combine_features, weighted_sums
 from hidmark.runtime.workspace import Workspace
 
@@ -73,19 +73,14 @@ class Logit(Distribution):
     plain = Bernoulli(np.array([0.5]))
 
     def block_log_density(self, block: FloatArray, table: FloatArray, spread: FloatArray, out: FloatArray) -> None:
-        logit_log_density(_with_reference(table), block, np.empty((table.shape[1] + 1, ROWS)), out)
+        logit_log_density(np.ascontiguousarray(table), block, np.empty((table.shape[1], ROWS)), out)
 
     def derivatives(
         self, y: FloatArray, z: FloatArray, table: FloatArray, spread: FloatArray, weights: FloatArray, space: Workspace
     ) -> tuple[FloatArray, FloatArray, FloatArray]:
-        n, d, _ = table.shape
-        probs, counts = space.array("outcomes", 2, (d + 1) * n, len(y))
-        softmax(_with_reference(table), references := np.zeros(n, np.int64), z, False, probs)
-        np.multiply(
-            (y == np.arange(d + 1.0)[:, None, None]).astype(np.float64), weights, out=counts.reshape(d + 1, n, -1)
-        )
-        _, gradient, information = logit_derivatives(z, counts, probs, references, space)
-        certain = (counts * (probs == 1)).sum(axis=1).reshape(-1, n).sum(axis=0) if probs.max() == 1 else np.zeros(n)
+        with_reference = np.zeros((len(table), table.shape[1] + 1, table.shape[2]))
+        with_reference[:, 1:] = table
+        certain, gradient, information = choice_derivatives(with_reference, y, z, weights, space)
         return information, gradient[:, 1:].swapaxes(1, 2), certain
 
     def intercepts(self, y: FloatArray, d: int) -> FloatArray:
@@ -111,12 +106,6 @@ class Logit(Distribution):
     def draw(self, eta: FloatArray, spread: FloatArray, rng: np.random.Generator) -> FloatArray:
         totals = self.probabilities(eta)[..., :-1].cumsum(axis=-1)
         return np.asarray((totals <= rng.random((*eta.shape[:-1], 1))).sum(axis=-1, keepdims=True, dtype=np.float64))
-
-
-def _with_reference(table: FloatArray) -> FloatArray:
-    whole = np.zeros((len(table), table.shape[1] + 1, table.shape[2]))
-    whole[:, 1:] = table
-    return whole
 
 
 class LogLinear(Distribution):

@@ -140,7 +140,9 @@ class GLM(Conditional):
     def block_statistics(self, block: FloatArray, weights: FloatArray) -> Expansion:
         with Workspace.borrow() as space:
             centre_terms(block, box := np.empty((3, len(block))), z := space.array("terms", *block.shape))
-            y, weights = np.where(z[0], block[0], 1.0), weights * z[0]
+            y = block[0]
+            if not z[0].min():
+                y, weights = np.where(z[0], y, 1.0), weights * z[0]
             table = centred(self._table, box[1]).swapaxes(1, 2)
             derivatives = self._law.derivatives(y, z, table, self.spread[:, None], weights, space)
             spread = self._spread_derivatives(y, z, table, weights)

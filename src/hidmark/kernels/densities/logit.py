@@ -11,7 +11,7 @@ import numpy as np
 from hidmark.arrays import FloatArray, IntArray
 from hidmark.kernels.products import REGISTER, ROWS, STEPS_IN_CACHE, add_inner_products
 from hidmark.kernels.simd.elementary import exp, log
-from hidmark.kernels.simd.jit import inline, kernel
+from hidmark.kernels.simd.jit import ZERO, inline, kernel
 from hidmark.kernels.simd.pointer import Pointer, at, restride, scalars, vectors
 from hidmark.kernels.simd.vector import Vector, any_lane, fma, maximum, minimum, splat, sum_lanes, where
 
@@ -22,6 +22,8 @@ PAIRS_AT_ONCE = 4
 #: Up to these, odds need no shift, and no probability is subnormal.
 _LARGEST_LOG_ODDS = 100.0
 _LARGEST_ODDS = math.exp(_LARGEST_LOG_ODDS)
+#: Beside larger log-odds than these, the reference option's probability is lost in rounding.
+_CERTAIN_LOG_ODDS = 40.0
 
 
 @inline
@@ -50,42 +52,51 @@ def _odds_against(coefficients: Pointer, n_options: int, reference: int, z: Poin
     return total
 
 
+@inline
+def _softmax(
+    coefficients: Pointer, n_options: int, reference: int, z: Pointer, size: int, as_logs: bool, out: Pointer
+) -> None:
+    """Fill out[m, 0] with each option's probability."""
+    total = _odds_against(coefficients, n_options, reference, z, size, out)
+    if as_logs or any_lane(total > _LARGEST_ODDS):
+        best, total = _log_odds(coefficients, n_options, z, size, out), splat(0.0, ROWS)
+        for m in range(n_options):
+            shifted = out[m, 0] - best
+            weight = exp(shifted)
+            out[m, 0], total = shifted if as_logs else weight, total + weight
+    factor = log(total) if as_logs else 1.0 / total
+    for m in range(n_options):
+        out[m, 0] = out[m, 0] - factor if as_logs else out[m, 0] * factor
+
+
 @kernel
 def softmax(coefficients: FloatArray, references: IntArray, z: FloatArray, as_logs: bool, out: FloatArray) -> None:
     n_groups, n_options, size = coefficients.shape
     for group in range(n_groups):
         table = at(scalars(coefficients), group * n_options, 0)
         for chunk in range(z.shape[1] // ROWS):
-            own, terms = (
-                restride(at(vectors(out, ROWS), group, chunk), n_groups * z.shape[1]),
-                at(vectors(z, ROWS), 0, chunk),
-            )
-            total = _odds_against(table, n_options, references[group], terms, size, own)
-            if as_logs or any_lane(total > _LARGEST_ODDS):
-                best, total = _log_odds(table, n_options, terms, size, own), splat(0.0, ROWS)
-                for m in range(n_options):
-                    shifted = own[m, 0] - best
-                    weight = exp(shifted)
-                    own[m, 0], total = shifted if as_logs else weight, total + weight
-            factor = log(total) if as_logs else 1.0 / total
-            for m in range(n_options):
-                own[m, 0] = own[m, 0] - factor if as_logs else own[m, 0] * factor
+            own = restride(at(vectors(out, ROWS), group, chunk), n_groups * z.shape[1])
+            _softmax(table, n_options, references[group], at(vectors(z, ROWS), 0, chunk), size, as_logs, own)
 
 
 @kernel
 def logit_log_density(coefficients: FloatArray, block: FloatArray, scratch: FloatArray, out: FloatArray) -> None:
-    """The block's first row has the option that was chosen, or NaN, which gives 0. `scratch` is (M, ROWS)."""
-    n_groups, n_options, size = coefficients.shape
+    """The (G, M - 1, K) coefficients are against option 0. `scratch` is (M - 1, ROWS).
+
+    The block's first row has the option that was chosen, or NaN, which gives 0.
+    """
+    n_groups, n_others, size = coefficients.shape
     etas = vectors(scratch, ROWS)
     for chunk in range(block.shape[1] // ROWS):
         terms = at(vectors(block, ROWS), 0, chunk)
         for group in range(n_groups):
-            best = _log_odds(at(scalars(coefficients), group * n_options, 0), n_options, terms, size, etas)
-            total, chosen = splat(0.0, ROWS), splat(0.0, ROWS)
-            for m in range(n_options):
-                total += exp(etas[m, 0] - best)
-                chosen = where(terms[0] == m, etas[m, 0] - best, chosen)
-            vectors(out, ROWS)[group, chunk] = where(terms[0] == terms[0], chosen - log(total), 0.0)
+            best = _log_odds(at(scalars(coefficients), group * n_others, 0), n_others, terms, size, etas)
+            shift = where(best > _CERTAIN_LOG_ODDS, best, 0.0)
+            total, chosen = where(best > _CERTAIN_LOG_ODDS, 0.0, 1.0), -shift
+            for m in range(n_others):
+                total += exp(etas[m, 0] - shift)
+                chosen = where(terms[0] == m + 1, etas[m, 0] - shift, chosen)
+            vectors(out, ROWS)[group, chunk] = where(terms[0] == terms[0], minimum(chosen - log(total), 0.0), 0.0)
 
 
 @kernel
@@ -198,6 +209,57 @@ def logit_sums(
                 own, bends = at(residuals, k * n_options, 0), at(curvatures, k * n_pairs, 0)
                 _residuals_and_curvatures(seen, expected, n_options, references[lead + k], steps, own, bends)
                 _add_sums(seen, n_options, steps, at(scalars(totals), lead + k, 0))
+            slopes, squares = at(scalars(gradient), lead * n_options, 0), at(scalars(information), lead * n_pairs, 0)
+            add_inner_products(residuals, count * n_options, terms, size, steps, 1, slopes)
+            _add_products(curvatures, count * n_pairs, terms, size, steps, pairs, squares)
+
+
+@inline
+def _count_choices(y: Pointer, weights: Pointer, probs: Pointer, n_options: int, steps: int, counts: Pointer) -> float:
+    """Give each row's weight to the option that it chose. Return the weight of the choices that were certain."""
+    certain = splat(0.0, REGISTER)
+    for m in range(n_options):
+        for t in range(steps):
+            counts[m, t] = count = where(y[t] == m, weights[t], 0.0)
+            certain += where(probs[m, t] == 1.0, count, 0.0)
+    return sum_lanes(certain)
+
+
+@kernel
+def choice_sums(
+    coefficients: FloatArray,
+    y: FloatArray,
+    z: FloatArray,
+    weights: FloatArray,
+    choices: FloatArray,
+    scratch: FloatArray,
+    certain: FloatArray,
+    gradient: FloatArray,
+    information: FloatArray,
+) -> None:
+    """`logit_sums`, where each row chose the option `y` and has (G, rows) `weights`. The reference is option 0.
+
+    Probabilities and counts never leave the cache: `choices` is (2 * M, SCRATCH_WIDTH) memory for them.
+    """
+    (n_groups, n_options, size), n_pairs = gradient.shape, information.shape[1]
+    chunks, pairs = z.shape[1] // REGISTER, vectors(scratch, REGISTER)
+    together = (len(scratch) - PAIRS_AT_ONCE) // (n_options + n_pairs)
+    residuals, curvatures = at(pairs, PAIRS_AT_ONCE, 0), at(pairs, PAIRS_AT_ONCE + together * n_options, 0)
+    probs, counts = vectors(choices, REGISTER), at(vectors(choices, REGISTER), n_options, 0)
+    for first in range(0, chunks, STEPS_IN_CACHE):
+        terms, steps = at(vectors(z, REGISTER), 0, first), min(STEPS_IN_CACHE, chunks - first)
+        chosen = at(vectors(y, REGISTER), 0, first)
+        for lead in range(0, n_groups, together):
+            count = min(together, n_groups - lead)
+            for k in range(count):
+                table = at(scalars(coefficients), (lead + k) * n_options, 0)
+                for t in range(steps * REGISTER // ROWS):
+                    some = at(vectors(terms, ROWS), 0, t)
+                    _softmax(table, n_options, ZERO, some, size, False, at(vectors(probs, ROWS), 0, t))
+                weight = at(vectors(weights, REGISTER), lead + k, first)
+                certain[lead + k] += _count_choices(chosen, weight, probs, n_options, steps, counts)
+                own, bends = at(residuals, k * n_options, 0), at(curvatures, k * n_pairs, 0)
+                _residuals_and_curvatures(counts, probs, n_options, ZERO, steps, own, bends)
             slopes, squares = at(scalars(gradient), lead * n_options, 0), at(scalars(information), lead * n_pairs, 0)
             add_inner_products(residuals, count * n_options, terms, size, steps, 1, slopes)
             _add_products(curvatures, count * n_pairs, terms, size, steps, pairs, squares)
