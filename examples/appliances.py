@@ -1,7 +1,12 @@
 """Tell three appliances apart from one power meter, with a factorial HMM. The readings are simulated.
 
 Usage: python examples/appliances.py
+
+This draws appliances.png.
 """
+
+import numpy as np
+from matplotlib.figure import Figure
 
 import hidmark as hm
 
@@ -18,6 +23,18 @@ def household(watts, switching, noise):
     return hm.Network(hidden, {"meter": meter})
 
 
+def draw(meter, path, names):
+    hours = np.arange(24 * 60) / 60
+    figure = Figure(figsize=(10, 3.6), layout="constrained")
+    top, bottom = figure.subplots(2, sharex=True, height_ratios=[2, 1])
+    top.plot(hours, meter[: len(hours)], color="black", linewidth=0.7)
+    top.set(ylabel="meter, W")
+    for row, name in enumerate(names):
+        bottom.vlines(hours[path[name].states[: len(hours)] == 1], row - 0.4, row + 0.4, color=f"C{row}")
+    bottom.set(xlabel="hour", xlim=(0, 24), yticks=range(len(names)), yticklabels=names, ylabel="found on")
+    figure.savefig("appliances.png", dpi=85)
+
+
 def main():
     watts = {"fridge": 120, "television": 200, "kettle": 2000}
     truth = household(watts, {"fridge": (0.03, 0.06), "television": (0.004, 0.015), "kettle": (0.005, 0.3)}, 40)
@@ -31,6 +48,7 @@ def main():
     for name, alone in zip(watts, (0b100, 0b010, 0b001)):
         right = (path[name].states == testing[name].states).mean()
         print(f"{name}: {means[alone] - means[0]:.0f} W (truly {watts[name]}), right in {right:.1%} of minutes")
+    draw(testing.to_dict()["meter"], path, list(watts))
 
 
 if __name__ == "__main__":

@@ -3,11 +3,13 @@
     python examples/genome_composition.py GENOME
 
 GENOME is FASTA or GenBank. Try phage lambda (NCBI RefSeq NC_001416), whose left half is rich in G and C.
+This draws genome_composition.png.
 """
 
 import sys
 
 import numpy as np
+from matplotlib.figure import Figure
 
 import hidmark as hm
 from hidmark.apps.genes import read_genome
@@ -28,5 +30,18 @@ model = hm.fit(bases, init=guess).model
 
 for state, probs in zip(model.states, model.emission.probs):
     print(f"# {state}: {probs[1] + probs[2]:.1%} GC")
-for label, first, stop in (segment[:3] for segment in model.viterbi(bases).segments()):
-    print(name, first + 1, stop, label, sep="\t")
+regions = model.viterbi(bases).segments()
+for region in regions:
+    print(name, region.start + 1, region.stop, region.label, sep="\t")
+
+width = max(len(bases) // 200, 1)
+windows = np.isin(bases[: len(bases) // width * width], (1, 2)).reshape(-1, width)
+figure = Figure(figsize=(10, 2.6), layout="constrained")
+ax = figure.subplots()
+ax.plot(width * (np.arange(len(windows)) + 0.5), 100 * windows.mean(axis=1), color="black", linewidth=1)
+for region in regions:
+    ax.axvspan(region.start, region.stop, color=f"C{region.state}", alpha=0.3, linewidth=0)
+ax.set(
+    xlabel="base", ylabel=f"% GC in {width} bases", xlim=(0, len(bases)), title="Orange is GC-rich, and blue AT-rich"
+)
+figure.savefig("genome_composition.png", dpi=85)

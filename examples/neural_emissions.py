@@ -4,20 +4,23 @@
 
 RECORDINGS is the folder of that name in the Free Spoken Digit Dataset (CC BY-SA 4.0):
 https://github.com/Jakobovski/free-spoken-digit-dataset. Indices 0-4 are the test set; training takes from 5-19.
-This needs the `speech` and `torch` extras.
+It draws neural_emissions.png, and needs the `speech` and `torch` extras.
 """
 
 import argparse
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import torch
+from matplotlib.figure import Figure
 from torch import nn
 from torch.nn.functional import silu, softplus
 
 from hidmark.apps import speech
 
 FEATURES, WIDTH = 39, 64
+TESTS = ("the training speakers' test takes", "a speaker who is left out")
 
 
 def reversed_within(x, lengths):
@@ -122,6 +125,17 @@ def recognizers(takes, steps):
         yield speech.train_hybrid(plain, *columns(takes), network, steps=steps, learning_rate=0.01)
 
 
+def draw(sizes, accuracies):
+    """`accuracies` is (sizes, models, tests)."""
+    figure = Figure(figsize=(10, 3.2), layout="constrained")
+    for ax, title, own in zip(figure.subplots(1, 2, sharey=True), TESTS, np.moveaxis(accuracies, 2, 0)):
+        ax.plot(sizes[::-1], 100 * own[::-1], "o-", label=["plain HMM", *MIXERS])
+        ax.set(title=title, xlabel="training set: speakers x takes of each digit", ylabel="accuracy, %")
+        ax.label_outer()
+    figure.axes[0].legend()
+    figure.savefig("neural_emissions.png", dpi=85)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("recordings", type=Path)
@@ -131,16 +145,18 @@ def main():
     if len({take.speaker for take in takes}) < 2:
         parser.error("the folder needs files named DIGIT_SPEAKER_INDEX.wav, by two speakers or more")
     *known, stranger = sorted({take.speaker for take in takes})
-    print("Accuracy on the training speakers' test takes / on a speaker who is left out.\n")
+    print(f"Accuracy on {' / on '.join(TESTS)}.\n")
     print("| speakers x takes of each digit | plain HMM | " + " | ".join(MIXERS) + " |\n" + "|---" * 5 + "|")
+    sizes, accuracies = [], []
     for speakers, count in [(known, 15), (known, 3), (known, 1), (known[:1], 1)]:
         own = [take for take in takes if take.speaker in speakers]
         tests = [take for take in own if take.number < 5], [take for take in takes if take.speaker == stranger]
-        cells = [
-            " / ".join(f"{model.evaluate(*columns(test)).accuracy:.1%}" for test in tests)
-            for model in recognizers([take for take in own if 5 <= take.number < 5 + count], arguments.steps)
-        ]
-        print(f"| {len(speakers)} x {count} | {' | '.join(cells)} |", flush=True)
+        models = recognizers([take for take in own if 5 <= take.number < 5 + count], arguments.steps)
+        sizes.append(f"{len(speakers)} x {count}")
+        accuracies.append([[model.evaluate(*columns(test)).accuracy for test in tests] for model in models])
+        cells = (f"{seen:.1%} / {unseen:.1%}" for seen, unseen in accuracies[-1])
+        print(f"| {sizes[-1]} | {' | '.join(cells)} |", flush=True)
+    draw(sizes, np.array(accuracies))
 
 
 if __name__ == "__main__":

@@ -4,6 +4,8 @@ Usage: python examples/nile.py nile.csv
 
 The file has the columns year and volume, for 1871 to 1970. It is public domain, and comes with statsmodels:
 statsmodels.datasets.nile.load_pandas().data.to_csv("nile.csv", index=False)
+
+This draws nile.png.
 """
 
 import sys
@@ -27,6 +29,8 @@ def main(path):
     print(f"The level fell most in {years[np.diff(level).argmin() + 1]}")
     ahead = model.forecast(flow)
     print(f"Forecast for {years[-1] + 1}: {ahead.means.item():.0f} +- {ahead.variances.item() ** 0.5:.0f}")
+    named = model.replace(states=["level"], columns=["volume"], time="year")
+    hm.plot_states(named, {"year": years, "volume": flow}).savefig("nile.png", dpi=85)
 
 
 if __name__ == "__main__":
