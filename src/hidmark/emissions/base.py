@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from hidmark.arrays import AnyArray, FloatArray
 from hidmark.data.batch import Batch
-from hidmark.data.design import Design
+from hidmark.data.design import Design, Level
 from hidmark.emissions.links import LINKS, Link
 from hidmark.emissions.protocols import HasBlank, HasCDF, offering
 from hidmark.emissions.statistics import Statistics
@@ -39,7 +39,7 @@ class Response(NamedTuple):
     source: int  # its place among the data's columns
     place: int  # its place among the encoded ones
     emission: "Emission"  # the family that models it, with no composite around it
-    symbols: tuple[Any, ...] | None = None  # its alphabet, unless it holds numbers
+    symbols: tuple[Level, ...] | None = None  # its alphabet, unless it holds numbers
 
 
 class Roles(NamedTuple):
@@ -70,7 +70,7 @@ class Family:
         return self.kind.blank(data, n_states, **structure)
 
     @property
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> dict[str, object]:
         return {name: value for name, value in self.options.items() if name in self.kind.fitting_options}
 
     @property
@@ -203,7 +203,7 @@ class Emission(Value, ABC):
 
     def block_log_density(self, block: FloatArray, out: FloatArray) -> None:
         seen = ~np.isnan(block).all(axis=0)
-        rows: Any = slice(None) if seen.all() else seen
+        rows = slice(None) if seen.all() else seen
         out[:, ~seen] = 0.0
         if seen.any():
             out[:, rows] = self.log_density(block[:, rows].T).T
@@ -212,11 +212,11 @@ class Emission(Value, ABC):
 
     def block_statistics(self, block: FloatArray, weights: FloatArray) -> Statistics:
         seen = ~np.isnan(block).all(axis=0)
-        rows: Any = slice(None) if seen.all() else seen
+        rows = slice(None) if seen.all() else seen
         return self.statistics(block[:, rows].T, weights[:, rows].T)
 
     @classmethod
-    def family(cls, **options: Any) -> Family:
+    def family(cls, **options: object) -> Family:
         """This kind of emission, with options, to give to `fit`."""
         known = cls.structure_options + cls.fitting_options
         for name in options:
@@ -234,23 +234,20 @@ class CompiledEmission(Emission):
     @abstractmethod
     def block_statistics(self, block: FloatArray, weights: FloatArray) -> Statistics: ...
 
-    def log_density(self, x: Any) -> FloatArray:
-        block, n_rows = self._checked_block(x)
-        out = np.empty((self.n_states, block.shape[1]))
-        self.block_log_density(block, out)
-        return out[:, :n_rows].T
+    def log_density(self, x: object) -> FloatArray:
+        return densities_of(self, self._checked_rows(x)).T
 
-    def statistics(self, x: Any, weights: FloatArray) -> Statistics:
-        block, n_rows = self._checked_block(x)
-        if np.shape(weights) != (n_rows, self.n_states):
-            raise DataError(f"weights has shape {np.shape(weights)}, but must have {(n_rows, self.n_states)}.")
-        return self.block_statistics(block, as_block(np.asarray(weights), fill=0.0))
+    def statistics(self, x: object, weights: FloatArray) -> Statistics:
+        rows = self._checked_rows(x)
+        if np.shape(weights) != (len(rows), self.n_states):
+            raise DataError(f"weights has shape {np.shape(weights)}, but must have {(len(rows), self.n_states)}.")
+        return self.block_statistics(as_block(rows), as_block(np.asarray(weights), fill=0.0))
 
-    def _checked_block(self, x: Any) -> tuple[FloatArray, int]:
+    def _checked_rows(self, x: object) -> AnyArray:
         data = Batch.of(x)
         values = self.encode(data)
         self.check_support(values, data)
-        return as_block(values), len(values)
+        return values
 
 
 def as_block(rows: AnyArray, fill: float | None = None) -> FloatArray:
@@ -261,12 +258,19 @@ def as_block(rows: AnyArray, fill: float | None = None) -> FloatArray:
     return block
 
 
+def densities_of(emission: Emission, x: AnyArray) -> FloatArray:
+    """(N, rows) log-densities of encoded rows."""
+    block = as_block(x)
+    emission.block_log_density(block, out := np.empty((emission.n_states, block.shape[1])))
+    return out[:, : len(x)]
+
+
 def by_column(parameter: FloatArray) -> FloatArray:
     """An (N,) or (N, D) parameter as (N, D)."""
     return parameter.reshape(len(parameter), -1)
 
 
-def cells_of(x: Any) -> FloatArray:
+def cells_of(x: AnyArray) -> FloatArray:
     """(rows,) or (rows, D) values as (rows, 1, D), to broadcast against (N, D) parameters."""
     return np.asarray(x, np.float64).reshape(len(x), 1, -1)
 

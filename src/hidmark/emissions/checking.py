@@ -1,13 +1,12 @@
 """A test bench for an emission family of one's own."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
-from hidmark.arrays import FloatArray
+from hidmark.arrays import AnyArray, FloatArray, Seed
 from hidmark.data.batch import Batch
-from hidmark.emissions.base import Emission, as_block
+from hidmark.emissions.base import Emission, as_block, densities_of
 from hidmark.emissions.fitting import m_step, settings_for
 from hidmark.emissions.protocols import HasCDF, HasMean, offering
 from hidmark.emissions.statistics import LEAST_COUNT, Statistics, add, scale
@@ -16,9 +15,10 @@ from hidmark.errors import ModelError
 _ROWS_PER_STATE, _MOST_STEPS = 2000, 30
 #: Sampling error may reach this many standard errors before it counts as a fault.
 _SIGMAS = 5.0
+_ALL = slice(None)
 
 
-def check_emission(emission: Emission, seed: Any = 0) -> list[str]:
+def check_emission(emission: Emission, seed: Seed = 0) -> list[str]:
     """Test an emission's methods against each other, on data drawn from it. Give its states different parameters.
 
     Returns the names of the checks that ran. Raises a ModelError that says what is wrong at the first that fails.
@@ -57,20 +57,17 @@ class _Trial:
         self.weights = np.eye(self.n)[self.states]
         self.settings = settings_for(emission, self.x, None, LEAST_COUNT)
 
-    def require(self, holds: Any, rule: str) -> None:
+    def require(self, holds: bool | np.bool_, rule: str) -> None:
         if not holds:
             raise ModelError(f"{type(self.emission).__name__} fails a check: {rule}.")
 
-    def scores(self, emission: Emission, rows: Any = slice(None)) -> FloatArray:
-        block = as_block(self.x[rows])
-        out = np.empty((emission.n_states, block.shape[1]))
-        emission.block_log_density(block, out)
-        return out[:, : len(self.x[rows])].T
+    def scores(self, emission: Emission, rows: AnyArray | slice = _ALL) -> FloatArray:
+        return densities_of(emission, self.x[rows]).T
 
     def own_scores(self, emission: Emission) -> FloatArray:
         return self.scores(emission)[np.arange(len(self.x)), self.states]
 
-    def statistics(self, emission: Emission, weights: FloatArray, rows: Any = slice(None)) -> Statistics:
+    def statistics(self, emission: Emission, weights: FloatArray, rows: AnyArray | slice = _ALL) -> Statistics:
         return emission.block_statistics(as_block(self.x[rows]), as_block(weights[rows], fill=0.0))
 
     def best(self, emission: Emission, stats: Statistics) -> Emission:
@@ -93,12 +90,12 @@ class _Trial:
         # Among pooled draws, a state's share of the density averages 1 / N, if all are normalised alike.
         scores = self.scores(self.emission)
         shares = np.exp(scores - np.logaddexp.reduce(scores, axis=1, keepdims=True))
-        agree = self.averages(shares - self.weights, 0.0)
+        agree = self.average_zero(shares - self.weights)
         self.require(agree, "log_density and sample disagree. A term that depends on the parameters may be missing")
 
-    def averages(self, values: FloatArray, mean: Any) -> bool:
+    def average_zero(self, values: FloatArray) -> bool:
         error = values.std(axis=0) / np.sqrt(len(values)) + np.abs(values).max(axis=0) / len(values)
-        return bool((np.abs(values.mean(axis=0) - mean) <= _SIGMAS * error + 1e-2 / len(values) ** 0.5).all())
+        return bool((np.abs(values.mean(axis=0)) <= _SIGMAS * error + 1e-2 / len(values) ** 0.5).all())
 
     def reordering(self) -> None:
         order = np.roll(np.arange(self.n), 1)
@@ -151,7 +148,7 @@ class _Trial:
         self.require(np.shape(means) == wanted, f"expected gave shape {np.shape(means)}, not {wanted}")
         errors = self.x[:, : wanted[1]] - means[self.states]
         errors = np.where([r.emission.circular for r in self.emission.roles.responses], np.sin(errors), errors)
-        self.require(all(self.averages(part, 0.0) for part in np.split(errors, self.n)), "expected and sample disagree")
+        self.require(all(map(self.average_zero, np.split(errors, self.n))), "expected and sample disagree")
 
     def round_trip(self) -> None:
         vector, free = self.emission.unconstrained(), sum(self.emission.free_parameters().values())

@@ -3,9 +3,10 @@
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from hidmark.arrays import AnyArray, FloatArray, IntArray
 from hidmark.data.batch import Batch
@@ -18,14 +19,17 @@ from hidmark.emissions.base import (
     Roles,
     Support,
     check_width,
+    densities_of,
     split_vector,
 )
 from hidmark.emissions.links import Link
 from hidmark.emissions.protocols import HasCDF, HasMean, Simulates, offering
 from hidmark.emissions.statistics import Statistics
-from hidmark.emissions.tails import Tail, densities_of, pooled, tails_of
+from hidmark.emissions.tails import Tail, pooled, tails_of
 from hidmark.kernels.blocks import pool_states
 from hidmark.runtime.workspace import Workspace
+
+T = TypeVar("T")
 
 
 class Member(NamedTuple):
@@ -104,7 +108,7 @@ class Composite(CompiledEmission):
     def discrete(self) -> tuple[bool, ...]:
         return tuple(flag for part in self.parts.values() for flag in part.discrete)
 
-    def _named(self, of_part: Callable[[Emission], dict[str, Any]]) -> dict[str, Any]:
+    def _named(self, of_part: Callable[[Emission], dict[str, T]]) -> dict[str, T]:
         return {f"{name}.{field}": value for name, part in self.parts.items() for field, value in of_part(part).items()}
 
     @property
@@ -166,43 +170,41 @@ class Composite(CompiledEmission):
 
     def part_settings(self, x: FloatArray, family: Family | None, least_count: float) -> fitting.Settings:
         families = family.options.get("families", {}) if family else {}
-        members = self.members
-        return {
-            "of": {
-                m.name: fitting.settings_for(m.emission, x[:, m.span], families.get(m.name), least_count)
-                for m in members
-            }
+        by_part = {
+            name: fitting.settings_for(part, x[:, span], families.get(name), least_count)
+            for name, part, _, span, _ in self.members
         }
+        return {"of": by_part}
 
-    def maximize(self, stats: dict[str, Statistics], **settings: Any) -> Self:
+    def maximize(self, stats: dict[str, Statistics], **settings: object) -> Self:
         return self.update(stats, (), **settings)
 
-    def update(self, stats: dict[str, Statistics], frozen: Collection[str], **settings: Any) -> Self:
+    def update(self, stats: dict[str, Statistics], frozen: Collection[str], **settings: object) -> Self:
         def m_step(member: Member) -> Emission:
             own = [name.removeprefix(f"{member.name}.") for name in frozen if name.startswith(f"{member.name}.")]
             return fitting.m_step(member.emission, stats[member.name], own, _own(settings, member))
 
         return self._with(m_step)
 
-    def log_prior(self, **settings: Any) -> float:
+    def log_prior(self, **settings: object) -> float:
         return sum(fitting.log_prior(member.emission, _own(settings, member)) for member in self.members)
 
     def features(self, x: FloatArray) -> FloatArray:
         return np.hstack([fitting.features(member.emission, x[:, member.span]) for member in self.members])
 
-    def restart(self, block: FloatArray, weights: FloatArray, rng: np.random.Generator, **settings: Any) -> Self:
+    def restart(self, block: FloatArray, weights: FloatArray, rng: np.random.Generator, **settings: object) -> Self:
         return self._with(lambda m: fitting.restart(m.emission, block[m.span], weights, rng, _own(settings, m)))
 
     def unconstrained(self) -> FloatArray:
         return np.concatenate([part.unconstrained() for part in self.parts.values()])
 
-    def from_unconstrained(self, vector: Any) -> Self:
+    def from_unconstrained(self, vector: ArrayLike) -> Self:
         pieces = iter(split_vector(vector, (len(part.unconstrained()) for part in self.parts.values())))
         return self._with(lambda member: member.emission.from_unconstrained(next(pieces)))
 
     def gradient(self, stats: dict[str, Statistics]) -> FloatArray | None:
-        pieces: list[Any] = [fitting.gradient(part, stats[name]) for name, part in self.parts.items()]
-        return None if any(piece is None for piece in pieces) else np.concatenate(pieces)
+        known = [own for name, part in self.parts.items() if (own := fitting.gradient(part, stats[name])) is not None]
+        return np.concatenate(known) if len(known) == len(self.parts) else None
 
     # Distributions
 
@@ -228,7 +230,9 @@ class Composite(CompiledEmission):
     def sample(self, states: AnyArray, rng: np.random.Generator) -> AnyArray:
         return self.simulate(states, rng, None, None)
 
-    def inputs_of(self, member: Member, history: Batch | None, covariates: Batch | None) -> tuple[Any, Any]:
+    def inputs_of(
+        self, member: Member, history: Batch | None, covariates: Batch | None
+    ) -> tuple[Batch | None, Batch | None]:
         """A part's own columns of the earlier rows and of the covariates."""
         wanted = [member.columns[place] for place in member.emission.roles.covariates]
         order = [self.column_names[place] for place in self.roles.covariates]
@@ -249,5 +253,5 @@ class Composite(CompiledEmission):
         return np.concatenate(columns, axis=-1, dtype=None if len({c.dtype for c in columns}) == 1 else object)
 
 
-def _own(settings: dict[str, Any], member: Member) -> fitting.Settings:
+def _own(settings: fitting.Settings, member: Member) -> fitting.Settings:
     return settings.get("of", {}).get(member.name, {})

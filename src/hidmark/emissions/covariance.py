@@ -1,11 +1,10 @@
 """Covariance structures: checking them, estimating them, and keeping them positive."""
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import ArrayLike
 
 from hidmark.arrays import BoolArray, FloatArray, check_shape, parameter, positive, read_only
-from hidmark.emissions.statistics import ratio
+from hidmark.emissions.statistics import Floats, ratio
 from hidmark.errors import ModelError
 
 STRUCTURES = ("full", "diag", "spherical", "tied")
@@ -23,7 +22,12 @@ def check_structure(structure: str, allowed: tuple[str, ...] = STRUCTURES) -> st
     return structure
 
 
-def checked_variances(values: Any, shape: tuple[int, ...], structure: str | None) -> tuple[FloatArray, str]:
+def free_entries(structure: str, d: int) -> int:
+    """How many numbers one covariance of `d` columns has."""
+    return {"spherical": 1, "diag": d}.get(check_structure(structure), d * (d + 1) // 2)
+
+
+def checked_variances(values: object, shape: tuple[int, ...], structure: str | None) -> tuple[FloatArray, str]:
     """Variances as an (N, D) array, and their structure."""
     variances = positive("variances", values, 0, 1, 2)
     shared = variances.ndim < 2 or variances.shape[1] == 1
@@ -39,7 +43,7 @@ def checked_variances(values: Any, shape: tuple[int, ...], structure: str | None
     return variances, structure
 
 
-def checked_matrices(values: Any, shape: tuple[int, ...], structure: str | None) -> tuple[FloatArray, str]:
+def checked_matrices(values: object, shape: tuple[int, ...], structure: str | None) -> tuple[FloatArray, str]:
     """Covariances as an (N, D, D) array, and their structure."""
     given = parameter("covariances", values, 2, 3)
     full_shape = (*shape, shape[1])
@@ -72,8 +76,8 @@ def estimate(
     weight: FloatArray,
     previous: FloatArray,
     spherical: bool,
-    floor: Any,
-    prior: tuple[Any, ...],
+    floor: ArrayLike,
+    prior: tuple[Floats, Floats],
 ) -> FloatArray:
     """(N, D) variances or (N, D, D) covariances, whichever `scatter` is.
 

@@ -48,9 +48,8 @@ def residual_moments(stats: Moments, table: FloatArray) -> tuple[FloatArray, Flo
     """The (N, D) mean and the (N, D, D) sum of squares of the residuals. `table` is intercepts, then coefficients."""
     forms = residual_forms(table)
     mean = (forms @ stats.mean[:, :, None])[:, :, 0] - table[:, :, 0]
-    return mean, np.einsum("ndk,nkl->ndl", forms, stats.scatter) @ forms.swapaxes(1, 2) + stats.square(
-        mean, stats.weight
-    )
+    scatter = np.einsum("ndk,nkl->ndl", forms, stats.scatter) @ forms.swapaxes(1, 2)
+    return mean, scatter + stats.square(mean, stats.weight)
 
 
 def best_table(stats: Moments, table: FloatArray, noise: FloatArray, leaders: IntArray, free: BoolArray) -> FloatArray:
@@ -100,9 +99,7 @@ def pool_systems(blocks: FloatArray, sides: FloatArray, leaders: IntArray) -> tu
 
 def overall_residuals(x: FloatArray, d: int) -> FloatArray:
     """(rows, D) residuals of the first `d` columns of `x`, from one regression on the others."""
-    stats, terms = (
-        joint_moments(as_block(x), as_block(np.ones((len(x), 1)), fill=0.0)),
-        np.zeros((1, x.shape[1] - d + 1), np.int64),
-    )
-    table = best_table(stats, np.zeros((1, d, terms.shape[1])), _identity(d)[None], terms, terms[0] == 0)
+    stats, size = joint_moments(as_block(x), as_block(np.ones((len(x), 1)), fill=0.0)), x.shape[1] - d + 1
+    leaders, free = np.zeros((1, size), np.int64), np.ones(size, bool)
+    table = best_table(stats, np.zeros((1, d, size)), _identity(d)[None], leaders, free)
     return np.einsum("rk,dk->rd", x, residual_forms(table)[0]) - table[0, :, 0]

@@ -5,12 +5,14 @@ Each link takes the parameter as it stands, whose zeros (and certainties) are st
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from hidmark.arrays import AnyArray, BoolArray, FloatArray, IntArray
 from hidmark.emissions.ties import pool
+
+Entrywise: TypeAlias = Callable[..., FloatArray]
 
 
 class Link(NamedTuple):
@@ -86,9 +88,7 @@ def _pull_log_cholesky(matrices: FloatArray, slopes: FloatArray) -> FloatArray:
     return np.where(np.eye(size), by_log_variance, by_row)[:, np.tri(size, dtype=bool)].ravel()
 
 
-def _on_entries(
-    kind: str, is_free: Callable[[FloatArray], BoolArray], forth: Callable[..., Any], back: Callable[..., Any]
-) -> Link:
+def _on_entries(kind: str, is_free: Callable[[FloatArray], BoolArray], forth: Entrywise, back: Entrywise) -> Link:
     return Link(
         kind,
         lambda values: forth(values[is_free(values)]),
@@ -156,11 +156,8 @@ class _LogOdds:
     def _places(self) -> tuple[IntArray, IntArray, IntArray]:
         """The groups that are free, a member of each, and the largest entry of that member's row."""
         size, groups = len(self.flat), self.groups
-        largest, is_free, first = (
-            _largest_in_row(self.flat, self.rows, groups),
-            np.zeros(size, bool),
-            np.full(size, size),
-        )
+        largest = _largest_in_row(self.flat, self.rows, groups)
+        is_free, first = np.zeros(size, bool), np.full(size, size)
         is_free[groups[self.flat > 0]], is_free[groups[largest]] = True, False
         np.minimum.at(first, groups, np.arange(size))
         free = np.flatnonzero(is_free)

@@ -1,7 +1,8 @@
 """Newton's method for likelihoods that are concave in linear predictors. EM takes one step of it in each M-step.
 
-Sums over the rows give the gradient and the curvature. The curvature changes at a bounded rate with the predictors,
-so a step that is shortened by the logarithm of its reach surely gains, and needs no second look at the data.
+Sums over the rows give the gradient and the Hessian. These likelihoods are generalised self-concordant: the third
+derivative is bounded by the second. So a step that is damped by about log(1 + r) / r, where r is the most that it moves
+any predictor, cannot lower the objective, and needs no line search through the data.
 """
 
 from collections.abc import Callable
@@ -71,7 +72,7 @@ def choice_derivatives(
 
 
 def safe_share(changes: FloatArray) -> FloatArray:
-    """How much of a step surely gains, if it moves the predictors along the last axis by at most these `changes`."""
+    """The damping of a Newton step that moves the predictors, along the last axis, by at most these `changes`."""
     reach = (changes if changes.shape[-1] < 3 else np.sort(changes)[..., -2:]).sum(axis=-1) + 1e-300
     # The bound on the gain is positive while u, the share times the reach, has exp(u) < 1 + u + u * reach.
     return np.minimum(np.log1p((1 + reach) * np.log1p(reach)) / reach, 1.0)
@@ -117,14 +118,14 @@ class Expansion:
 
     def expanded_at(self, table: FloatArray) -> "Expansion":
         """From one whose `linear` is the gradient at the (N, D, K) `table`."""
-        return replace(self, linear=self.linear + self._bend(centred(table, self.box[1])))
+        return replace(self, linear=self.linear + self._information_times(centred(table, self.box[1])))
 
-    def _bend(self, theta: FloatArray) -> FloatArray:
+    def _information_times(self, theta: FloatArray) -> FloatArray:
         return np.einsum("nij,nj->ni", self.information, theta.reshape(len(theta), -1)).reshape(theta.shape)
 
     def gradient(self, table: FloatArray) -> FloatArray:
         """By each entry of the table, whose terms are not centred."""
-        by_centred = self.linear - self._bend(centred(table, self.box[1]))
+        by_centred = self.linear - self._information_times(centred(table, self.box[1]))
         return (by_centred + self.box[1, :, None] * by_centred[:, :1]).swapaxes(1, 2)
 
     def improved(self, table: FloatArray, leaders: IntArray | None, free: BoolArray, is_binary: bool) -> FloatArray:
@@ -133,22 +134,22 @@ class Expansion:
         has_own_intercept = free[0] and (leaders is None or (leaders[:, 0] == np.arange(n)).all())
         own = self if has_own_intercept else self.about(np.zeros(size))
         whole, floor = centred(table, centre := own.box[1]), _LEAST_CURVATURE * own.products
-        sides = (own.linear - own._bend(whole)).reshape(n, -1)
+        sides = (own.linear - own._information_times(whole)).reshape(n, -1)
         matrices = own.information + (floor if d == 1 else np.kron(floor, np.eye(d)))
         # A term that never varies is left with rounding error by its centring, which must not be fitted.
         moves = (free & ((own.box[0] < own.box[2]) | (centre == 0))).repeat(d)
-        theta, is_settled = whole.reshape(n, -1), own.certain > own.products[:, 0, 0] / 2
+        theta, is_separated = whole.reshape(n, -1), own.certain > own.products[:, 0, 0] / 2
         if not moves.all():
             matrices, sides, theta = matrices * np.outer(moves, moves), sides * moves, theta * moves
         if leaders is None:
-            step = _step(matrices, sides, theta, is_settled).reshape(n, size, d)
+            step = _step(matrices, sides, theta, is_separated).reshape(n, size, d)
         else:
             matrix, side, places = pool_systems(matrices, sides, leaders)
             (pooled := np.empty_like(side))[places] = theta
-            step = _step(matrix[None], side[None], pooled[None], np.atleast_1d(is_settled.all()))[0, places]
+            step = _step(matrix[None], side[None], pooled[None], np.atleast_1d(is_separated.all()))[0, places]
             step = step.reshape(n, size, d)
         changes = own._largest_changes(step)
-        if is_binary:  # log-odds that are scaled up only flatten, so that part of the step is safe however long
+        if is_binary:  # log-odds that are scaled up only flatten, so that part of the step needs no damping
             spread = np.einsum("nij,njd->nid", own.products, whole)
             along = np.maximum((step * spread).sum(axis=1), 0.0) / ((whole * spread).sum(axis=1) + 1e-300)
             changes = np.minimum(changes, own._largest_changes(step - along[:, None] * whole))
@@ -170,14 +171,12 @@ class Expansion:
         whiten = np.kron(axes * (is_real / np.sqrt(np.maximum(spreads, 1e-8)))[:, None] / scales[:, :, None], np.eye(d))
         others = ~is_real.repeat(d, axis=1)[:, None] * np.eye(whiten.shape[1])
         curvatures, directions = np.linalg.eigh(whiten.swapaxes(1, 2) @ self.information @ whiten + others)
-        weight, spread = (
-            self.products[:, 0, 0],
-            (self.products @ centred(table, self.box[1])).reshape(len(table), 1, -1),
-        )
-        # A covariate with a long tail has little curvature for its spread too, but its slope is told from zero.
-        is_untold = curvatures * (spread @ whiten @ directions)[:, 0] ** 2 < _LEAST_WALD
+        weight = self.products[:, 0, 0]
+        spread = (self.products @ centred(table, self.box[1])).reshape(len(table), 1, -1)
+        # A covariate with a long tail has little curvature for its spread too, but its slope passes a Wald test.
+        is_insignificant = curvatures * (spread @ whiten @ directions)[:, 0] ** 2 < _LEAST_WALD
         is_flat = (curvatures < _FLAT_ROW) & (curvatures * weight[:, None] < _FLAT_STATE)
-        return np.asarray((is_flat & is_untold).any(axis=1) | (self.certain > weight / 2))
+        return np.asarray((is_flat & is_insignificant).any(axis=1) | (self.certain > weight / 2))
 
 
 def centred(table: FloatArray, centre: FloatArray) -> FloatArray:
@@ -187,9 +186,9 @@ def centred(table: FloatArray, centre: FloatArray) -> FloatArray:
     return theta
 
 
-def _step(matrices: FloatArray, sides: FloatArray, theta: FloatArray, is_settled: BoolArray) -> FloatArray:
+def _step(matrices: FloatArray, sides: FloatArray, theta: FloatArray, is_separated: BoolArray) -> FloatArray:
     """Where most rows are certain already, the outcomes are separated, and the coefficients may turn but not grow."""
     step = solve_normal(matrices, sides[:, :, None])[:, :, 0]
-    for k in is_settled.nonzero()[0]:
+    for k in is_separated.nonzero()[0]:
         step[k] -= theta[k] * max(theta[k] @ sides[k], 0.0) / max(theta[k] @ matrices[k] @ theta[k], 1e-300)
     return step

@@ -2,20 +2,21 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Collection, Mapping
-from functools import cached_property
+from collections.abc import Callable, Collection
+from functools import cached_property, reduce
 from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from hidmark.arrays import BoolArray, FloatArray, IntArray, check_shape, parameter, positive, read_only, require
 from hidmark.data.batch import Batch
 from hidmark.emissions.ascent import ascend
 from hidmark.emissions.base import Support, by_column
 from hidmark.emissions.covariance import NEAR_FLOOR
-from hidmark.emissions.links import logistic, logit
+from hidmark.emissions.links import Entrywise, logistic, logit
 from hidmark.emissions.standard import StandardEmission
-from hidmark.emissions.statistics import NO_DATA
+from hidmark.emissions.statistics import NO_DATA, Floats
 from hidmark.emissions.ties import checked_ties, pool
 from hidmark.kernels.densities.features import cell_features
 from hidmark.kernels.products import combine_features, weighted_sums
@@ -24,13 +25,13 @@ from hidmark.runtime.workspace import Workspace
 #: Parameters by name, each (N, D).
 Values: TypeAlias = dict[str, FloatArray]
 #: The lowest and highest value of each parameter that is found by Newton steps.
-Limits: TypeAlias = Mapping[str, tuple[Any, Any]]
+Limits: TypeAlias = dict[str, tuple[Floats, Floats]]
 
 #: A density more concentrated than this is the difference of terms too large to leave enough digits.
 MOST_CONCENTRATED = 1e8
 _DIFFERENCE = 1e-5
 # Each link, as a function and its inverse on single entries.
-_SCALES: dict[str, tuple[Callable[..., Any], Callable[..., Any]]] = {
+_SCALES: dict[str, tuple[Entrywise, Entrywise]] = {
     "real": (np.positive, np.positive),
     "positive": (np.log, np.exp),
     "probability": (logit, logistic),
@@ -38,7 +39,10 @@ _SCALES: dict[str, tuple[Callable[..., Any], Callable[..., Any]]] = {
 
 
 class Parametric(StandardEmission):
-    """A dataclass with the fields that `links` names, then `shared`. Each is (N,) or (N, D), like the first."""
+    """A dataclass with the fields that `links` names, then `shared`. Each is (N,) or (N, D), like the first.
+
+    The first is the mean, unless the family defines `expected`.
+    """
 
     #: What a cell may hold, and the parameters of `blank`.
     cell: ClassVar[Support]
@@ -57,19 +61,26 @@ class Parametric(StandardEmission):
         return {name: by_column(getattr(self, name)) for name in self.links}
 
     @property
+    def _first(self) -> FloatArray:
+        return next(iter(self.values.values()))
+
+    def expected(self) -> FloatArray:
+        return self._first
+
+    @property
     def n_states(self) -> int:
-        return len(next(iter(self.values.values())))
+        return len(self._first)
 
     @property
     def n_columns(self) -> int:
-        return next(iter(self.values.values())).shape[1]
+        return self._first.shape[1]
 
     @property
     def support(self) -> list[Support]:
         return [self.cell] * self.n_columns
 
     @classmethod
-    def blank(cls, data: Batch, n_states: int, shared: Any = None) -> Self:
+    def blank(cls, data: Batch, n_states: int, shared: object = None) -> Self:
         values = [np.full((n_states, data.n_columns), value) for value in cls.neutral]
         return cls(*values, shared)  # type: ignore[call-arg]
 
@@ -169,15 +180,14 @@ class ExponentialFamily(Parametric):
     def _sums(self, stats: FloatArray) -> FloatArray:
         return stats.reshape(len(stats), len(self.kinds), -1).swapaxes(0, 1)
 
-    def _objective(self, sums: FloatArray) -> Callable[..., Any]:
-        return lambda **values: sum(map(np.multiply, self.natural(**values), sums))
+    def _objective(self, sums: FloatArray) -> Callable[..., FloatArray]:
+        return lambda **values: reduce(np.add, map(np.multiply, self.natural(**values), sums))
 
-    def update(self, stats: FloatArray, frozen: Collection[str], **settings: Any) -> Self:
+    def update(self, stats: FloatArray, frozen: Collection[str], **settings: object) -> Self:
         sums, limits = self._sums(stats), self.limits(**settings)
         solved = {name: value for name, value in self.solved(sums, **settings).items() if name not in frozen}
-        return self.with_values(
-            self.newton_update(self._objective(sums), sums[0], self.values | solved, limits, frozen)
-        )
+        best = self.newton_update(self._objective(sums), sums[0], self.values | solved, limits, frozen)
+        return self.with_values(best)
 
     def slopes(self, stats: FloatArray) -> Values:
         return self.differences(self._objective(self._sums(stats)), self.values)
@@ -205,12 +215,12 @@ def log_gamma(values: FloatArray) -> FloatArray:
     return np.array(list(map(math.lgamma, values.clip(1e-300, 1e300).ravel().tolist()))).reshape(values.shape)
 
 
-def most_concentration(min_variance: Any) -> Any:
+def most_concentration(min_variance: ArrayLike) -> FloatArray:
     """The limit on a parameter that is about 1 / variance."""
     return 1 / np.maximum(min_variance, 1 / MOST_CONCENTRATED)
 
 
-def _checked(name: str, link: str, given: Any, shape: tuple[int, ...]) -> FloatArray:
+def _checked(name: str, link: str, given: object, shape: tuple[int, ...]) -> FloatArray:
     values = (positive if link == "positive" else parameter)(name, given, 0, 1, 2)
     if link == "probability":
         require((values >= 0) & (values <= 1), name, values, "it must be from 0 to 1")

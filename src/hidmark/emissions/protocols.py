@@ -1,6 +1,6 @@
 """What an emission may offer besides its four methods. Each protocol is optional, and `offers` asks for one."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, Self, TypeGuard, TypeVar, runtime_checkable
 
 import numpy as np
@@ -63,7 +63,7 @@ class HasBlank(Protocol):
 
 @runtime_checkable
 class HasFloors(Protocol):
-    def default_settings(self, x: FloatArray) -> dict[str, Any]:
+    def default_settings(self, x: FloatArray) -> Mapping[str, object]:
         """Options for `maximize` that scale with the data, from a sample `x` of its rows."""
 
 

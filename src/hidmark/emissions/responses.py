@@ -11,11 +11,11 @@ import numpy as np
 
 from hidmark.arrays import FloatArray
 from hidmark.data.design import indicators
-from hidmark.emissions.base import Emission
+from hidmark.emissions.base import Emission, densities_of
 from hidmark.emissions.families.bernoulli import Bernoulli
 from hidmark.emissions.families.gamma import POSITIVE, Gamma, log_variance_floor
-from hidmark.emissions.families.negative_binomial import POISSON_LIMIT, NegativeBinomial
-from hidmark.emissions.families.poisson import Poisson
+from hidmark.emissions.families.negative_binomial import POISSON_LIMIT, NegativeBinomial, negative_binomial_cdf
+from hidmark.emissions.families.poisson import Poisson, poisson_cdf
 from hidmark.emissions.newton import choice_derivatives, products
 from hidmark.emissions.parametric import log_gamma, most_concentration
 from hidmark.kernels.densities.logit import logit_log_density
@@ -148,24 +148,17 @@ class LogLinear(Distribution):
         return np.exp(np.minimum(eta, _LARGEST_EXPONENT))
 
 
-def _scored(emission: Emission, y: FloatArray) -> FloatArray:
-    emission.block_log_density(y[None], out := np.empty((emission.n_states, len(y))))
-    return out
-
-
-class PoissonCounts(LogLinear):
+class PoissonResponse(LogLinear):
     plain = Poisson([1.0])
 
     def log_density(self, y: FloatArray, eta: FloatArray, spread: FloatArray) -> FloatArray:
-        return y * eta - self.mean(eta) + (_scored(self.plain, y) + 1)
+        return y * eta - self.mean(eta) + (densities_of(self.plain, y[:, None]) + 1)
 
     def slopes(self, y: FloatArray, eta: FloatArray, spread: FloatArray) -> tuple[FloatArray, FloatArray]:
         return y - (mean := self.mean(eta)), mean
 
     def cdf(self, y: FloatArray, eta: FloatArray, spread: FloatArray) -> FloatArray:
-        from scipy.special import pdtr
-
-        return np.where(y < 0, 0.0, pdtr(np.floor(np.maximum(y, 0.0)), self.mean(eta)))
+        return poisson_cdf(y, self.mean(eta))
 
     def draw(self, eta: FloatArray, spread: FloatArray, rng: np.random.Generator) -> FloatArray:
         return rng.poisson(np.minimum(self.mean(eta), _LARGEST_DRAWN_MEAN)).astype(np.float64)
@@ -176,15 +169,13 @@ def _with_mean_one(sizes: tuple[float, ...]) -> NegativeBinomial:
     return NegativeBinomial(np.ones(len(sizes)), np.array(sizes))
 
 
-class DispersedCounts(LogLinear):
-    """Negative binomial."""
-
+class NegativeBinomialResponse(LogLinear):
     plain, spread = NegativeBinomial(np.ones(1), np.ones(1)), "sizes"
 
     def log_density(self, y: FloatArray, eta: FloatArray, spread: FloatArray) -> FloatArray:
         """That of a mean of 1, whose gamma functions the plain family has in a table, and the change from it."""
         change = y * eta - (y + spread) * (np.log1p(self.mean(eta) / spread) - np.log1p(1 / spread))
-        return change + _scored(_with_mean_one(tuple(spread.ravel())), y)
+        return change + densities_of(_with_mean_one(tuple(spread.ravel())), y[:, None])
 
     def slopes(self, y: FloatArray, eta: FloatArray, spread: FloatArray) -> tuple[FloatArray, FloatArray]:
         share = 1 / ((mean := self.mean(eta)) + spread)
@@ -192,10 +183,7 @@ class DispersedCounts(LogLinear):
         return y - expected, expected * (spread * share)
 
     def cdf(self, y: FloatArray, eta: FloatArray, spread: FloatArray) -> FloatArray:
-        from scipy.special import betainc
-
-        counts = np.floor(np.maximum(y, 0.0))
-        return np.where(y < 0, 0.0, betainc(spread, counts + 1, spread / (spread + self.mean(eta))))
+        return negative_binomial_cdf(y, self.mean(eta), spread)
 
     def draw(self, eta: FloatArray, spread: FloatArray, rng: np.random.Generator) -> FloatArray:
         rates = rng.gamma(spread, self.mean(eta) / spread)
@@ -205,9 +193,7 @@ class DispersedCounts(LogLinear):
         return POISSON_LIMIT * max(float(y.mean()), 1.0)
 
 
-class Amounts(LogLinear):
-    """Gamma."""
-
+class GammaResponse(LogLinear):
     plain, spread = Gamma(np.ones(1), np.ones(1)), "shapes"
 
     def log_density(self, y: FloatArray, eta: FloatArray, spread: FloatArray) -> FloatArray:
@@ -236,7 +222,7 @@ class Amounts(LogLinear):
 DISTRIBUTIONS: dict[str, Distribution] = {
     "bernoulli": Logit(),
     "categorical": Logit(),
-    "poisson": PoissonCounts(),
-    "negative-binomial": DispersedCounts(),
-    "gamma": Amounts(),
+    "poisson": PoissonResponse(),
+    "negative-binomial": NegativeBinomialResponse(),
+    "gamma": GammaResponse(),
 }

@@ -25,7 +25,7 @@ class StandardEmission(CompiledEmission):
     def slopes(self, stats: Statistics) -> dict[str, FloatArray]:
         """Derivatives of the expected log-density by each field, in the form that its link's `pull` takes."""
 
-    def maximize(self, stats: Statistics, **settings: Any) -> Self:
+    def maximize(self, stats: Statistics, **settings: object) -> Self:
         return self.update(stats, (), **settings)
 
     def gradient(self, stats: Statistics) -> FloatArray:

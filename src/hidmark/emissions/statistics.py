@@ -1,15 +1,19 @@
 """Sufficient statistics. They add and scale, so blocks, threads, files and machines can share one E-step."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from hidmark.arrays import FloatArray
 from hidmark.kernels.densities.counts import share_rows
 
 #: None, an array, an object with `+` and `*`, or a tuple or dict of such things.
 Statistics: TypeAlias = Any
+#: One number for all, or an array that broadcasts.
+Floats: TypeAlias = FloatArray | float
 
 #: Less weight than this is no evidence at all.
 NO_DATA = 1e-100
@@ -35,11 +39,11 @@ def scale(stats: Statistics, factor: float) -> Statistics:
     return None if stats is None else stats * factor
 
 
-def _like(model: tuple[Any, ...], parts: Any) -> tuple[Any, ...]:
+def _like(model: tuple[Statistics, ...], parts: Iterable[Statistics]) -> tuple[Statistics, ...]:
     return model._make(parts) if hasattr(model, "_make") else tuple(parts)
 
 
-def ratio(total: FloatArray, weight: FloatArray, default: Any) -> FloatArray:
+def ratio(total: FloatArray, weight: FloatArray, default: ArrayLike) -> FloatArray:
     """`total / weight`, or `default` for a state that saw no data: 0/0 would spread NaN through the model."""
     return np.where(weight > NO_DATA, total / np.maximum(weight, NO_DATA), default)
 
@@ -69,7 +73,7 @@ class Moments:
     mean: FloatArray
     scatter: FloatArray
 
-    def square(self, difference: FloatArray, weight: Any) -> FloatArray:
+    def square(self, difference: FloatArray, weight: Floats) -> FloatArray:
         """The scatter of `weight` at (N, D) `difference` from the centre."""
         weighted = weight * difference
         return weighted * difference if self.scatter.ndim == 2 else weighted[:, :, None] * difference[:, None, :]

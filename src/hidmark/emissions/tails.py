@@ -13,8 +13,9 @@ from typing import NamedTuple, Protocol, runtime_checkable
 import numpy as np
 
 from hidmark.arrays import BoolArray, FloatArray, IntArray, safe_log
-from hidmark.emissions.base import Emission, Response, as_block
+from hidmark.emissions.base import Emission, Response, densities_of
 from hidmark.emissions.protocols import HasCDF, HasMean, offering, offers
+from hidmark.emissions.statistics import Floats
 
 _LOG_TWO, _LOG_ROOT_TWO_PI = math.log(2), 0.5 * math.log(2 * math.pi)
 #: Below this, one minus a CDF has too few digits left, and the density is summed instead.
@@ -38,7 +39,7 @@ class Tail(NamedTuple):
 
     log_prob: FloatArray
     #: A count or a symbol spans a range of tail probabilities this wide, of which `log_prob` is the middle.
-    width: FloatArray | float = 0.0
+    width: Floats = 0.0
     #: For those: by how much the variance of the squared normal score falls short of 2.
     lost_variance: Callable[[], FloatArray] | None = None
 
@@ -50,8 +51,8 @@ class Cell(NamedTuple):
     below: FloatArray
     at_most: FloatArray
     density: Density
-    low: FloatArray | float
-    high: FloatArray | float
+    low: Floats
+    high: Floats
     whole: bool
     #: The (2, counts, N, rows or 1) P(X < k) and P(X <= k) for each of the SMALL_COUNTS, if those have any mass.
     atoms: Callable[[], FloatArray] | None = None
@@ -80,13 +81,6 @@ def pooled(log_weights: FloatArray, owners: IntArray | None, count: int) -> Floa
         return log_weights
     nobody = np.full(log_weights.shape[1], -np.inf)
     return np.array([log_sum(log_weights[owners == own]) if own in owners else nobody for own in range(count)])
-
-
-def densities_of(emission: Emission, x: FloatArray) -> FloatArray:
-    """(N, rows) log-densities of encoded rows."""
-    block = as_block(x)
-    emission.block_log_density(block, out := np.empty((emission.n_states, block.shape[1])))
-    return out[:, : len(x)]
 
 
 def surprise_of(tails: list[Tail]) -> FloatArray:

@@ -1,7 +1,7 @@
 """Parameters that states share."""
 
-from collections.abc import Collection, Iterable, Mapping
-from typing import Any, TypeAlias
+from collections.abc import Collection, Hashable, Iterable, Mapping
+from typing import TypeAlias
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from hidmark.errors import ModelError
 Ties: TypeAlias = dict[str, tuple[int, ...]]
 
 
-def read_ties(shared: Any, names: Collection[str], n_states: int) -> Ties | None:
+def read_ties(shared: object, names: Collection[str], n_states: int) -> Ties | None:
     """Ties from the names of parameters that all states share, or from a dict that gives each name its groups."""
     if shared is None:
         return None
@@ -22,10 +22,10 @@ def read_ties(shared: Any, names: Collection[str], n_states: int) -> Ties | None
     for name in groups:
         if name not in names:
             raise ModelError(f"shared names {name!r}, but what can be shared here is: {', '.join(names)}.")
-    return {name: _leaders(name, own, n_states) for name, own in groups.items()} or None
+    return {str(name): _leaders(str(name), own, n_states) for name, own in groups.items()} or None
 
 
-def _leaders(name: str, groups: Any, n_states: int) -> tuple[int, ...]:
+def _leaders(name: str, groups: object, n_states: int) -> tuple[int, ...]:
     """`groups` is a label for each state, such as [0, 0, 1], or lists of states, such as [[0, 1]]."""
     labels = list(groups) if isinstance(groups, Iterable) else []
     if labels and all(np.ndim(group) == 1 for group in labels):
@@ -35,11 +35,11 @@ def _leaders(name: str, groups: Any, n_states: int) -> tuple[int, ...]:
         labels = [owners.get(state, state) for state in range(n_states)]
     if len(labels) != n_states or any(isinstance(label, list | tuple) for label in labels):
         raise ModelError(f"shared[{name!r}] needs a group for each of the {n_states} states, or lists of states.")
-    firsts: dict[Any, int] = {}
+    firsts: dict[Hashable, int] = {}
     return tuple(firsts.setdefault(label, state) for state, label in enumerate(labels))
 
 
-def checked_ties(shared: Any, parameters: Mapping[str, FloatArray]) -> Ties | None:
+def checked_ties(shared: object, parameters: Mapping[str, FloatArray]) -> Ties | None:
     """`read_ties`, for parameters that must be equal within their groups."""
     ties = read_ties(shared, parameters, len(next(iter(parameters.values()))))
     for name, leaders in (ties or {}).items():
@@ -52,9 +52,9 @@ def leaders_of(ties: Ties | None, name: str) -> IntArray | None:
     return np.array(ties[name]) if ties and name in ties else None
 
 
-def ties_among(ties: Ties | None, states: IntArray) -> Any:
+def ties_among(ties: Ties | None, states: IntArray) -> Ties | None:
     """`shared` for these states, in this order."""
-    return ties and {name: np.array(groups)[states].tolist() for name, groups in ties.items()}
+    return {name: tuple(np.array(groups)[states].tolist()) for name, groups in ties.items()} if ties else None
 
 
 def pool(values: FloatArray, leaders: IntArray | None) -> FloatArray:

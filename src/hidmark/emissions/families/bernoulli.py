@@ -1,7 +1,7 @@
 """Events that happen or do not."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
@@ -36,7 +36,7 @@ class Bernoulli(ExponentialFamily):
     def natural(probs: FloatArray) -> tuple[FloatArray, ...]:
         return safe_log(probs), safe_log(1 - probs)
 
-    def solved(self, sums: FloatArray, least_count: float = LEAST_COUNT, **settings: Any) -> Values:
+    def solved(self, sums: FloatArray, least_count: float = LEAST_COUNT, **settings: object) -> Values:
         ones, zeros = (self.pooled("probs", counts) for counts in sums)
         return {"probs": chances(ones, zeros, self.values["probs"], least_count)}
 
@@ -46,6 +46,3 @@ class Bernoulli(ExponentialFamily):
     def cdf(self, x: FloatArray) -> FloatArray:
         cells = cells_of(x)
         return np.heaviside(cells, 1.0) * np.where(cells >= 1, 1.0, 1 - self.values["probs"])
-
-    def expected(self) -> FloatArray:
-        return self.values["probs"]

@@ -1,7 +1,7 @@
 """Proportions with a beta distribution."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from hidmark.arrays import AnyArray, FloatArray, require
 from hidmark.emissions.base import Support, by_column, cells_of
 from hidmark.emissions.covariance import variance_floor
 from hidmark.emissions.parametric import ExponentialFamily, Limits, log_gamma, most_concentration
+from hidmark.emissions.statistics import Floats
 from hidmark.emissions.ties import Ties
 from hidmark.kernels.densities.features import LOG, LOG_COMPLEMENT, ONE
 from hidmark.values import storable
@@ -55,10 +56,10 @@ class Beta(ExponentialFamily):
         alphas, betas = means * concentrations, (1 - means) * concentrations
         return log_gamma(concentrations) - log_gamma(alphas) - log_gamma(betas), alphas - 1, betas - 1
 
-    def limits(self, min_variance: Any = 0.0, **settings: Any) -> Limits:
+    def limits(self, min_variance: Floats = 0.0, **settings: object) -> Limits:
         return {"means": (1e-15, 1 - 1e-15), "concentrations": (1e-4, most_concentration(4 * np.asarray(min_variance)))}
 
-    def default_settings(self, x: FloatArray) -> dict[str, Any]:
+    def default_settings(self, x: FloatArray) -> dict[str, FloatArray]:
         # This transformation has about the variance 1 / (4 * concentration) at every mean.
         return {"min_variance": variance_floor(np.arcsin(np.sqrt(x)))}
 
@@ -72,6 +73,3 @@ class Beta(ExponentialFamily):
         from scipy.special import betainc
 
         return betainc(by_column(self.alphas), by_column(self.betas), np.clip(cells_of(x), 0.0, 1.0))
-
-    def expected(self) -> FloatArray:
-        return self.values["means"]

@@ -1,20 +1,21 @@
 """Symbols from a finite alphabet."""
 
 import warnings
-from collections.abc import Collection
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from hidmark.arrays import AnyArray, FloatArray, distinct_names, distributions, positive, safe_log
 from hidmark.data.batch import Batch
 from hidmark.data.cells import is_missing, is_missing_cell
-from hidmark.data.design import spelling
+from hidmark.data.design import Level, spelling
 from hidmark.emissions.base import CellCodes, Response, Roles, Support, cells_of, check_width
 from hidmark.emissions.standard import StandardEmission
-from hidmark.emissions.statistics import LEAST_COUNT, proportions
+from hidmark.emissions.statistics import LEAST_COUNT, Floats, proportions
 from hidmark.emissions.ties import Ties, checked_ties
 from hidmark.errors import DataError, ReadWarning
 from hidmark.kernels.densities.categorical import look_up, tally
@@ -36,9 +37,9 @@ class Proportions(StandardEmission):
         self,
         stats: FloatArray,
         frozen: Collection[str],
-        pseudocount: Any = 0.0,
+        pseudocount: Floats = 0.0,
         least_count: float = LEAST_COUNT,
-        **_: Any,
+        **_: object,
     ) -> Self:
         best = proportions(self.pooled("probs", stats + pseudocount), self.probs, least_count)
         return self if "probs" in frozen else self.replace(probs=best)
@@ -46,7 +47,7 @@ class Proportions(StandardEmission):
     def slopes(self, stats: FloatArray) -> dict[str, FloatArray]:
         return {"probs": stats}
 
-    def log_prior(self, pseudocount: Any = 0.0, **settings: Any) -> float:
+    def log_prior(self, pseudocount: Floats = 0.0, **settings: object) -> float:
         return dirichlet_log_prior(self.probs, pseudocount)
 
 
@@ -65,7 +66,7 @@ class Categorical(Proportions):
     """
 
     probs: FloatArray
-    symbols: tuple[Any, ...] | None
+    symbols: tuple[Level, ...] | None
     shared: Ties | None
     floor: float | None
 
@@ -73,7 +74,13 @@ class Categorical(Proportions):
     structure_options = ("symbols", "n_symbols", "shared", "floor")
     fitting_options = ("pseudocount", "least_count")
 
-    def __init__(self, probs: Any, symbols: Any = None, shared: Any = None, floor: float | None = None) -> None:
+    def __init__(
+        self,
+        probs: ArrayLike,
+        symbols: Iterable[Hashable] | None = None,
+        shared: object = None,
+        floor: float | None = None,
+    ) -> None:
         probs = distributions("probs", probs, 2)
         symbols = None if symbols is None else distinct_names("symbols", symbols, probs.shape[1])
         self.set_fields(probs=probs, symbols=symbols, shared=checked_ties(shared, {"probs": probs}))
@@ -101,10 +108,10 @@ class Categorical(Proportions):
         return Roles((None,), (Response(0, 0, self, self.symbols or tuple(range(self.n_symbols))),))
 
     @cached_property
-    def _code_of(self) -> dict[Any, float]:
+    def _code_of(self) -> dict[object, float]:
         symbols = self.symbols or ()
         numeric = any(isinstance(symbol, int | float) for symbol in symbols)
-        codes = {} if numeric else {code: float(code) for code in range(self.n_symbols)}
+        codes: dict[object, float] = {} if numeric else {code: float(code) for code in range(self.n_symbols)}
         return {**codes, **{symbol: float(code) for code, symbol in enumerate(symbols)}, None: np.nan}
 
     def encode(self, data: Batch) -> AnyArray:
@@ -145,7 +152,7 @@ class Categorical(Proportions):
             spellings.setdefault(spelling(symbol), []).append(code)
         return spellings
 
-    def _code(self, cell: Any, row: int, data: Batch) -> float:
+    def _code(self, cell: object, row: int, data: Batch) -> float:
         if isinstance(cell, list | np.ndarray):
             raise DataError("The rows differ in length. For several sequences, use hm.Batch([first, second, ...]).")
         if is_missing_cell(cell):
@@ -195,12 +202,16 @@ class Categorical(Proportions):
 
     @classmethod
     def blank(
-        cls, data: Batch, n_states: int, symbols: Any = None, n_symbols: int | None = None, **options: Any
+        cls,
+        data: Batch,
+        n_states: int,
+        symbols: Collection[Hashable] | None = None,
+        n_symbols: int | None = None,
+        **options: Any,
     ) -> Self:
-        if symbols is None and n_symbols is None:
-            symbols, n_symbols = _alphabet(data)
-        count = len(symbols) if n_symbols is None else n_symbols
-        return cls(np.ones((n_states, count)) / count, symbols, **options)
+        if n_symbols is None:
+            symbols, n_symbols = _alphabet(data) if symbols is None else (symbols, len(symbols))
+        return cls(np.ones((n_states, n_symbols)) / n_symbols, symbols, **options)
 
     def features(self, x: FloatArray) -> FloatArray:
         """One column per symbol; in a large alphabet the symbols share columns."""
@@ -220,11 +231,11 @@ class Categorical(Proportions):
         return self.probs @ np.arange(self.n_symbols)[:, None]
 
 
-def dirichlet_log_prior(probs: FloatArray, pseudocount: Any) -> float:
+def dirichlet_log_prior(probs: FloatArray, pseudocount: Floats) -> float:
     return float((np.log(np.where(probs > 0, probs, 1.0)) * pseudocount).sum()) if np.any(pseudocount) else 0.0
 
 
-def _alphabet(data: Batch) -> tuple[list[Any] | None, int]:
+def _alphabet(data: Batch) -> tuple[list[Hashable] | None, int]:
     """The symbols in the data, or None if they are codes; and their number."""
     column = data.column(0)
     present = column[~is_missing(column)]
@@ -241,12 +252,16 @@ def _alphabet(data: Batch) -> tuple[list[Any] | None, int]:
     return cells, len(cells)
 
 
-def label_codes(labels: Batch, states: tuple[Any, ...]) -> FloatArray:
+def symbol_codes(data: Batch, symbols: Sequence[Hashable]) -> FloatArray:
+    """(rows, 1): the place of each cell among the `symbols`, or NaN if it is missing."""
+    alphabet = Categorical(np.full((1, len(symbols)), 1 / len(symbols)), symbols)
+    alphabet.check_support(codes := alphabet.encode(data), data)
+    return codes.astype(np.float64)
+
+
+def label_codes(labels: Batch, states: Sequence[Hashable]) -> FloatArray:
     """Each row's state, or NaN if it is unknown."""
-    reader = Categorical(np.full((1, len(states)), 1 / len(states)), states)
     try:
-        codes = reader.encode(labels)
-        reader.check_support(codes, labels)
+        return symbol_codes(labels, states)
     except DataError as error:
         raise DataError(str(error).replace("symbols", "states").replace("symbol", "state")) from None
-    return codes.astype(np.float64)

@@ -1,7 +1,7 @@
 """Waiting times with an exponential distribution."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from hidmark.arrays import AnyArray, BoolArray, FloatArray
 from hidmark.emissions.base import Support, cells_of
 from hidmark.emissions.covariance import NEAR_FLOOR, variance_floor
 from hidmark.emissions.parametric import ExponentialFamily, Values
-from hidmark.emissions.statistics import ratio
+from hidmark.emissions.statistics import Floats, ratio
 from hidmark.emissions.ties import Ties
 from hidmark.kernels.densities.features import ONE, VALUE
 from hidmark.values import storable
@@ -43,18 +43,18 @@ class Exponential(ExponentialFamily):
     def natural(means: FloatArray) -> tuple[FloatArray, ...]:
         return -np.log(means), -1 / means
 
-    def solved(self, sums: FloatArray, min_variance: Any = 0.0, **settings: Any) -> Values:
+    def solved(self, sums: FloatArray, min_variance: Floats = 0.0, **settings: object) -> Values:
         weight, total = (self.pooled("means", part) for part in sums)
         least = np.sqrt(np.maximum(min_variance, 1e-300))
         return {"means": ratio(np.maximum(total, least * weight), weight, self.values["means"])}
 
-    def default_settings(self, x: FloatArray) -> dict[str, Any]:
+    def default_settings(self, x: FloatArray) -> dict[str, FloatArray]:
         # Only zeros can make a state collapse. One whose mean is far below every other value has no more to gain.
         smallest = np.where(x > 0, x, np.inf).min(axis=0)
         return {"min_variance": np.minimum(variance_floor(x), smallest**2 / 12)}
 
-    def at_floor(self, **floors: Any) -> BoolArray:
-        return self.values["means"] ** 2 <= NEAR_FLOOR * floors["min_variance"]
+    def at_floor(self, min_variance: Floats = 0.0, **_: object) -> BoolArray:
+        return self.values["means"] ** 2 <= NEAR_FLOOR * min_variance
 
     def features(self, x: FloatArray) -> FloatArray:
         """Fourth roots of exponential values are nearly normal."""
@@ -65,6 +65,3 @@ class Exponential(ExponentialFamily):
 
     def cdf(self, x: FloatArray) -> FloatArray:
         return -np.expm1(-np.maximum(cells_of(x), 0.0) / self.values["means"])
-
-    def expected(self) -> FloatArray:
-        return self.values["means"]

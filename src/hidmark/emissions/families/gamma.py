@@ -1,7 +1,7 @@
 """Positive measurements with a gamma distribution."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from hidmark.arrays import AnyArray, FloatArray, safe_log
 from hidmark.emissions.base import Support, by_column, cells_of
 from hidmark.emissions.covariance import variance_floor
 from hidmark.emissions.parametric import ExponentialFamily, Limits, Values, log_gamma, most_concentration
-from hidmark.emissions.statistics import ratio
+from hidmark.emissions.statistics import Floats, ratio
 from hidmark.emissions.ties import Ties
 from hidmark.kernels.densities.features import LOG, ONE, VALUE
 from hidmark.values import storable
@@ -51,14 +51,14 @@ class Gamma(ExponentialFamily):
         rates = shapes / means
         return shapes * np.log(rates) - log_gamma(shapes), -rates, shapes - 1
 
-    def solved(self, sums: FloatArray, **settings: Any) -> Values:
+    def solved(self, sums: FloatArray, **settings: object) -> Values:
         weight, total = (self.pooled("means", part * self.values["shapes"]) for part in sums[:2])
         return {"means": np.maximum(ratio(total, weight, self.values["means"]), POSITIVE.low)}
 
-    def limits(self, min_log_variance: Any = 0.0, **settings: Any) -> Limits:
+    def limits(self, min_log_variance: Floats = 0.0, **settings: object) -> Limits:
         return {"shapes": (1e-4, most_concentration(min_log_variance))}
 
-    def default_settings(self, x: FloatArray) -> dict[str, Any]:
+    def default_settings(self, x: FloatArray) -> dict[str, FloatArray]:
         return {"min_log_variance": log_variance_floor(x)}
 
     def features(self, x: FloatArray) -> FloatArray:
@@ -71,9 +71,6 @@ class Gamma(ExponentialFamily):
         from scipy.special import gammainc
 
         return gammainc(self.values["shapes"], np.maximum(cells_of(x), 0.0) / by_column(self.scales))
-
-    def expected(self) -> FloatArray:
-        return self.values["means"]
 
 
 def log_variance_floor(x: FloatArray) -> FloatArray:

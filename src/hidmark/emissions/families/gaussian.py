@@ -4,9 +4,10 @@ import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from hidmark.arrays import AnyArray, BoolArray, FloatArray, IntArray, parameter, read_only
 from hidmark.data.batch import Batch
@@ -19,11 +20,12 @@ from hidmark.emissions.covariance import (
     checked_variances,
     column_moments,
     estimate,
+    free_entries,
     variance_floor,
 )
 from hidmark.emissions.outliers import fences, tamed
 from hidmark.emissions.standard import StandardEmission
-from hidmark.emissions.statistics import NO_DATA, Moments, ratio
+from hidmark.emissions.statistics import NO_DATA, Floats, Moments, ratio
 from hidmark.emissions.tails import Tail, residual_tails
 from hidmark.emissions.ties import Ties, checked_ties, read_ties
 from hidmark.errors import ModelError
@@ -45,10 +47,10 @@ class GaussianPrior(NamedTuple):
     number for its diagonal) that stands for `scatter_weight` observations.
     """
 
-    mean: Any = 0.0
-    mean_weight: Any = 0.0
-    scatter: Any = 0.0
-    scatter_weight: Any = 0.0
+    mean: Floats = 0.0
+    mean_weight: Floats = 0.0
+    scatter: Floats = 0.0
+    scatter_weight: Floats = 0.0
 
 
 @storable("gaussian")
@@ -79,11 +81,11 @@ class Gaussian(StandardEmission):
 
     def __init__(
         self,
-        means: Any,
-        variances: Any = None,
-        covariances: Any = None,
+        means: ArrayLike,
+        variances: ArrayLike | None = None,
+        covariances: ArrayLike | None = None,
         covariance: str | None = None,
-        shared: Any = None,
+        shared: object = None,
     ):
         means = parameter("means", means, 1, 2)
         shape = by_column(means).shape
@@ -99,7 +101,7 @@ class Gaussian(StandardEmission):
         if shared is not None:
             self.set_fields(shared=self._checked_ties(shared))
 
-    def _checked_ties(self, shared: Any) -> Ties | None:
+    def _checked_ties(self, shared: object) -> Ties | None:
         ties = read_ties(shared, ("means", "variances", "covariances"), self.n_states) or {}
         named = {name if name == "means" else self._spread: groups for name, groups in ties.items()}
         return checked_ties(named, self.parameters)
@@ -116,7 +118,7 @@ class Gaussian(StandardEmission):
     def _spread(self) -> str:
         return "variances" if self.is_diagonal else "covariances"
 
-    def fields(self) -> dict[str, Any]:
+    def fields(self) -> dict[str, object]:
         ties = {"shared": self.shared} if self.shared else {}
         return {"means": self.means, self._spread: getattr(self, self._spread), "covariance": self.covariance, **ties}
 
@@ -134,10 +136,7 @@ class Gaussian(StandardEmission):
     def free_parameters(self) -> dict[str, int]:
         """Counting the entries of the links would take a Cholesky factor of each covariance."""
         d, counts = self.n_columns, {}
-        for name, size in (
-            ("means", d),
-            (self._spread, {"spherical": 1, "diag": d}.get(self.covariance, d * (d + 1) // 2)),
-        ):
+        for name, size in (("means", d), (self._spread, free_entries(self.covariance, d))):
             leaders = self.leaders(name)
             counts[name] = size * (self.n_states if leaders is None else len(set(leaders.tolist())))
         return counts
@@ -233,9 +232,9 @@ class Gaussian(StandardEmission):
         self,
         stats: Moments,
         frozen: Collection[str],
-        min_variance: Any = 0.0,
+        min_variance: Floats = 0.0,
         prior: GaussianPrior | None = None,
-        **_: Any,
+        **_: object,
     ) -> Self:
         # The prior's imaginary rows move the mean and add scatter, but do not count towards the variance's weight.
         rows = stats if prior is None else stats + _imaginary_rows(prior, stats)
@@ -276,20 +275,17 @@ class Gaussian(StandardEmission):
         by_mean = stats.weight * (precisions @ gap[:, :, None])[:, :, 0]
         return {"means": by_mean, "covariances": precisions @ excess @ precisions / 2}
 
-    def log_prior(self, prior: GaussianPrior | None = None, **settings: Any) -> float:
+    def log_prior(self, prior: GaussianPrior | None = None, **settings: object) -> float:
         if prior is None:
             return 0.0
         precisions = np.linalg.inv(self.covariances)
         offset = by_column(self.means) - prior.mean
         pull = np.einsum("ni,nij,nj->n", offset * prior.mean_weight, precisions, offset)
-        scatter = (
-            np.broadcast_to(prior.scatter, offset.shape)[:, :, None] * np.eye(self.n_columns)
-            if (self._by_cell or np.ndim(prior.scatter) < 2)
-            else prior.scatter
-        )
-        spread = (precisions * scatter).sum(axis=(1, 2)) - np.linalg.slogdet(precisions)[1] * np.mean(
-            prior.scatter_weight
-        )
+        scatter = prior.scatter
+        if self._by_cell or np.ndim(scatter) < 2:
+            scatter = np.broadcast_to(scatter, offset.shape)[:, :, None] * np.eye(self.n_columns)
+        log_determinants = np.linalg.slogdet(precisions)[1]
+        spread = (precisions * scatter).sum(axis=(1, 2)) - log_determinants * np.mean(prior.scatter_weight)
         sharers = self.pooled(self._spread, np.ones(self.n_states))
         return float(-0.5 * (pull + spread / sharers).sum())
 
@@ -303,7 +299,7 @@ class Gaussian(StandardEmission):
         return (by_column(self.means)[states] + noise).reshape(len(states), *self.means.shape[1:])
 
     @classmethod
-    def blank(cls, data: Batch, n_states: int, covariance: str | None = None, shared: Any = None) -> Self:
+    def blank(cls, data: Batch, n_states: int, covariance: str | None = None, shared: object = None) -> Self:
         if covariance is None:
             covariance = "diag" if data.n_columns > max(data.n_rows - n_states, MANY_COLUMNS) else "full"
         x = data.numbers()
@@ -316,10 +312,10 @@ class Gaussian(StandardEmission):
         variances = np.tile(variances if covariance == "diag" else variances.mean(), (n_states, 1))
         return cls(means, variances, None, covariance, shared)
 
-    def default_settings(self, x: FloatArray) -> dict[str, Any]:
+    def default_settings(self, x: FloatArray) -> dict[str, FloatArray]:
         return {"min_variance": variance_floor(x)}
 
-    def at_floor(self, min_variance: FloatArray, **_: Any) -> BoolArray:
+    def at_floor(self, min_variance: FloatArray, **_: object) -> BoolArray:
         return by_column(self.variances) <= NEAR_FLOOR * min_variance
 
     def cdf(self, x: FloatArray) -> FloatArray:

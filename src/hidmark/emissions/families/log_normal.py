@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from hidmark.arrays import AnyArray, BoolArray, FloatArray, safe_log
 from hidmark.emissions.families.gamma import POSITIVE, log_variance_floor
 from hidmark.emissions.families.gaussian import Gaussian
 from hidmark.emissions.parametric import Parametric, features_of
-from hidmark.emissions.statistics import Moments
+from hidmark.emissions.statistics import Floats, Moments
 from hidmark.emissions.ties import Ties
 from hidmark.kernels.densities.features import LOG
 from hidmark.runtime.workspace import Workspace
@@ -56,7 +56,9 @@ class LogNormal(Parametric):
         with Workspace.borrow() as space:
             return self._of_logs.block_statistics(features_of(block, _LOGS, space, missing=np.nan), weights)
 
-    def update(self, stats: Moments, frozen: Collection[str], min_log_variance: Any = 0.0, **settings: Any) -> Self:
+    def update(
+        self, stats: Moments, frozen: Collection[str], min_log_variance: Floats = 0.0, **settings: object
+    ) -> Self:
         kept = [name.removeprefix("log_") for name in self.links if name in frozen]
         best = self._of_logs.update(stats, kept, min_variance=min_log_variance)
         return self.replace(log_means=best.means, log_variances=best.variances)
@@ -64,10 +66,10 @@ class LogNormal(Parametric):
     def slopes(self, stats: Moments) -> dict[str, FloatArray]:
         return {f"log_{name}": values for name, values in self._of_logs.slopes(stats).items()}
 
-    def default_settings(self, x: FloatArray) -> dict[str, Any]:
+    def default_settings(self, x: FloatArray) -> dict[str, FloatArray]:
         return {"min_log_variance": log_variance_floor(x)}
 
-    def at_floor(self, min_log_variance: FloatArray, **_: Any) -> BoolArray:
+    def at_floor(self, min_log_variance: FloatArray, **_: object) -> BoolArray:
         return self._of_logs.at_floor(min_log_variance)
 
     def features(self, x: FloatArray) -> FloatArray:

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from hidmark.arrays import (
     AnyArray,
@@ -24,7 +25,7 @@ from hidmark.emissions.families.categorical import dirichlet_log_prior
 from hidmark.emissions.families.gaussian import Gaussian
 from hidmark.emissions.links import Link, reshaped
 from hidmark.emissions.standard import StandardEmission
-from hidmark.emissions.statistics import LEAST_COUNT, Moments, proportions
+from hidmark.emissions.statistics import LEAST_COUNT, Floats, Moments, proportions
 from hidmark.emissions.tails import Tail
 from hidmark.emissions.ties import Ties, checked_ties, read_ties
 from hidmark.kernels.clustering import k_means, standardize
@@ -70,12 +71,12 @@ class GaussianMixture(StandardEmission):
 
     def __init__(
         self,
-        weights: Any,
-        means: Any,
-        variances: Any = None,
-        covariances: Any = None,
+        weights: ArrayLike,
+        means: ArrayLike,
+        variances: ArrayLike | None = None,
+        covariances: ArrayLike | None = None,
         covariance: str | None = None,
-        shared: Any = None,
+        shared: object = None,
     ):
         weights, means = distributions("weights", weights, 2), parameter("means", means, 2, 3)
         check_shape("means", means, weights.shape + means.shape[2:], "the weights")
@@ -102,7 +103,7 @@ class GaussianMixture(StandardEmission):
     def covariances(self) -> FloatArray:
         return self._by_state(self.components.covariances)
 
-    def fields(self) -> dict[str, Any]:
+    def fields(self) -> dict[str, object]:
         form = {"covariance": self.covariance, "shared": self.shared}
         return {"weights": self.weights, **self._fields_of(self.components), **form}
 
@@ -154,13 +155,20 @@ class GaussianMixture(StandardEmission):
             shares *= ~np.isnan(block).all(axis=0)
         return MixtureStatistics(self._by_state(shares.sum(axis=1)), self.components.block_statistics(block, shares))
 
-    def update(self, stats: MixtureStatistics, frozen: Collection[str], **settings: Any) -> Self:
-        counts, least = stats.counts + settings.pop("pseudocount", 0.0), settings.pop("least_count", LEAST_COUNT)
-        weights = (
-            self.weights if "weights" in frozen else proportions(self.pooled("weights", counts), self.weights, least)
-        )
-        fewest, components = settings.pop("fewest_rows", 0), self.components.update(stats.moments, frozen, **settings)
-        components = self._without_spikes(components, stats.counts.ravel(), fewest)
+    def update(
+        self,
+        stats: MixtureStatistics,
+        frozen: Collection[str],
+        pseudocount: Floats = 0.0,
+        least_count: float = LEAST_COUNT,
+        fewest_rows: int = 0,
+        **settings: Any,
+    ) -> Self:
+        weights = self.weights
+        if "weights" not in frozen:
+            weights = proportions(self.pooled("weights", stats.counts + pseudocount), weights, least_count)
+        best = self.components.update(stats.moments, frozen, **settings)
+        components = self._without_spikes(best, stats.counts.ravel(), fewest_rows)
         return self.replace(weights=weights, **self._fields_of(components))
 
     def _without_spikes(self, best: Gaussian, counts: FloatArray, fewest: int) -> Gaussian:
@@ -175,7 +183,7 @@ class GaussianMixture(StandardEmission):
     def slopes(self, stats: MixtureStatistics) -> dict[str, FloatArray]:
         return {"weights": stats.counts, **self.components.slopes(stats.moments)}
 
-    def log_prior(self, pseudocount: Any = 0.0, **settings: Any) -> float:
+    def log_prior(self, pseudocount: Floats = 0.0, **settings: Any) -> float:
         return dirichlet_log_prior(self.weights, pseudocount) + self.components.log_prior(**settings)
 
     def sample(self, states: AnyArray, rng: np.random.Generator) -> AnyArray:
@@ -184,21 +192,21 @@ class GaussianMixture(StandardEmission):
 
     @classmethod
     def blank(
-        cls, data: Batch, n_states: int, components: int = 2, covariance: str = "diag", shared: Any = None
+        cls, data: Batch, n_states: int, components: int = 2, covariance: str = "diag", shared: object = None
     ) -> Self:
         shape = (n_states, whole_number("components", components))
         flat = Gaussian.blank(data, shape[0] * shape[1], check_structure(covariance))
         parts = {name: part.reshape(shape + part.shape[1:]) for name, part in flat.parameters.items()}
         return cls(np.ones(shape) / components, **parts, covariance=covariance, shared=shared)
 
-    def default_settings(self, x: FloatArray) -> dict[str, Any]:
-        return self.components.default_settings(x) | {"fewest_rows": 2 * self.n_columns + 4}
+    def default_settings(self, x: FloatArray) -> dict[str, FloatArray | int]:
+        return {**self.components.default_settings(x), "fewest_rows": 2 * self.n_columns + 4}
 
-    def at_floor(self, min_variance: FloatArray, **_: Any) -> BoolArray:
+    def at_floor(self, min_variance: FloatArray, **_: object) -> BoolArray:
         shrunk = self._by_state(self.components.at_floor(min_variance)) & (self.weights[:, :, None] > 1e-3)
         return np.asarray(shrunk.any(axis=1))
 
-    def restart(self, block: FloatArray, weights: FloatArray, rng: np.random.Generator, **settings: Any) -> Self:
+    def restart(self, block: FloatArray, weights: FloatArray, rng: np.random.Generator, **settings: object) -> Self:
         """Components that start alike would stay alike, so each state's rows are clustered among them."""
         n_components, points = self.weights.shape[1], standardize(block.T)
         shares = np.empty((*self.weights.shape, block.shape[1]))
@@ -219,7 +227,7 @@ class GaussianMixture(StandardEmission):
         return np.einsum("ncd,nc->nd", self._by_state(self.components.expected()), self.weights)
 
 
-def _flatten(name: str, values: Any, shape: tuple[int, ...]) -> FloatArray:
+def _flatten(name: str, values: object, shape: tuple[int, ...]) -> FloatArray:
     array = parameter(name, values, 0, 2, 3, 4)
     if not array.ndim:
         return array

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
 
@@ -83,7 +83,7 @@ class Multinomial(Proportions):
         return weighted_sums(weights, counts) + self.probs * np.einsum("nr,dr->nd", exposure, missing[:, rows])
 
     @classmethod
-    def blank(cls, data: Batch, n_states: int, trials: int | None = None, shared: Any = None) -> Self:
+    def blank(cls, data: Batch, n_states: int, trials: int | None = None, shared: Ties | None = None) -> Self:
         if data.n_columns < 2:
             raise DataError("A multinomial needs a column of counts for each category. For symbols, use categorical.")
         if trials is None:

@@ -3,14 +3,14 @@
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
 
 from hidmark.arrays import AnyArray, FloatArray
 from hidmark.emissions.base import cells_of
 from hidmark.emissions.families.poisson import COUNT
-from hidmark.emissions.parametric import Parametric, log_gamma
+from hidmark.emissions.parametric import Limits, Parametric, log_gamma
 from hidmark.emissions.statistics import LEAST_COUNT, ratio
 from hidmark.emissions.ties import Ties
 from hidmark.kernels.densities.negative_binomial import NODES, SMALL, count_histogram, count_log_density
@@ -78,10 +78,10 @@ class NegativeBinomial(Parametric):
         count_histogram(block, weights, bins)
         return Histogram(bins)
 
-    def update(self, stats: Histogram, frozen: Collection[str], least_count: float = LEAST_COUNT, **_: Any) -> Self:
+    def update(self, stats: Histogram, frozen: Collection[str], least_count: float = LEAST_COUNT, **_: object) -> Self:
         (objective, weight, total), values = _objective(stats, least_count), dict(self.values)
         # A state's own best mean is its average. One that is shared by states of different sizes is not.
-        limits: dict[str, Any] = {} if self.leaders("means") is None else {"means": (_LEAST_MEAN, np.inf)}
+        limits: Limits = {} if self.leaders("means") is None else {"means": (_LEAST_MEAN, np.inf)}
         if not limits and "means" not in frozen:
             values["means"] = np.maximum(ratio(total, weight, values["means"]), _LEAST_MEAN)
         limits["sizes"] = (_LEAST_SIZE, POISSON_LIMIT * np.maximum(self.pooled("sizes", values["means"]), 1.0))
@@ -98,13 +98,13 @@ class NegativeBinomial(Parametric):
         return rng.poisson(rng.gamma(self.sizes[states], (self.means / self.sizes)[states]))
 
     def cdf(self, x: FloatArray) -> FloatArray:
-        from scipy.special import betainc
+        return negative_binomial_cdf(cells_of(x), **self.values)
 
-        (means, sizes), counts = self.values.values(), np.floor(cells_of(x))
-        return np.where(counts < 0, 0.0, betainc(sizes, np.maximum(counts, 0.0) + 1, sizes / (sizes + means)))
 
-    def expected(self) -> FloatArray:
-        return self.values["means"]
+def negative_binomial_cdf(x: FloatArray, means: FloatArray, sizes: FloatArray) -> FloatArray:
+    from scipy.special import betainc
+
+    return np.where(x < 0, 0.0, betainc(sizes, np.floor(np.maximum(x, 0.0)) + 1, sizes / (sizes + means)))
 
 
 def _objective(stats: Histogram, least_count: float) -> tuple[Callable[..., FloatArray], FloatArray, FloatArray]:

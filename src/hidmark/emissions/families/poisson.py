@@ -7,12 +7,13 @@ from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from hidmark.arrays import AnyArray, FloatArray, non_negative, safe_log
 from hidmark.data.batch import Batch
 from hidmark.emissions.base import Support, by_column, cells_of
 from hidmark.emissions.standard import StandardEmission
-from hidmark.emissions.statistics import LEAST_COUNT, ratio
+from hidmark.emissions.statistics import LEAST_COUNT, Floats, ratio
 from hidmark.emissions.ties import Ties, checked_ties
 from hidmark.kernels.densities.counts import count_features
 from hidmark.kernels.products import combine_features, weighted_sums
@@ -27,7 +28,7 @@ class GammaPrior(NamedTuple):
     """A conjugate prior for rates: `count` imaginary events in `exposure` imaginary steps."""
 
     count: Any = 0.0
-    exposure: Any = 0.0
+    exposure: Floats = 0.0
 
 
 @storable("poisson")
@@ -49,7 +50,7 @@ class Poisson(StandardEmission):
     structure_options = ("shared",)
     fitting_options = ("prior", "least_count")
 
-    def __init__(self, rates: Any, shared: Any = None) -> None:
+    def __init__(self, rates: ArrayLike, shared: object = None) -> None:
         rates = non_negative("rates", rates, 1, 2)
         self.set_fields(rates=rates, shared=checked_ties(shared, {"rates": rates}))
 
@@ -81,22 +82,20 @@ class Poisson(StandardEmission):
         frozen: Collection[str],
         prior: GammaPrior | None = None,
         least_count: float = LEAST_COUNT,
-        **_: Any,
+        **_: object,
     ) -> Self:
+        if "rates" in frozen:
+            return self
         count, exposure = prior or GammaPrior()
         totals, weights = stats[:, : self.n_columns] + count, stats[:, self.n_columns :] + exposure
         totals, weights, previous = self.pooled("rates", totals), self.pooled("rates", weights), by_column(self.rates)
         rates = ratio(np.maximum(totals, least_count * np.minimum(weights, 1.0)), weights, previous)
-        return (
-            self
-            if "rates" in frozen
-            else self.replace(rates=np.where(previous > 0, rates, 0.0).reshape(self.rates.shape))
-        )
+        return self.replace(rates=np.where(previous > 0, rates, 0.0).reshape(self.rates.shape))
 
     def slopes(self, stats: FloatArray) -> dict[str, FloatArray]:
         return {"rates": stats[:, : self.n_columns] - stats[:, self.n_columns :] * by_column(self.rates)}
 
-    def log_prior(self, prior: GammaPrior | None = None, **settings: Any) -> float:
+    def log_prior(self, prior: GammaPrior | None = None, **settings: object) -> float:
         if prior is None:
             return 0.0
         log_rates = self._coefficients[:, : self.n_columns]
@@ -106,7 +105,7 @@ class Poisson(StandardEmission):
         return rng.poisson(self.rates[states])
 
     @classmethod
-    def blank(cls, data: Batch, n_states: int, shared: Any = None) -> Self:
+    def blank(cls, data: Batch, n_states: int, shared: object = None) -> Self:
         return cls(np.ones((n_states, data.n_columns)), shared)
 
     def features(self, x: FloatArray) -> FloatArray:
@@ -114,10 +113,7 @@ class Poisson(StandardEmission):
         return np.sqrt(x)
 
     def cdf(self, x: FloatArray) -> FloatArray:
-        from scipy.special import pdtr
-
-        counts = np.floor(cells_of(x))
-        return np.where(counts < 0, 0.0, pdtr(np.maximum(counts, 0.0), by_column(self.rates)))
+        return poisson_cdf(cells_of(x), by_column(self.rates))
 
     def expected(self) -> FloatArray:
         return by_column(self.rates)
@@ -127,3 +123,9 @@ def count_features_of(block: FloatArray, space: Workspace) -> FloatArray:
     features = space.array("features", 2 * len(block) + 1, block.shape[1])
     count_features(block, _LOG_FACTORIALS, features)
     return features
+
+
+def poisson_cdf(x: FloatArray, rates: FloatArray) -> FloatArray:
+    from scipy.special import pdtr
+
+    return np.where(x < 0, 0.0, pdtr(np.floor(np.maximum(x, 0.0)), rates))

@@ -117,10 +117,8 @@ class Regression(Conditional):
     @cached_property
     def _forms(self) -> tuple[FloatArray, FloatArray]:
         if len(self.response) == 1:
-            whiteners, constants = (
-                self.variances.reshape(-1, 1, 1) ** -0.5,
-                -0.5 * np.log(2 * np.pi * self.variances.ravel()),
-            )
+            variances = self.variances.ravel()
+            whiteners, constants = variances[:, None, None] ** -0.5, -0.5 * np.log(2 * np.pi * variances)
         else:
             _, whiteners, constants = self.noise.whitening
         return whiteners @ np.concatenate([residual_forms(self._table), -self._table[:, :, :1]], axis=2), constants
@@ -135,10 +133,10 @@ class Regression(Conditional):
         free = self._free_terms(frozen)
         table, spread = best_table(stats, self._table, self.covariances, self._term_leaders, free), self.covariances
         if not {"variances", "covariances"} & set(frozen):
-            squares, weight = (
-                self.pooled(self._spread, part) for part in (residual_moments(stats, table)[1], stats.weight)
+            squares = self.pooled(self._spread, residual_moments(stats, table)[1])
+            spread = guarded_noise(
+                squares, self.pooled(self._spread, stats.weight), spread, len(self.support), min_variance
             )
-            spread = guarded_noise(squares, weight, spread, len(self.support), min_variance)
         spread = self.as_tied(self._spread, spread).reshape(getattr(self, self._spread).shape)
         changes = self._from_table(table)
         noise = self.noise.replace(means=changes["intercepts"], **{self._spread: spread})

@@ -1,9 +1,9 @@
 """Heavy-tailed measurements with Student's t distribution."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -11,9 +11,8 @@ from hidmark.arrays import AnyArray, BoolArray, FloatArray
 from hidmark.emissions.base import cells_of
 from hidmark.emissions.covariance import NEAR_FLOOR, variance_floor
 from hidmark.emissions.families.gaussian import MEASUREMENT, Gaussian
-from hidmark.emissions.fitting import restart
-from hidmark.emissions.parametric import Parametric, Values, log_gamma
-from hidmark.emissions.statistics import ratio
+from hidmark.emissions.parametric import Limits, Parametric, Values, log_gamma
+from hidmark.emissions.statistics import Floats, ratio
 from hidmark.emissions.ties import Ties
 from hidmark.kernels.densities.student import N_SUMS, student_log_density, student_sums
 from hidmark.values import storable
@@ -41,7 +40,7 @@ class StudentT(Parametric):
     Parameters
     ----------
     locations, scales, dof : (n_states,) or (n_states, n_columns) arrays. Degrees of freedom are fitted from 0.5
-        to 100,000.
+        to 100,000. The locations serve as means, though with one degree of freedom or less none exists.
 
     Option of `family`: `min_variance`, the least square of a scale.
     """
@@ -69,7 +68,9 @@ class StudentT(Parametric):
         student_sums(block, weights, self._table, sums)
         return StudentStatistics(sums, sums[0] * np.array(list(self.values.values())))
 
-    def update(self, stats: StudentStatistics, frozen: Collection[str], min_variance: Any = 0.0, **_: Any) -> Self:
+    def update(
+        self, stats: StudentStatistics, frozen: Collection[str], min_variance: Floats = 0.0, **_: object
+    ) -> Self:
         weight, origin = stats.sums[0], dict(self.values)
         for name, anchor in zip(self.links, stats.anchors):
             if name not in frozen:
@@ -77,7 +78,7 @@ class StudentT(Parametric):
         # Locations move in units of the scale, so that the data's units cannot matter.
         unit = self.pooled("locations", origin["scales"]) / self.pooled("locations", np.ones_like(weight))
         least = np.sqrt(np.maximum(min_variance, 1e-300))
-        limits = {"locations": (-np.inf, np.inf), "scales": (least, np.inf), "dof": (_FEWEST_DOF, _MOST_DOF)}
+        limits: Limits = {"locations": (-np.inf, np.inf), "scales": (least, np.inf), "dof": (_FEWEST_DOF, _MOST_DOF)}
         bound = _lower_bound(stats.sums, origin, unit)
         best = self.newton_update(bound, weight, origin | {"locations": np.zeros_like(weight)}, limits, frozen)
         return self.with_values(best | {"locations": origin["locations"] + unit * best["locations"]})
@@ -87,10 +88,10 @@ class StudentT(Parametric):
         slopes = self.differences(_lower_bound(stats.sums, self.values, unit), self.values | {"locations": 0 * unit})
         return slopes | {"locations": slopes["locations"] / unit}
 
-    def default_settings(self, x: FloatArray) -> dict[str, Any]:
+    def default_settings(self, x: FloatArray) -> dict[str, FloatArray]:
         return {"min_variance": variance_floor(self.features(x))}
 
-    def at_floor(self, min_variance: FloatArray, **_: Any) -> BoolArray:
+    def at_floor(self, min_variance: FloatArray, **_: object) -> BoolArray:
         return self.values["scales"] ** 2 <= NEAR_FLOOR * min_variance
 
     def features(self, x: FloatArray) -> FloatArray:
@@ -99,12 +100,13 @@ class StudentT(Parametric):
         ordered, columns = np.sort(x, axis=0), np.arange(x.shape[1])
         return np.clip(x, ordered[cut, columns], ordered[np.isfinite(x).sum(axis=0) - 1 - cut, columns])
 
-    def restart(self, block: FloatArray, weights: FloatArray, rng: np.random.Generator, **settings: Any) -> Self:
+    def restart(self, block: FloatArray, weights: FloatArray, rng: np.random.Generator, **settings: object) -> Self:
         """A step reaches only so far, so it starts from the moments."""
         names = {"locations": "means", "scales": "variances"}
         ties = {names[name]: groups for name, groups in (self.shared or {}).items() if name in names}
         normal = Gaussian(np.zeros_like(self.values["dof"]), 1.0, covariance="diag", shared=ties)
-        normal = restart(normal, np.ascontiguousarray(self.features(block.T).T), weights, rng, settings)
+        clipped = np.ascontiguousarray(self.features(block.T).T)
+        normal = normal.maximize(normal.block_statistics(clipped, weights), **settings)
         dof = np.full(normal.means.shape, _STARTING_DOF)
         return self.with_values({"locations": normal.means, "scales": np.sqrt(normal.variances), "dof": dof})
 
@@ -117,16 +119,12 @@ class StudentT(Parametric):
         locations, scales, dof = self.values.values()
         return stdtr(dof, (cells_of(x) - locations) / scales)
 
-    def expected(self) -> FloatArray:
-        """The centres of symmetry. With one degree of freedom or less no mean exists."""
-        return self.values["locations"]
-
 
 def _log_normaliser(scales: FloatArray, dof: FloatArray) -> FloatArray:
     return log_gamma((dof + 1) / 2) - log_gamma(dof / 2) - np.log(scales * np.sqrt(np.pi * dof))
 
 
-def _lower_bound(sums: FloatArray, origin: Values, unit: FloatArray) -> Any:
+def _lower_bound(sums: FloatArray, origin: Values, unit: FloatArray) -> Callable[..., FloatArray]:
     """A function of the parameters that is never above the objective, and has its first three derivatives at `origin`.
 
     New parameters multiply each 1 + z**2 by 1 + t, where t is a quadratic in z over 1 + z**2. The sums give those of

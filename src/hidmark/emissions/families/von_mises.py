@@ -1,7 +1,7 @@
 """Angles with a von Mises distribution."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from hidmark.arrays import AnyArray, FloatArray
 from hidmark.emissions.base import Support, cells_of
 from hidmark.emissions.covariance import variance_floor
 from hidmark.emissions.parametric import ExponentialFamily, Limits, Values, most_concentration
-from hidmark.emissions.statistics import NO_DATA
+from hidmark.emissions.statistics import NO_DATA, Floats
 from hidmark.emissions.ties import Ties
 from hidmark.kernels.densities.features import COSINE, ONE, SINE
 from hidmark.values import storable
@@ -47,14 +47,14 @@ class VonMises(ExponentialFamily):
         constant = -concentrations - np.log(2 * np.pi * i0e(concentrations))
         return constant, concentrations * np.cos(means), concentrations * np.sin(means)
 
-    def solved(self, sums: FloatArray, **settings: Any) -> Values:
+    def solved(self, sums: FloatArray, **settings: object) -> Values:
         weight, cosine, sine = (self.pooled("means", part * self.values["concentrations"]) for part in sums)
         return {"means": np.where(weight > NO_DATA, np.arctan2(sine, cosine), self.values["means"])}
 
-    def limits(self, min_variance: Any = 0.0, **settings: Any) -> Limits:
+    def limits(self, min_variance: Floats = 0.0, **settings: object) -> Limits:
         return {"concentrations": (1e-7, most_concentration(min_variance))}
 
-    def default_settings(self, x: FloatArray) -> dict[str, Any]:
+    def default_settings(self, x: FloatArray) -> dict[str, FloatArray]:
         return {"min_variance": variance_floor(_wrapped(x))}
 
     def features(self, x: FloatArray) -> FloatArray:
@@ -69,9 +69,8 @@ class VonMises(ExponentialFamily):
 
         means, concentrations = self.values.values()
         cells = _wrapped(cells_of(x))
-        below = vonmises.cdf(np.nan_to_num(cells) - means, concentrations) - vonmises.cdf(
-            -np.pi - means, concentrations
-        )
+        at_cut = vonmises.cdf(-np.pi - means, concentrations)
+        below = vonmises.cdf(np.nan_to_num(cells) - means, concentrations) - at_cut
         return np.where(np.isnan(cells), np.nan, np.clip(below, 0.0, 1.0))
 
     def expected(self) -> FloatArray:

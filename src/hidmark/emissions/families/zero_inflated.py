@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from hidmark.arrays import AnyArray, FloatArray, check_shape, parameter, require, safe_log
 from hidmark.data.batch import Batch
@@ -61,7 +62,7 @@ class ZeroInflated(StandardEmission):
         self.set_fields(zero_probs=probs, shared=checked_ties(self.shared, {"zero_probs": probs}))
 
     @classmethod
-    def family(cls, base: Any = None, **options: Any) -> Family:  # type: ignore[override]
+    def family(cls, base: object = None, **options: object) -> Family:  # type: ignore[override]
         from hidmark.emissions.choice import named_family
 
         return super().family(base=named_family(base), **options)
@@ -88,7 +89,7 @@ class ZeroInflated(StandardEmission):
     def free_parameters(self) -> dict[str, int]:
         return {**self.base.free_parameters(), **super().free_parameters()}
 
-    def replace(self, **changes: Any) -> Self:
+    def replace(self, **changes: object) -> Self:
         """The base's parameters can be changed by their own names, as `parameters` gives them."""
         inner = {name: changes.pop(name) for name in changes.keys() & self.base.parameters.keys() - {"zero_probs"}}
         return super().replace(**changes, **({"base": self.base.replace(**inner)} if inner else {}))
@@ -135,7 +136,9 @@ class ZeroInflated(StandardEmission):
         base = fitting.m_step(self.base, stats.base, frozen, settings.get("base", {}))
         return self._with_zeros(base, stats.extra, stats.rest, frozen, settings)
 
-    def _with_zeros(self, base: Emission, extra: Any, rest: Any, frozen: Collection[str], settings: Any) -> Self:
+    def _with_zeros(
+        self, base: Emission, extra: FloatArray, rest: FloatArray, frozen: Collection[str], settings: fitting.Settings
+    ) -> Self:
         counts = self.pooled("zero_probs", extra), self.pooled("zero_probs", rest)
         probs = chances(counts[0], counts[1], self.zero_probs, settings.get("least_count", LEAST_COUNT))
         return self.replace(base=base, zero_probs=self.zero_probs if "zero_probs" in frozen else probs)
@@ -151,7 +154,7 @@ class ZeroInflated(StandardEmission):
         return fitting.log_prior(self.base, settings.get("base", {}))
 
     @classmethod
-    def blank(cls, data: Batch, n_states: int, base: Family | None = None, shared: Any = None) -> Self:
+    def blank(cls, data: Batch, n_states: int, base: Family | None = None, shared: Ties | None = None) -> Self:
         if base is None:
             raise ModelError('Say what is inflated, as in "zero-inflated-gamma" or hm.ZeroInflated.family("gamma").')
         return cls(base.blank(data, n_states), np.full(n_states, 0.5), shared)
@@ -196,7 +199,7 @@ class ZeroInflated(StandardEmission):
         base = fitting.gradient(self.base, stats.base)
         return None if base is None else np.concatenate([base, super().gradient(stats)])
 
-    def from_unconstrained(self, vector: Any) -> Self:
+    def from_unconstrained(self, vector: ArrayLike) -> Self:
         base, own = split_vector(vector, [len(self.base.unconstrained()), len(super().unconstrained())])
         zero_probs = self.link("zero_probs").rebuilt(self.zero_probs, own)
         return self.replace(base=self.base.from_unconstrained(base), zero_probs=zero_probs)
