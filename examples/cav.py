@@ -26,6 +26,5 @@ names = ["healthy", "mild", "severe", "dead"]
 for name, years, ahead in zip(names[:-1], fit.model.dwell_times(), fit.model.transitions.at(5)):
     print(f"{name}: lasts {years:.2f} years; {ahead[-1]:.0%} die within five")
 
-hm.plot_transitions(hm.HMM(fit.model.start, fit.model.transitions, fit.model.emission, states=names)).savefig(
-    "cav.png", dpi=85
-)
+named = hm.HMM(fit.model.start, fit.model.transitions, fit.model.emission, states=names)
+hm.plot_transitions(named).savefig("cav.png", dpi=85)
