@@ -117,6 +117,8 @@ def test_bad_input_is_named():
         wide.covars_ = [[[1, 0.5], [0.5, 1]]]
     with pytest.raises(hm.ModelError, match="no ends"):
         from_hidmark(hm.HMM([1.0], [[0.5]], hm.Poisson([1.0]), end=[0.5]))
+    with pytest.raises(hm.ModelError, match="no transforms"):
+        from_hidmark(hm.HMM([1.0], [[1.0]], hm.Gaussian([0.0], [1.0]), columns=["price"], transform="log"))
 
 
 def test_nan_is_missing():

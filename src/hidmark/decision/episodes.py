@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Iterator
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -22,8 +21,8 @@ class World:
 
     def __init__(self, mdp: MDP, sensing: FloatArray, start: FloatArray) -> None:
         self.mdp, self.sensing, self.start = mdp, sensing, start
-        crowded = mdp.n_states < 64 or mdp.moves.nnz * 16 > mdp.rewards.size * mdp.n_states
-        self.transitions: list[Any] = [matrix.toarray() if crowded else matrix for matrix in mdp.transitions]
+        is_dense = mdp.n_states < 64 or mdp.moves.nnz * 16 > mdp.rewards.size * mdp.n_states
+        self.transitions = [matrix.toarray() if is_dense else matrix for matrix in mdp.transitions]
         self._running = np.r_[0.0, mdp.moves.data.cumsum()]
 
     @cached_property

@@ -1,14 +1,17 @@
 """Markov decision processes: value iteration, policy iteration and finite horizons."""
 
 import math
+from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from hidmark.arrays import (
     SUM_TOLERANCE,
+    BoolArray,
     FloatArray,
     IntArray,
     distinct_names,
@@ -25,6 +28,9 @@ from hidmark.io import model_file
 from hidmark.results import label_array, make_frame
 from hidmark.runtime.files import PathLike
 from hidmark.values import Value, storable
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 MOST_PLANNED = 1 << 28
 _EPSILON = float(np.finfo(np.float64).eps)
@@ -47,8 +53,8 @@ class Solution(Value):
 
     values: FloatArray
     policy: IntArray
-    states: tuple[Any, ...]
-    actions: tuple[Any, ...]
+    states: tuple[Hashable, ...]
+    actions: tuple[Hashable, ...]
     error: float
     n_iter: int
 
@@ -57,7 +63,7 @@ class Solution(Value):
         self.set_fields(values=values, policy=policy, states=tuple(self.states), actions=tuple(self.actions))
 
     @cached_property
-    def labels(self) -> list[Any]:
+    def labels(self) -> list[Hashable]:
         """The name of each state's action."""
         return label_array(self.actions)[self.policy].tolist()
 
@@ -114,7 +120,7 @@ class MDP(Value):
         return len(self.actions)
 
     @cached_property
-    def moves(self) -> Any:
+    def moves(self) -> "csr_array":
         """All the transitions as one sparse matrix. Row `state * n_actions + action` is where that action leads."""
         from scipy.sparse import vstack
 
@@ -148,7 +154,10 @@ class MDP(Value):
         return Solution(values[:-1], policy, self.states, self.actions, 0.0, horizon)
 
     def _iterate(self, evaluates: bool, tol: float) -> Solution:
-        """The optimum lies between a backup plus `reach` times its least gain, and plus that times its greatest."""
+        """Value iteration; or if it `evaluates`, modified policy iteration. Both stop by MacQueen's bounds.
+
+        The optimum lies between a backup plus `reach` times its least gain, and plus that times its greatest.
+        """
         values, backup, policy = np.zeros(self.n_states), np.zeros(self.n_states), np.full(self.n_states, -1)
         reach, previous, steps = self.discount / (1 - self.discount), math.inf, 0
         while True:
@@ -160,9 +169,8 @@ class MDP(Value):
                 return Solution(values, policy, self.states, self.actions, reach * spread / 2, steps)
             previous, enough = spread, max(tol / reach, 2 * rounding)
             if evaluates and changes:
-                follow(
-                    self._rows, self.rewards, self.discount, policy, values, _FEW_SWEEPS, max(_SHRINK * spread, enough)
-                )
+                rough = max(_SHRINK * spread, enough)
+                follow(self._rows, self.rewards, self.discount, policy, values, _FEW_SWEEPS, rough)
             elif evaluates:
                 self._evaluate(policy, values, spread, enough)
 
@@ -185,7 +193,7 @@ class MDP(Value):
         return f"MDP({self.n_states} states, {self.n_actions} actions, discount={self.discount:g})"
 
 
-def _checked_matrices(transitions: Any) -> tuple[Any, ...]:
+def _checked_matrices(transitions: Any) -> tuple["csr_array", ...]:
     from scipy.sparse import csr_array
 
     try:
@@ -200,7 +208,7 @@ def _checked_matrices(transitions: Any) -> tuple[Any, ...]:
     return tuple(csr_array(own, dtype=np.float64, copy=True) for own in given)
 
 
-def _checked_rewards(values: Any, n_states: int, n_actions: int) -> FloatArray:
+def _checked_rewards(values: ArrayLike, n_states: int, n_actions: int) -> FloatArray:
     try:
         rewards = np.array(values, np.float64, order="C")
     except (TypeError, ValueError):
@@ -214,7 +222,7 @@ def _checked_rewards(values: Any, n_states: int, n_actions: int) -> FloatArray:
     return read_only(rewards)
 
 
-def _normalize(matrix: Any, available: Any, states: tuple[Any, ...], action: Any) -> None:
+def _normalize(matrix: "csr_array", available: BoolArray, states: tuple[Hashable, ...], action: Hashable) -> None:
     """Check one action's transitions, and rescale any row that was typed to a few digits."""
     matrix.sum_duplicates()
     matrix.eliminate_zeros()

@@ -1,7 +1,7 @@
 """Point-based value iteration.
 
-A *plan* is an action, and for each observation a link to the plan to go on with. Its vector is what it earns from
-each state. Each belief in a growing set keeps the plan that is best there.
+A *plan* is an action, and for each observation a link to the plan to go on with. Its alpha vector is what it earns
+from each state. Each belief in a growing set keeps the plan that is best there.
 """
 
 from typing import NamedTuple
@@ -35,13 +35,15 @@ def solve(world: World, max_beliefs: int, tol: float, rng: np.random.Generator) 
     """The policy's vectors and their actions, and an upper bound on the best value at the start."""
     mdp = world.mdp
     gap = tol * (float(np.ptp(mdp.rewards)) or 1.0)
-    in_view = mdp.solve()
-    upper = _informed_bound(world, in_view.values + in_view.error, gap)
+    fully_observed = mdp.solve()
+    upper = _informed_bound(world, fully_observed.values + fully_observed.error, gap)
     bound, actions, vectors = float((upper @ world.start).max()), np.arange(mdp.n_actions), _first_vectors(world, gap)
     beliefs, best, room = world.start[None], (vectors, actions), _FIRST_BELIEFS
     with progress.task("Planning", max_beliefs) as advance:
         for _ in range(4 + max_beliefs.bit_length()):
-            found = _new_beliefs(world, beliefs, (*best, in_view.policy), rng)[: min(room, max_beliefs - len(beliefs))]
+            found = _new_beliefs(world, beliefs, (*best, fully_observed.policy), rng)[
+                : min(room, max_beliefs - len(beliefs))
+            ]
             beliefs, room = np.vstack([beliefs, found]), 2 * room
             vectors, plans = _converge(world, beliefs, np.vstack([vectors, best[0]]), gap)
             earned = _evaluate(world, plans, vectors, gap)
@@ -68,11 +70,11 @@ def _new_beliefs(
 
     A third of the episodes follow the policy so far, a third act as if they saw the state, and a third at random.
     """
-    vectors, choices, in_view = guides
+    vectors, choices, fully_observed = guides
     kinds = np.arange(_EPISODES) % 3
 
     def choose(beliefs: FloatArray, states: IntArray) -> IntArray:
-        guided = np.where(kinds == 0, choices[(beliefs @ vectors.T).argmax(axis=1)], in_view[states])
+        guided = np.where(kinds == 0, choices[(beliefs @ vectors.T).argmax(axis=1)], fully_observed[states])
         explores = (kinds == 2) | (rng.random(_EPISODES) < _EXPLORATION)
         return np.where(explores, rng.integers(world.mdp.n_actions, size=_EPISODES), guided)
 
@@ -118,11 +120,8 @@ def _best_at(beliefs: FloatArray, vectors: FloatArray) -> tuple[FloatArray, IntA
 
 
 def _argmax(beliefs: FloatArray, vectors: FloatArray) -> tuple[IntArray, FloatArray]:
-    best, worth, run = (
-        np.empty(len(beliefs), np.int64),
-        np.empty(len(beliefs)),
-        max(_CELLS_AT_ONCE // 64 // len(vectors), 64),
-    )
+    best, worth = np.empty(len(beliefs), np.int64), np.empty(len(beliefs))
+    run = max(_CELLS_AT_ONCE // 64 // len(vectors), 64)
     for first in range(0, len(beliefs), run):
         scores = beliefs[first : first + run] @ vectors.T
         best[first : first + run] = chosen = scores.argmax(axis=1)
@@ -176,7 +175,7 @@ def _evaluate(world: World, plans: Plans, vectors: FloatArray, gap: float) -> Fl
 
 
 def _informed_bound(world: World, values: FloatArray, gap: float) -> FloatArray:
-    """(actions, states) values for an agent that learns each state one step late, which no real agent can beat."""
+    """The fast informed bound: (actions, states) values for an agent that learns each state one step late."""
     mdp = world.mdp
     upper = (mdp.rewards + mdp.discount * (mdp.moves @ values).reshape(mdp.rewards.shape)).T.copy()
     for _ in range(_MOST_BACKUPS):

@@ -1,9 +1,10 @@
 """What to do, given a belief."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from hidmark.arrays import FloatArray, IntArray, check_shape, distinct_names, distributions, parameter, read_only
 from hidmark.errors import ModelError
@@ -29,22 +30,16 @@ class Policy(Value):
     choices: IntArray
     start: FloatArray
     bound: float
-    states: tuple[Any, ...]
-    actions: tuple[Any, ...]
+    states: tuple[Hashable, ...]
+    actions: tuple[Hashable, ...]
     costs: bool = False
 
     def __post_init__(self) -> None:
-        vectors, start, choices = (
-            parameter("vectors", self.vectors, 2),
-            distributions("start", self.start, 1),
-            np.array(self.choices),
-        )
+        vectors, start = parameter("vectors", self.vectors, 2), distributions("start", self.start, 1)
+        choices = np.array(self.choices)
         check_shape("vectors", vectors, (choices.size, len(start)), "choices and start")
-        if (
-            choices.dtype.kind != "i"
-            or choices.ndim != 1
-            or not 0 <= choices.min() <= choices.max() < len(self.actions)
-        ):
+        are_codes = choices.dtype.kind == "i" and choices.ndim == 1
+        if not (are_codes and 0 <= choices.min() <= choices.max() < len(self.actions)):
             raise ModelError(f"choices must be a list of action codes, from 0 to {len(self.actions) - 1}.")
         self.set_fields(vectors=vectors, choices=read_only(choices), start=start, bound=float(self.bound))
         self.set_fields(states=distinct_names("states", self.states, len(start)), actions=tuple(self.actions))
@@ -53,11 +48,11 @@ class Policy(Value):
     def value(self) -> float:
         return self.value_at(self.start)
 
-    def value_at(self, belief: Any) -> float:
+    def value_at(self, belief: ArrayLike) -> float:
         belief = self._checked(belief)
         return float(self.vectors[self.best_vectors(belief)] @ belief)
 
-    def action(self, belief: Any) -> Any:
+    def action(self, belief: ArrayLike) -> Hashable:
         """The name of the action to take."""
         return self.actions[self.choices[self.best_vectors(self._checked(belief))]]
 
@@ -65,7 +60,7 @@ class Policy(Value):
         worth = beliefs @ self.vectors.T
         return worth.argmin(axis=-1) if self.costs else worth.argmax(axis=-1)
 
-    def _checked(self, belief: Any) -> FloatArray:
+    def _checked(self, belief: ArrayLike) -> FloatArray:
         belief = distributions("belief", belief, 1)
         check_shape("belief", belief, self.start.shape, "the states")
         return belief

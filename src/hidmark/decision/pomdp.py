@@ -1,16 +1,19 @@
 """Decisions where the state is hidden."""
 
 import bisect
+from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from hidmark import inference
 from hidmark.arrays import (
     FloatArray,
     IntArray,
+    Seed,
     check_shape,
     distinct_names,
     distributions,
@@ -24,7 +27,8 @@ from hidmark.decision.episodes import World
 from hidmark.decision.mdp import MDP
 from hidmark.decision.point_based import solve
 from hidmark.decision.policy import Policy
-from hidmark.emissions import Categorical, LogDensity
+from hidmark.emissions import LogDensity
+from hidmark.emissions.families.categorical import symbol_codes
 from hidmark.errors import DataError, ImpossibleSequence, ModelError
 from hidmark.inference import Chain, Observations
 from hidmark.io import model_file
@@ -83,7 +87,7 @@ class POMDP(Value):
     def _world(self) -> World:
         return World(self.mdp, self.observation_probs, self.start)
 
-    def solve(self, *, max_beliefs: int = 1000, tol: float = 1e-7, seed: Any = 0) -> Policy:
+    def solve(self, *, max_beliefs: int = 1000, tol: float = 1e-7, seed: Seed = 0) -> Policy:
         """A policy by point-based value iteration, on up to `max_beliefs` of the beliefs that the start leads to.
 
         Iteration stops once what is left to gain is under `tol` times the range of the rewards.
@@ -93,7 +97,7 @@ class POMDP(Value):
         sign = -1.0 if self.costs else 1.0
         return Policy(sign * vectors, choices, self.start, sign * bound, self.states, self.actions, self.costs)
 
-    def simulate(self, policy: Policy, episodes: int = 1000, steps: int | None = None, seed: Any = None) -> FloatArray:
+    def simulate(self, policy: Policy, episodes: int = 1000, steps: int | None = None, seed: Seed = None) -> FloatArray:
         """Each episode's discounted sum of `rewards`.
 
         By default it runs until the discount has fallen to 1e-6; or, with a discount of 1, until it ends.
@@ -115,7 +119,7 @@ class POMDP(Value):
                 raise ModelError(f"Some episodes had not ended after {length:,} steps. Say how many steps one has.")
         return returns
 
-    def filter(self, actions: Any, observations: Any, start: Any = None) -> Posterior:
+    def filter(self, actions: object, observations: object, start: ArrayLike | None = None) -> Posterior:
         """The belief after each action and the observation that followed it, which may be missing.
 
         Both are sequences of names or codes, or Batches of them. `start` takes the place of the model's.
@@ -174,12 +178,11 @@ class POMDP(Value):
         return f"POMDP({sizes}, discount={self.discount:g})"
 
 
-def _codes(what: str, data: Any, names: tuple[Any, ...]) -> tuple[Batch, IntArray]:
+def _codes(what: str, data: object, names: tuple[Hashable, ...]) -> tuple[Batch, IntArray]:
     """A column of names as codes, with -1 where one is missing."""
-    alphabet, batch = Categorical(np.full((1, len(names)), 1 / len(names)), names), Batch.of(data)
+    batch = Batch.of(data)
     try:
-        codes = alphabet.encode(batch)
-        alphabet.check_support(codes, batch)
+        codes = symbol_codes(batch, names)
     except DataError as error:
         raise DataError(f"In {what}: {error}") from None
     return batch, np.nan_to_num(codes[:, 0], nan=-1).astype(np.int64)

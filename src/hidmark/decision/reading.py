@@ -3,11 +3,11 @@
 import math
 import re
 from collections.abc import Iterable
-from typing import Any, NamedTuple, NoReturn
+from typing import NamedTuple, NoReturn
 
 import numpy as np
 
-from hidmark.arrays import FloatArray, IntArray
+from hidmark.arrays import AnyArray, FloatArray, IntArray
 from hidmark.decision.mdp import MDP
 from hidmark.decision.pomdp import POMDP
 from hidmark.errors import FormatError
@@ -42,6 +42,14 @@ class Entry(NamedTuple):
     fields: list[list[Word]]
 
 
+class Rule(NamedTuple):
+    """The cells that a T, O or R entry sets, and their values."""
+
+    entry: Entry
+    cells: tuple[int | slice, ...]
+    values: AnyArray
+
+
 def read_pomdp(path: PathLike) -> POMDP | MDP:
     """Read a .POMDP file as a POMDP; or, if it has no observations, as an MDP, with any costs as negative rewards.
 
@@ -60,7 +68,7 @@ class _Reader:
     def __init__(self, path: PathLike) -> None:
         self.path = path
         self.is_hidden = True
-        self.names: dict[str, tuple[Any, ...]] = {"observations": (0,)}
+        self.names: dict[str, tuple[int | str, ...]] = {"observations": (0,)}
         self.codes: dict[str, dict[str, int]] = {"observations": {}}
 
     def fail(self, line: int, message: str) -> NoReturn:
@@ -83,15 +91,14 @@ class _Reader:
         start = self.start(head["start"]) if "start" in head else np.full(n, 1 / n)
         discount = self.numbers(head["discount"], head["discount"].fields[0], 1, probabilities=True)[0]
         costs = "values" in head and self.costs(head["values"])
-        parsed = [(entry, *self.rule(entry, start)) for entry in rules]
+        parsed = [self.rule(entry, start) for entry in rules]
         transitions = self.table("t", parsed, words[-1].line)
         sensing = self.table("o", parsed, words[-1].line) if self.is_hidden else np.ones((n_actions, n, 1))
-        rewards = self.rewards([rule for rule in parsed if rule[0].key == "r"], transitions, sensing)
+        rewards = self.rewards([rule for rule in parsed if rule.entry.key == "r"], transitions, sensing)
+        states, actions, observations = (self.names[key] for key in _LISTS)
         if not self.is_hidden:
-            return MDP(
-                transitions, -rewards if costs else rewards, discount, self.names["states"], self.names["actions"]
-            )
-        return POMDP(transitions, sensing, rewards, discount, start, *map(self.names.get, _LISTS), costs)  # type: ignore[arg-type, call-arg]
+            return MDP(transitions, -rewards if costs else rewards, discount, states, actions)
+        return POMDP(transitions, sensing, rewards, discount, start, states, actions, observations, costs)
 
     def entries(self, words: list[Word]) -> list[Entry]:
         """A keyword is known by the colon after it. Just after the colon of a rule, it would be a name."""
@@ -152,7 +159,7 @@ class _Reader:
     def shape(self, axes: Iterable[str]) -> tuple[int, ...]:
         return tuple(len(self.names[axis]) for axis in axes)
 
-    def index(self, word: Word, axis: str) -> Any:
+    def index(self, word: Word, axis: str) -> int | slice:
         code = self.codes[axis].get(word.text, _whole(word.text))
         if word.text != "*" and not 0 <= code < len(self.names[axis]):
             known = ", ".join(map(str, self.names[axis][:8])) + (", ..." if len(self.names[axis]) > 8 else "")
@@ -195,8 +202,7 @@ class _Reader:
             self.fail(entry.line, "every state is excluded.")
         return belief / belief.sum()
 
-    def rule(self, entry: Entry, start: FloatArray) -> tuple[tuple[Any, ...], Any]:
-        """The cells that a T, O or R entry sets, and their values."""
+    def rule(self, entry: Entry, start: FloatArray) -> Rule:
         # An MDP is read as if it had one observation, so its rewards may leave that out.
         axes, least = _AXES[entry.key], 1 + (entry.key == "r" and self.is_hidden)
         if not least <= len(entry.fields) <= len(axes) or not entry.fields[-1]:
@@ -207,14 +213,14 @@ class _Reader:
         words, shape = entry.fields[-1][1:], self.shape(axes[len(cells) :])
         keyword = words[0].text.lower() if len(words) == 1 and shape and entry.key != "r" else ""
         if keyword == "uniform":
-            return cells, 1 / shape[-1]
+            return Rule(entry, cells, np.array(1 / shape[-1]))
         if keyword == "identity" and shape == (shape[0],) * 2:
-            return cells, np.eye(shape[0], dtype=bool)
+            return Rule(entry, cells, np.eye(shape[0], dtype=bool))
         if keyword == "reset" and entry.key == "t":
-            return cells, start
-        return cells, self.numbers(entry, words, math.prod(shape), entry.key != "r").reshape(shape)
+            return Rule(entry, cells, start)
+        return Rule(entry, cells, self.numbers(entry, words, math.prod(shape), entry.key != "r").reshape(shape))
 
-    def table(self, key: str, rules: list[tuple[Any, ...]], last_line: int) -> FloatArray:
+    def table(self, key: str, rules: list[Rule], last_line: int) -> FloatArray:
         """Later entries overwrite earlier ones. A row that does not sum to 1 is blamed on the last to touch it."""
         table = np.zeros(self.shape(_AXES[key]))
         lines: IntArray = np.zeros(table.shape[:2], np.int64)
@@ -231,28 +237,26 @@ class _Reader:
             self.fail(lines[action, state], f"the probabilities of {row} sum to {sums[action, state]:.6g}, not 1.")
         return np.divide(table, sums[:, :, None], out=table)
 
-    def rewards(self, rules: list[tuple[Any, ...]], transitions: FloatArray, sensing: FloatArray) -> FloatArray:
+    def rewards(self, rules: list[Rule], transitions: FloatArray, sensing: FloatArray) -> FloatArray:
         """(states, actions) expected rewards. Only the moves that can happen are held, an action at a time."""
         n_actions, n, n_observations = sensing.shape
         expected = np.empty((n, n_actions))
         for action in range(n_actions):
-            own = [rule for rule in rules if rule[1][0] in (action, _ALL)]
+            own = [rule for rule in rules if rule.cells[0] in (action, _ALL)]
             sensed = [entry for entry, cells, _ in own if cells[3:] != (_ALL,)]
             sources, targets = np.nonzero(transitions[action])
             if sensed and (cells := len(sources) * n_observations) > MOST_CELLS:
                 self.fail(
                     sensed[0].line, f"rewards by observation need {cells:,} cells, but the limit is {MOST_CELLS:,}."
                 )
-            gains, offsets = (
-                np.zeros((len(sources), n_observations if sensed else 1)),
-                np.searchsorted(sources, range(n + 1)),
-            )
+            gains = np.zeros((len(sources), n_observations if sensed else 1))
+            offsets = np.searchsorted(sources, range(n + 1))
             for _, (_, *rest), values in own:
                 if not rest:  # an MDP's whole matrix
                     gains[:] = values[sources, targets]
                     continue
                 source = rest.pop(0)
-                span = _ALL if source == _ALL else slice(offsets[source], offsets[source + 1])
+                span = _ALL if isinstance(source, slice) else slice(offsets[source], offsets[source + 1])
                 if rest:
                     gains[span][(_ALL if rest[0] == _ALL else targets[span] == rest[0], *rest[1:])] = values
                 else:

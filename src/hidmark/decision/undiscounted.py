@@ -1,10 +1,10 @@
-"""Undiscounted problems that end: policy iteration among the policies that do end.
+"""Undiscounted problems that end (stochastic shortest paths): policy iteration among the proper policies.
 
 A state is *at rest* if some action keeps it among such states for ever, at no reward. Resting is worth 0. It stands
 for the end, and also for any other way to stay clear of further costs, such as walking into a wall for free.
 """
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,8 @@ from hidmark.arrays import BoolArray, FloatArray, IntArray
 from hidmark.errors import ModelError
 
 if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
     from hidmark.decision.mdp import MDP
 
 # In shares of the largest value: a gain that may be rounding error.
@@ -53,7 +55,7 @@ def solve_undiscounted(mdp: "MDP") -> Outcome:
 
 
 def _look_ahead(mdp: "MDP", policy: IntArray, ends: BoolArray, values: FloatArray) -> tuple[IntArray, BoolArray]:
-    """Improve further by backups alone. News of a far reward travels a state a step, and these steps are cheap."""
+    """Improve further by Bellman backups. A far reward spreads by one state a step, and these steps are cheap."""
     states, later, still = np.arange(mdp.n_states), policy, ends
     for sweep in range(_MOST_BACKUPS):
         worth = mdp.rewards + (mdp.moves @ values).reshape(mdp.rewards.shape)
@@ -61,11 +63,8 @@ def _look_ahead(mdp: "MDP", policy: IntArray, ends: BoolArray, values: FloatArra
         better = worth[states, best] > own + _ROUNDING * np.abs(values).max()
         if sweep and not better.any():
             break
-        later, still, values = (
-            np.where(better, best, later),
-            still & ~better,
-            np.where(better, worth[states, best], own),
-        )
+        later, still = np.where(better, best, later), still & ~better
+        values = np.where(better, worth[states, best], own)
     return (later, still) if _can_reach(_chain(mdp, later), still).all() else (policy, ends)
 
 
@@ -101,11 +100,11 @@ def _towards(mdp: "MDP", ends: BoolArray) -> IntArray:
     return np.argmax([matrix[np.arange(mdp.n_states), following.clip(0)] for matrix in available], axis=0)
 
 
-def _chain(mdp: "MDP", policy: IntArray) -> Any:
+def _chain(mdp: "MDP", policy: IntArray) -> "csr_array":
     return mdp.moves[np.arange(mdp.n_states) * mdp.n_actions + policy]
 
 
-def _can_reach(chain: Any, ends: BoolArray) -> BoolArray:
+def _can_reach(chain: "csr_array", ends: BoolArray) -> BoolArray:
     from scipy.sparse.csgraph import dijkstra
 
     return dijkstra(chain.T, indices=np.flatnonzero(ends), min_only=True, unweighted=True) < np.inf

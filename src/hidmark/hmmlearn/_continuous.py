@@ -1,30 +1,27 @@
 """EM estimators for measurements."""
 
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from hidmark.arrays import AnyArray, FloatArray, IntArray, check_shape, distributions, whole_number
 from hidmark.emissions import Emission, Family, Gaussian, GaussianMixture
-from hidmark.emissions.covariance import check_structure
+from hidmark.emissions.covariance import check_structure, free_entries
 from hidmark.emissions.families.gaussian import GaussianPrior
 from hidmark.emissions.families.mixture import MixtureStatistics
-from hidmark.emissions.statistics import Moments
+from hidmark.emissions.statistics import Floats, Moments
 from hidmark.hmmlearn._defaults import COVARS_PRIOR, EM_STEPS, MIN_COVAR, START_PRIOR, given
-from hidmark.hmmlearn._em import BaseHMM, less_one
-from hidmark.hmmlearn._estimator import Sampler, running_totals
+from hidmark.hmmlearn._em import BaseHMM, pseudocounts
+from hidmark.hmmlearn._estimator import Lengths, RandomState, Sampler, running_totals
 from hidmark.hmmlearn._families import (
     Measurements,
     choose,
-    clusters,
-    colour,
-    complete_rows,
-    floor_for,
+    from_noise,
     moments,
-    overall_covars,
-    spread_size,
 )
 from hidmark.hmmlearn._fitting import Stats
+from hidmark.hmmlearn._starts import clusters, complete_rows, floor_for, overall_covars
 
 _SPREADS = ("variances", "covariances")
 
@@ -34,15 +31,15 @@ class _Floored(BaseHMM):
 
     min_covar: float
     covariance_type: str
-    _floor: Any = 0.0
+    _floor: Floats = 0.0
 
-    def _floor_for(self, X: AnyArray) -> Any:
+    def _floor_for(self, X: AnyArray) -> Floats:
         return self.min_covar if given(self.min_covar, 0.0) > 0 else floor_for(X)
 
     def _begin_fit(self, X: AnyArray) -> None:
         self._floor = self._floor_for(X) if "c" in self.params else 0.0
 
-    def _options(self) -> dict[str, Any]:
+    def _options(self) -> dict[str, object]:
         floor = given(self.min_covar, 0.0)
         return {"covariance": self.covariance_type, **({"min_variance": floor} if floor > 0 else {})}
 
@@ -68,26 +65,24 @@ class GaussianHMM(Measurements, _Floored):
     The others are those of BaseHMM.
     """
 
-    _attribute_of: ClassVar[dict[str, str]] = {"m": "means_", "c": "covars_"}
-
-    means_prior: Any
-    means_weight: Any
-    covars_prior: Any
-    covars_weight: Any
+    means_prior: ArrayLike
+    means_weight: ArrayLike
+    covars_prior: ArrayLike
+    covars_weight: ArrayLike
 
     def __init__(
         self,
         n_components: int = 1,
         covariance_type: str = "diag",
         min_covar: float = MIN_COVAR,
-        startprob_prior: Any = START_PRIOR,
-        transmat_prior: Any = 1.0,
-        means_prior: Any = 0,
-        means_weight: Any = 0,
-        covars_prior: Any = COVARS_PRIOR,
-        covars_weight: Any = 1,
+        startprob_prior: ArrayLike = START_PRIOR,
+        transmat_prior: ArrayLike = 1.0,
+        means_prior: ArrayLike = 0,
+        means_weight: ArrayLike = 0,
+        covars_prior: ArrayLike = COVARS_PRIOR,
+        covars_weight: ArrayLike = 1,
         algorithm: str = "viterbi",
-        random_state: Any = None,
+        random_state: RandomState = None,
         n_iter: int = EM_STEPS,
         tol: float = 1e-2,
         verbose: bool = False,
@@ -100,7 +95,7 @@ class GaussianHMM(Measurements, _Floored):
     def _family(self) -> Family:
         return Gaussian.family(**self._options())
 
-    def _init(self, X: AnyArray, lengths: Any = None) -> None:
+    def _init(self, X: AnyArray, lengths: Lengths = None) -> None:
         super()._init(X, lengths)
         if self._needs_init("m", "means_"):
             self.means_ = clusters(complete_rows(X), self.n_components, self.random_state)[0]
@@ -145,30 +140,29 @@ class GMMHMM(_Floored):
     """
 
     _emission_letters, _emission_attributes = "mcw", ("means_", "covars_", "weights_")
-    _attribute_of: ClassVar[dict[str, str]] = dict(zip(_emission_letters, _emission_attributes))
 
     n_mix: int
-    weights_prior: Any
-    means_prior: Any
-    means_weight: Any
-    covars_prior: Any
-    covars_weight: Any
+    weights_prior: ArrayLike
+    means_prior: ArrayLike
+    means_weight: ArrayLike
+    covars_prior: ArrayLike | None
+    covars_weight: ArrayLike | None
 
     def __init__(
         self,
         n_components: int = 1,
         n_mix: int = 1,
         min_covar: float = MIN_COVAR,
-        startprob_prior: Any = START_PRIOR,
-        transmat_prior: Any = 1.0,
-        weights_prior: Any = 1.0,
-        means_prior: Any = 0.0,
-        means_weight: Any = 0.0,
-        covars_prior: Any = None,
-        covars_weight: Any = None,
+        startprob_prior: ArrayLike = START_PRIOR,
+        transmat_prior: ArrayLike = 1.0,
+        weights_prior: ArrayLike = 1.0,
+        means_prior: ArrayLike = 0.0,
+        means_weight: ArrayLike = 0.0,
+        covars_prior: ArrayLike | None = None,
+        covars_weight: ArrayLike | None = None,
         algorithm: str = "viterbi",
         covariance_type: str = "diag",
-        random_state: Any = None,
+        random_state: RandomState = None,
         n_iter: int = EM_STEPS,
         tol: float = 1e-2,
         verbose: bool = False,
@@ -200,14 +194,14 @@ class GMMHMM(_Floored):
 
     def _get_n_fit_scalars_per_param(self) -> dict[str, int]:
         n, m, d = self.n_components, self.n_mix, self.n_features
-        spread = n * spread_size(self.covariance_type, d) * (1 if self.covariance_type == "tied" else m)
+        spread = n * free_entries(self.covariance_type, d) * (1 if self.covariance_type == "tied" else m)
         # hmmlearn counts the weights of one state only, and its criteria are kept comparable.
         return {**(super()._get_n_fit_scalars_per_param() or {}), "m": n * m * d, "c": spread, "w": m - 1}
 
     def _family(self) -> Family:
         return GaussianMixture.family(components=self.n_mix, **self._options())
 
-    def _init(self, X: AnyArray, lengths: Any = None) -> None:
+    def _init(self, X: AnyArray, lengths: Lengths = None) -> None:
         super()._init(X, lengths)
         n, m = self.n_components, whole_number("n_mix", self.n_mix)
         if self._needs_init("w", "weights_"):
@@ -222,9 +216,9 @@ class GMMHMM(_Floored):
             covars = covars[0, 0] if self.covariance_type == "spherical" else covars
             self.covars_ = covars + np.zeros(self._covars_shape)
 
-    def _flat(self, values: Any, *shape: int) -> FloatArray:
+    def _flat(self, values: ArrayLike, *shape: int) -> FloatArray:
         """Values of this shape for each state and component, with a row for each of the core's Gaussians."""
-        return (values + np.zeros((self.n_components, self.n_mix, *shape))).reshape(-1, *(shape or (1,)))
+        return np.add(values, np.zeros((self.n_components, self.n_mix, *shape))).reshape(-1, *(shape or (1,)))
 
     def _scatter_prior(self) -> tuple[FloatArray, FloatArray]:
         """`covars_prior` and `covars_weight` as an imaginary sum of squares and its weight."""
@@ -235,9 +229,9 @@ class GMMHMM(_Floored):
             # hmmlearn's default is neutral only if m equals d, so it would undo a little of the search's work.
             shape = self._flat(given(prior, -1 - (d if self._searched else m) / 2))
             return 2 * self._flat(given(weight, 0.0)) / d, 1 + 2 * (shape + 1) / d
-        scatter = given(prior, 0.0) + np.zeros(self._covars_shape)
+        scatter = np.full(self._covars_shape, given(prior, 0.0), np.float64)
         neutral = -(d + 1 + (m if self.covariance_type == "tied" else 1))
-        weight = given(weight, neutral) + np.zeros(scatter.shape[:-2]) - neutral
+        weight = np.full(scatter.shape[:-2], given(weight, neutral), np.float64) - neutral
         if self.covariance_type == "tied":
             scatter, weight = scatter.repeat(m, axis=0), weight.repeat(m)
         return scatter.reshape((-1, 1) if self._by_column else (-1, d, d)), weight.reshape(-1, 1)
@@ -252,8 +246,8 @@ class GMMHMM(_Floored):
         """As in hmmlearn, the covariances are taken about the old means. That is EM in two conditional steps."""
         place, pull = self._flat(self.means_prior, self.n_features), self._flat(self.means_weight)
         frozen = _SPREADS + tuple(name for name in ("means", "weights") if name[0] not in self.params)
-        counts = {"pseudocount": less_one(self.weights_prior), "least_count": self._least_count}
-        moved = emission.update(statistics, frozen, prior=GaussianPrior(place, pull), **counts)
+        pseudocount = pseudocounts(self.weights_prior)
+        moved = emission.update(statistics, frozen, pseudocount, self._least_count, prior=GaussianPrior(place, pull))
         if "c" not in self.params:
             return moved
         # The prior on the means is charged for the new ones.
@@ -299,9 +293,9 @@ class GMMHMM(_Floored):
     def _sampler(self, rng: np.random.RandomState) -> Sampler:
         emission: Any = self._model().emission
 
-        def finish(states: IntArray, draws: list[Any]) -> FloatArray:
+        def finish(states: IntArray, draws: list[tuple[float, FloatArray]]) -> FloatArray:
             uniforms, noise = zip(*draws)
             chosen = choose(np.array(running_totals(emission.weights)), states, np.array(uniforms))
-            return colour(emission.components, states * self.n_mix + chosen, noise)
+            return from_noise(emission.components, states * self.n_mix + chosen, noise)
 
         return lambda state: (rng.random_sample(), rng.standard_normal(self.n_features)), finish

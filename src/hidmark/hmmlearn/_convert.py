@@ -4,10 +4,12 @@ from types import ModuleType
 from typing import Any
 
 import numpy as np
+from sklearn.base import BaseEstimator
 
 from hidmark.emissions import Categorical, Gaussian, GaussianMixture, Multinomial, Poisson
 from hidmark.errors import ModelError
 from hidmark.hmmlearn import hmm, vhmm
+from hidmark.hmmlearn._estimator import DENSITY_HOOKS
 from hidmark.models.hmm import HMM
 
 _ESTIMATOR_OF: dict[type, str] = {
@@ -22,11 +24,10 @@ _CLASSES = {name: getattr(hmm, name) for name in _ESTIMATOR_OF.values()} | {
 }
 
 
-def to_hidmark(estimator: Any) -> HMM:
+def to_hidmark(estimator: object) -> HMM:
     """The model that a fitted estimator scores and decodes with."""
     kind = next((kind for kind in type(estimator).__mro__ if kind.__name__ in _CLASSES), None)
-    hooks = ("_compute_log_likelihood", "_compute_likelihood")
-    if kind is None or any(getattr(type(estimator), hook) is not getattr(kind, hook) for hook in hooks):
+    if kind is None or any(getattr(type(estimator), hook) is not getattr(kind, hook) for hook in DENSITY_HOOKS):
         raise ModelError(f"A {type(estimator).__name__} cannot be converted. These can: {', '.join(_CLASSES)}.")
     twin = _CLASSES[kind.__name__]()
     vars(twin).update(vars(estimator))
@@ -37,7 +38,7 @@ def to_hidmark(estimator: Any) -> HMM:
     return model
 
 
-def from_hidmark(model: HMM, module: ModuleType = hmm) -> Any:
+def from_hidmark(model: HMM, module: ModuleType = hmm) -> BaseEstimator:
     """An estimator of `module` (this `hmm`, or hmmlearn's) with the parameters of `model`. Names are not kept.
 
     Its `init_params` is empty, so that `fit` goes on from them.
@@ -48,6 +49,11 @@ def from_hidmark(model: HMM, module: ModuleType = hmm) -> Any:
     if not plain or type(emission) not in _ESTIMATOR_OF:
         families = ", ".join(kind.__name__ for kind in _ESTIMATOR_OF)
         raise ModelError(f"hmmlearn has no ends, covariates or durations, and no emissions but these: {families}.")
+    if model.transforms:
+        raise ModelError(
+            "hmmlearn has no transforms or tracks, so it would score the raw values as if they were transformed. "
+            "Convert model.replace(transform=None, track=None), and give the estimator transformed values."
+        )
     name, options = _ESTIMATOR_OF[type(emission)], {"n_components": model.n_states, "init_params": ""}
     if isinstance(emission, Gaussian | GaussianMixture):
         options["covariance_type"] = emission.covariance
@@ -60,5 +66,5 @@ def from_hidmark(model: HMM, module: ModuleType = hmm) -> Any:
     estimator.n_features = emission.n_symbols if isinstance(emission, Categorical) else emission.n_columns
     for letter, values in own._parameters_of(emission).items():
         spherical = letter == "c" and name == "GaussianHMM" and emission.covariance == "spherical"
-        setattr(estimator, own._attribute_of[letter], np.array(values[:, 0] if spherical else values))
+        setattr(estimator, own._attribute_of[letter].lstrip("_"), np.array(values[:, 0] if spherical else values))
     return estimator

@@ -4,7 +4,10 @@ A given number means what it means in hmmlearn. A default is free to mean someth
 `clone` and pickling.
 """
 
-from typing import Any
+from typing import TypeVar
+
+T = TypeVar("T")
+U = TypeVar("U")
 
 
 class DefaultInt(int):
@@ -25,10 +28,10 @@ START_PRIOR = DefaultFloat(1.0)
 _MOST_STEPS = 1000
 
 
-def given(value: Any, otherwise: Any) -> Any:
+def given(value: T | None, otherwise: U) -> T | U:
     """`value` if the user chose it."""
     return otherwise if value is None or isinstance(value, DefaultInt | DefaultFloat) else value
 
 
-def step_limit(n_iter: Any) -> int:
+def step_limit(n_iter: int) -> int:
     return given(n_iter, _MOST_STEPS)

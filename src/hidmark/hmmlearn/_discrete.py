@@ -1,8 +1,7 @@
 """EM estimators for symbols and counts."""
 
-from typing import Any, ClassVar
-
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.utils import check_random_state
 
 from hidmark.arrays import AnyArray, FloatArray, distributions, non_negative
@@ -11,25 +10,25 @@ from hidmark.emissions.base import by_column
 from hidmark.emissions.families.poisson import GammaPrior
 from hidmark.errors import DataError, ModelError
 from hidmark.hmmlearn._defaults import EM_STEPS, START_PRIOR
-from hidmark.hmmlearn._em import BaseHMM, less_one
-from hidmark.hmmlearn._estimator import Sampler, as_drawn
-from hidmark.hmmlearn._families import Symbols, Tabular, check_counts, complete_rows
+from hidmark.hmmlearn._em import BaseHMM, pseudocounts
+from hidmark.hmmlearn._estimator import Lengths, RandomState, Sampler, as_drawn
+from hidmark.hmmlearn._families import Symbols, Tabular, check_counts
 from hidmark.hmmlearn._fitting import Stats
+from hidmark.hmmlearn._starts import complete_rows
 
 
 class _Proportions(Tabular, BaseHMM):
     """An emission whose parameter is a distribution over the features."""
 
     _emission_letters, _emission_attributes = "e", ("emissionprob_",)
-    _attribute_of: ClassVar[dict[str, str]] = {"e": "emissionprob_"}
 
-    def _init(self, X: AnyArray, lengths: Any = None) -> None:
+    def _init(self, X: AnyArray, lengths: Lengths = None) -> None:
         super()._init(X, lengths)
         if self._needs_init("e", "emissionprob_"):
             weights = check_random_state(self.random_state).random_sample((self.n_components, self.n_features))
             self.emissionprob_ = weights / weights.sum(axis=1, keepdims=True)
 
-    def _parameters_of(self, emission: Any) -> dict[str, FloatArray]:
+    def _parameters_of(self, emission: Categorical | Multinomial) -> dict[str, FloatArray]:
         return {"e": emission.probs}
 
 
@@ -44,18 +43,18 @@ class CategoricalHMM(Symbols, _Proportions):
     The others are those of BaseHMM.
     """
 
-    emissionprob_prior: Any
+    emissionprob_prior: ArrayLike
 
     def __init__(
         self,
         n_components: int = 1,
-        startprob_prior: Any = START_PRIOR,
-        transmat_prior: Any = 1.0,
+        startprob_prior: ArrayLike = START_PRIOR,
+        transmat_prior: ArrayLike = 1.0,
         *,
-        emissionprob_prior: Any = 1.0,
+        emissionprob_prior: ArrayLike = 1.0,
         n_features: int | None = None,
         algorithm: str = "viterbi",
-        random_state: Any = None,
+        random_state: RandomState = None,
         n_iter: int = EM_STEPS,
         tol: float = 1e-2,
         verbose: bool = False,
@@ -66,7 +65,7 @@ class CategoricalHMM(Symbols, _Proportions):
         self._keep(locals())
 
     def _maximize(self, emission: Categorical, statistics: FloatArray) -> Emission:
-        pseudocount = less_one(self.emissionprob_prior)
+        pseudocount = pseudocounts(self.emissionprob_prior)
         if np.count_nonzero(pseudocount):
             # Here a zero is not structure: a prior lifts it.
             emission = Categorical(emission.probs + 1e-300 * (pseudocount > 0))
@@ -83,16 +82,16 @@ class MultinomialHMM(_Proportions):
     The others are those of BaseHMM.
     """
 
-    n_trials: Any
+    n_trials: ArrayLike | None
 
     def __init__(
         self,
         n_components: int = 1,
-        n_trials: Any = None,
-        startprob_prior: Any = START_PRIOR,
-        transmat_prior: Any = 1.0,
+        n_trials: ArrayLike | None = None,
+        startprob_prior: ArrayLike = START_PRIOR,
+        transmat_prior: ArrayLike = 1.0,
         algorithm: str = "viterbi",
-        random_state: Any = None,
+        random_state: RandomState = None,
         n_iter: int = EM_STEPS,
         tol: float = 1e-2,
         verbose: bool = False,
@@ -141,20 +140,19 @@ class PoissonHMM(Tabular, BaseHMM):
     """
 
     _emission_letters, _emission_attributes = "l", ("lambdas_",)
-    _attribute_of: ClassVar[dict[str, str]] = {"l": "lambdas_"}
 
-    lambdas_prior: Any
-    lambdas_weight: Any
+    lambdas_prior: ArrayLike
+    lambdas_weight: ArrayLike
 
     def __init__(
         self,
         n_components: int = 1,
-        startprob_prior: Any = START_PRIOR,
-        transmat_prior: Any = 1.0,
-        lambdas_prior: Any = 0.0,
-        lambdas_weight: Any = 0.0,
+        startprob_prior: ArrayLike = START_PRIOR,
+        transmat_prior: ArrayLike = 1.0,
+        lambdas_prior: ArrayLike = 0.0,
+        lambdas_weight: ArrayLike = 0.0,
         algorithm: str = "viterbi",
-        random_state: Any = None,
+        random_state: RandomState = None,
         n_iter: int = EM_STEPS,
         tol: float = 1e-2,
         verbose: bool = False,
@@ -173,7 +171,7 @@ class PoissonHMM(Tabular, BaseHMM):
     def _family(self) -> Family:
         return Poisson.family()
 
-    def _init(self, X: AnyArray, lengths: Any = None) -> None:
+    def _init(self, X: AnyArray, lengths: Lengths = None) -> None:
         super()._init(X, lengths)
         if self._needs_init("l", "lambdas_"):
             # Rates at spread-out quantiles, moved a little so that no two are equal and none is zero.

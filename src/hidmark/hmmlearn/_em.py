@@ -3,17 +3,18 @@
 import inspect
 import string
 from functools import cache
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import check_random_state
 
 from hidmark.arrays import AnyArray, FloatArray, distributions
 from hidmark.emissions import Emission
-from hidmark.emissions.statistics import LEAST_COUNT, Statistics, proportions
+from hidmark.emissions.statistics import LEAST_COUNT, Floats, Statistics, proportions
 from hidmark.hmmlearn._defaults import EM_STEPS, START_PRIOR, given
-from hidmark.hmmlearn._estimator import Parts
+from hidmark.hmmlearn._estimator import Lengths, Parts, RandomState
 from hidmark.hmmlearn._fitting import AbstractHMM, Stats
 from hidmark.hmmlearn._monitor import ConvergenceMonitor
 from hidmark.models.hmm import HMM
@@ -40,20 +41,18 @@ class BaseHMM(AbstractHMM):
     implementation : "log" or "scaling": the form of the lattices that hooks are given. Results do not depend on it.
     """
 
-    #: The attribute that each of the emission's letters stands for.
-    _attribute_of: ClassVar[dict[str, str]] = {}
     _searched = False
 
-    startprob_prior: Any
-    transmat_prior: Any
+    startprob_prior: ArrayLike
+    transmat_prior: ArrayLike
 
     def __init__(
         self,
         n_components: int = 1,
-        startprob_prior: Any = START_PRIOR,
-        transmat_prior: Any = 1.0,
+        startprob_prior: ArrayLike = START_PRIOR,
+        transmat_prior: ArrayLike = 1.0,
         algorithm: str = "viterbi",
-        random_state: Any = None,
+        random_state: RandomState = None,
         n_iter: int = EM_STEPS,
         tol: float = 1e-2,
         verbose: bool = False,
@@ -69,11 +68,11 @@ class BaseHMM(AbstractHMM):
             raise NotFittedError(f"This {type(self).__name__} has no transmat_. Set it, or call fit.")
         return stationary_distribution(distributions("transmat_", self.transmat_, 2))
 
-    def aic(self, X: Any, lengths: Any = None) -> float:
+    def aic(self, X: ArrayLike, lengths: Lengths = None) -> float:
         """Akaike's information criterion. Lower is better."""
         return -2 * self.score(X, lengths) + 2 * self._n_parameters()
 
-    def bic(self, X: Any, lengths: Any = None) -> float:
+    def bic(self, X: ArrayLike, lengths: Lengths = None) -> float:
         """The Bayesian information criterion. Lower is better."""
         return -2 * self.score(X, lengths) + float(np.log(len(self._rows(X, lengths)[0]))) * self._n_parameters()
 
@@ -82,7 +81,7 @@ class BaseHMM(AbstractHMM):
             raise NotImplementedError("For aic and bic, a subclass must define _get_n_fit_scalars_per_param.")
         return sum((self._get_n_fit_scalars_per_param() or {}).values())
 
-    def _init(self, X: AnyArray, lengths: Any = None) -> None:
+    def _init(self, X: AnyArray, lengths: Lengths = None) -> None:
         super()._init(X, lengths)
         n = self.n_components
         if self._needs_init("s", "startprob_"):
@@ -91,9 +90,14 @@ class BaseHMM(AbstractHMM):
             # Sticky and well away from zero, which EM is slow to leave; and uneven, to part states that start alike.
             self.transmat_ = (np.eye(n) + check_random_state(self.random_state).dirichlet(np.full(n, 5.0), n)) / 2
 
-    def _start_from(self, model: HMM, X: AnyArray, lengths: Any) -> None:
-        attributes = {"s": "startprob_", "t": "transmat_", **self._attribute_of}
-        self._adopt(model, "".join(code for code, name in attributes.items() if self._needs_init(code, name)))
+    @property
+    def _attribute_of(self) -> dict[str, str]:
+        """The attribute that holds what each letter stands for."""
+        return dict(zip("st" + self._emission_letters, ("startprob_", "transmat_", *self._emission_attributes)))
+
+    def _start_from(self, model: HMM, X: AnyArray, lengths: Lengths) -> None:
+        letters = [code for code, name in self._attribute_of.items() if self._needs_init(code, name.lstrip("_"))]
+        self._adopt(model, "".join(letters))
 
     def _fits_as_core(self) -> bool:
         is_stock = type(self).__module__.startswith(f"{__package__}.") and type(self.monitor_) is ConvergenceMonitor
@@ -103,7 +107,7 @@ class BaseHMM(AbstractHMM):
         priors = ((getattr(self, name), default) for name, default in _default_priors(kind))
         return all(type(own) is type(default) and own == default for own, default in priors)
 
-    def _iterate(self, X: AnyArray, lengths: Any, steps: int) -> None:
+    def _iterate(self, X: AnyArray, lengths: Lengths, steps: int) -> None:
         # From the search's maximum, priors lower the likelihood, which a monitor would take for convergence.
         previous = np.inf
         for _ in range(steps if self._searched and not self._fits_as_core() else 0):
@@ -122,7 +126,7 @@ class BaseHMM(AbstractHMM):
     def _adopt(self, model: HMM | Parts, letters: str) -> None:
         """Set the attributes with these letters from `model`, whose other parts are already this estimator's."""
         values = {"s": model.start, "t": model.transitions, **self._parameters_of(model.emission)}
-        names = {"s": "startprob_", "t": "transmat_", **dict(zip(self._attribute_of, self._emission_attributes))}
+        names = self._attribute_of
         for letter, value in values.items():
             if letter in letters:
                 setattr(self, names[letter], np.array(value))
@@ -140,9 +144,9 @@ class BaseHMM(AbstractHMM):
         start, transitions, emission = model.start, model.transitions, model.emission
         if "s" in self.params:
             spread = 1 / np.count_nonzero(start) if self._searched else 0.0
-            start = proportions(stats["start"] + less_one(given(self.startprob_prior, 1.0 + spread)), start, least)
+            start = proportions(stats["start"] + pseudocounts(given(self.startprob_prior, 1.0 + spread)), start, least)
         if "t" in self.params:
-            transitions = proportions(stats["trans"] + less_one(self.transmat_prior), transitions, least)
+            transitions = proportions(stats["trans"] + pseudocounts(self.transmat_prior), transitions, least)
         if not set(self._emission_letters).isdisjoint(self.params):
             emission = self._maximize(emission, self._emission_statistics(stats))
         model = Parts(start, transitions, emission)
@@ -160,6 +164,6 @@ def _default_priors(kind: type) -> list[tuple[str, object]]:
     return [(name, own.default) for name, own in parameters.items() if name.endswith(("_prior", "_weight"))]
 
 
-def less_one(concentration: Any) -> Any:
+def pseudocounts(concentration: ArrayLike) -> Floats:
     """A Dirichlet prior as imaginary counts."""
     return concentration - 1 if isinstance(concentration, float) else np.subtract(concentration, 1)

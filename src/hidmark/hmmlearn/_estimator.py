@@ -4,9 +4,10 @@ from bisect import bisect_right
 from collections.abc import Callable
 from functools import cached_property
 from itertools import pairwise
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import check_random_state
@@ -28,6 +29,10 @@ _PACKAGE = f"{__package__}."
 #: Attributes that only save time, and are left out of pickles.
 _DERIVED = ("_built", "_averaged")
 DENSITY_HOOKS = ("_compute_log_likelihood", "_compute_likelihood")
+Lengths: TypeAlias = ArrayLike | None
+RandomState: TypeAlias = int | np.random.RandomState | None
+#: What to draw in a state, and how the states and their draws become observations.
+Sampler: TypeAlias = tuple[Callable[[int], object], Callable[[IntArray, list[Any]], AnyArray]]
 
 
 class Parts:
@@ -55,17 +60,17 @@ class Estimator(BaseEstimator):
     #: The attributes that the emission is built from. With none, a subclass's hooks give the densities.
     _emission_attributes: ClassVar[tuple[str, ...]] = ()
     #: The latest model, after the values that it was built from.
-    _built: Any = (None, None)
+    _built: tuple[list[object], Parts] | None = None
     #: The random numbers that `sample` goes on with, if it does not start again from `random_state`.
-    _stream: Any = None
+    _stream: np.random.RandomState | None = None
 
     n_components: int
     algorithm: str
-    random_state: Any
-    startprob_: Any
-    transmat_: Any
+    random_state: RandomState
+    startprob_: FloatArray
+    transmat_: FloatArray
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in super().__getstate__().items() if name not in _DERIVED}
 
     def _overrides(self, *hooks: str) -> bool:
@@ -79,9 +84,9 @@ class Estimator(BaseEstimator):
     def _emission(self) -> Emission:
         return LogDensity(self.n_components)
 
-    def _values(self) -> list[Any]:
+    def _values(self) -> list[object]:
         """All that the model depends on. Contents count, since programs change the arrays in place."""
-        values = [self.n_components, *map(vars(self).get, ("n_features", "n_mix", "covariance_type"))]
+        values: list[object] = [self.n_components, *map(vars(self).get, ("n_features", "n_mix", "covariance_type"))]
         for name in ("startprob_", "transmat_", *self._emission_attributes):
             if not hasattr(self, name):
                 raise NotFittedError(f"This {type(self).__name__} has no {name.lstrip('_')}. Set it, or call fit.")
@@ -90,14 +95,14 @@ class Estimator(BaseEstimator):
         return values
 
     def _model(self) -> Parts:
-        values, model = self._built
-        if values != self._values():
+        values = self._values()
+        if self._built is None or self._built[0] != values:
             n = whole_number("n_components", self.n_components)
             start = distributions("startprob_", self._array("startprob_", (n,)), 1)
             transitions = distributions("transmat_", self._array("transmat_", (n, n)), 2)
             model = Parts(start, transitions, self._emission())
-            self._built = self._values(), model
-        return model
+            self._built = self._values(), model  # building the emission may have set n_features
+        return self._built[1]
 
     def _array(self, name: str, shape: tuple[int, ...]) -> AnyArray:
         """The attribute, which becomes an array if it was a list."""
@@ -116,7 +121,7 @@ class Estimator(BaseEstimator):
 
     # From data to densities
 
-    def _rows(self, X: Any, lengths: Any) -> tuple[AnyArray, Any]:
+    def _rows(self, X: ArrayLike, lengths: Lengths) -> tuple[AnyArray, Lengths]:
         X = np.asarray(X)
         if X.ndim != 2 or not X.size:
             hint = " For one feature, use X.reshape(-1, 1)." if X.ndim == 1 else ""
@@ -145,7 +150,9 @@ class Estimator(BaseEstimator):
             return safe_log(self._compute_likelihood(X))
         return self._compute_log_likelihood(X)
 
-    def _by_sequence(self, hook: Callable[[AnyArray], Any], X: AnyArray, lengths: Any) -> tuple[FloatArray, IntArray]:
+    def _by_sequence(
+        self, hook: Callable[[AnyArray], ArrayLike], X: AnyArray, lengths: Lengths
+    ) -> tuple[FloatArray, IntArray]:
         """The log-densities that `hook` gives for each sequence, end to end, and their lengths."""
         parts = [np.asarray(hook(part), np.float64) for part in split(X, lengths)]
         log_density = np.concatenate(parts)
@@ -155,7 +162,7 @@ class Estimator(BaseEstimator):
             raise ModelError(f"{type(self).__name__} gave a likelihood of NaN for row {row}.")
         return log_density, np.array([len(part) for part in parts])
 
-    def _problem(self, X: Any, lengths: Any) -> tuple[Chain, Emission, Observations]:
+    def _problem(self, X: ArrayLike, lengths: Lengths) -> tuple[Chain, Emission, Observations]:
         """The arguments of the recursions."""
         if self._overrides("_check"):
             self._check()
@@ -174,24 +181,24 @@ class Estimator(BaseEstimator):
 
     # The verbs
 
-    def score(self, X: Any, lengths: Any = None) -> float:
+    def score(self, X: ArrayLike, lengths: Lengths = None) -> float:
         """The log-likelihood, summed over the sequences; -inf if they are impossible."""
         if (short := self._short(X, lengths)) and (score := short.log_likelihood(X)) is not None:
             return score
         return float(inference.log_likelihoods(*self._problem(X, lengths)).sum())
 
-    def score_samples(self, X: Any, lengths: Any = None) -> tuple[float, FloatArray]:
+    def score_samples(self, X: ArrayLike, lengths: Lengths = None) -> tuple[float, FloatArray]:
         """The log-likelihood, and the (n_samples, n_components) smoothed state probabilities."""
         if (short := self._short(X, lengths)) and (found := short.posterior(X, smooth=True)):
             return found
         scores, probs = inference.posteriors(*self._problem(X, lengths))
         return float(scores.sum()), probs
 
-    def predict_proba(self, X: Any, lengths: Any = None) -> FloatArray:
+    def predict_proba(self, X: ArrayLike, lengths: Lengths = None) -> FloatArray:
         """The (n_samples, n_components) smoothed state probabilities."""
         return self.score_samples(X, lengths)[1]
 
-    def decode(self, X: Any, lengths: Any = None, algorithm: str | None = None) -> tuple[float, IntArray]:
+    def decode(self, X: ArrayLike, lengths: Lengths = None, algorithm: str | None = None) -> tuple[float, IntArray]:
         """A score and a state for each sample.
 
         "viterbi" gives the best path, with its log probability. "map" gives the likeliest state at each step, with
@@ -210,12 +217,12 @@ class Estimator(BaseEstimator):
             scores = np.take_along_axis(probs, states[:, None], axis=1)
         return float(scores.sum()), states
 
-    def predict(self, X: Any, lengths: Any = None) -> IntArray:
+    def predict(self, X: ArrayLike, lengths: Lengths = None) -> IntArray:
         """The states of `decode`."""
         return self.decode(X, lengths)[1]
 
     def sample(
-        self, n_samples: int = 1, random_state: Any = None, currstate: int | None = None
+        self, n_samples: int = 1, random_state: RandomState = None, currstate: int | None = None
     ) -> tuple[AnyArray, IntArray]:
         """Draw observations and their states, the first being `currstate` if that is given.
 
@@ -240,11 +247,10 @@ class Estimator(BaseEstimator):
         path = np.array(states)
         return finish(path, draws), path
 
-    def _sampler(self, rng: np.random.RandomState) -> "Sampler":
-        """What to draw in a state, and how the states and their draws become observations."""
+    def _sampler(self, rng: np.random.RandomState) -> Sampler:
         return lambda state: self._generate_sample_from_state(state, random_state=rng), as_drawn
 
-    def _generate_sample_from_state(self, state: int, random_state: Any = None) -> Any:
+    def _generate_sample_from_state(self, state: int, random_state: RandomState = None) -> ArrayLike:
         """Hook: one (n_features,) observation."""
         if not self._emission_attributes:
             return ()
@@ -252,10 +258,7 @@ class Estimator(BaseEstimator):
         return finish(np.array([state]), [draw(state)])[0]
 
 
-Sampler = tuple[Callable[[int], Any], Callable[[IntArray, list[Any]], AnyArray]]
-
-
-def as_drawn(states: IntArray, draws: list[Any]) -> AnyArray:
+def as_drawn(states: IntArray, draws: list[ArrayLike]) -> AnyArray:
     return np.atleast_2d(np.array(draws))
 
 
@@ -265,10 +268,10 @@ def running_totals(probs: FloatArray) -> list[Any]:
     return (totals / totals[..., -1:]).tolist()
 
 
-def batch_of(X: AnyArray, lengths: Any) -> Batch:
+def batch_of(X: AnyArray, lengths: Lengths) -> Batch:
     return Batch.of(X) if lengths is None else Batch.from_lengths(X, lengths)
 
 
-def split(X: AnyArray, lengths: Any) -> list[AnyArray]:
+def split(X: AnyArray, lengths: Lengths) -> list[AnyArray]:
     offsets = batch_of(X, lengths).offsets
     return [X[first:last] for first, last in pairwise(offsets)]

@@ -1,23 +1,23 @@
 """What the EM and variational estimators of one family share: reading data, attributes, statistics and sampling."""
 
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from sklearn.utils import check_random_state
+from numpy.typing import ArrayLike
 
 from hidmark.arrays import AnyArray, FloatArray, IntArray, distributions
 from hidmark.emissions import Categorical, Family, Gaussian
-from hidmark.emissions.covariance import STRUCTURES, check_structure, variance_floor
-from hidmark.emissions.statistics import Moments, ratio
+from hidmark.emissions.covariance import STRUCTURES, check_structure, free_entries
+from hidmark.emissions.statistics import Floats, Moments, ratio
 from hidmark.errors import DataError, ModelError
-from hidmark.hmmlearn._estimator import Sampler, running_totals
+from hidmark.hmmlearn._estimator import Lengths, Sampler, running_totals
 from hidmark.hmmlearn._fitting import AbstractHMM, Stats
 from hidmark.hmmlearn.stats import gaussian
 from hidmark.hmmlearn.utils import fill_covars
 
 COVARIANCE_TYPES = frozenset(STRUCTURES)
-_ROWS_CLUSTERED, _ROWS_FOR_FLOORS = 10_000, 1024
 
 
 class Tabular(AbstractHMM):
@@ -40,10 +40,10 @@ class Tabular(AbstractHMM):
     def _shapes_of_sums(self) -> dict[str, tuple[int, ...]]:
         return {"obs": (self.n_components, self.n_features)}
 
-    def _as_sums(self, statistics: Any) -> Stats:
+    def _as_sums(self, statistics: FloatArray) -> Stats:
         return {"obs": statistics}
 
-    def _from_sums(self, stats: Stats) -> Any:
+    def _from_sums(self, stats: Stats) -> FloatArray:
         return stats["obs"]
 
 
@@ -52,7 +52,7 @@ class Symbols(Tabular):
 
     _emission_letters, _emission_attributes = "e", ("emissionprob_",)
 
-    emissionprob_: Any
+    emissionprob_: FloatArray
 
     def _emission(self) -> Categorical:
         try:
@@ -61,14 +61,15 @@ class Symbols(Tabular):
             distributions("emissionprob_", self._table(), 2)
             raise
 
-    def _rows(self, X: Any, lengths: Any) -> tuple[AnyArray, Any]:
+    def _rows(self, X: ArrayLike, lengths: Lengths) -> tuple[AnyArray, Lengths]:
         X, lengths = super()._rows(X, lengths)
         if X.shape[1] == 1:
             return X, lengths
         if len(X) > 1:
             warnings.warn("The rows of X are read as consecutive symbols. Give one column.", DeprecationWarning, 4)
-        in_rows = lengths is not None and np.sum(lengths) == len(X)
-        return X.reshape(-1, 1), np.multiply(lengths, X.shape[1]) if in_rows else lengths
+        if lengths is not None and np.sum(lengths) == len(X):
+            lengths = np.multiply(lengths, X.shape[1])
+        return X.reshape(-1, 1), lengths
 
     def _check_and_set_n_features(self, X: AnyArray) -> None:
         check_counts(X, "symbols")
@@ -97,7 +98,7 @@ class Measurements(AbstractHMM):
     _emission_letters, _emission_attributes = "mc", ("means_", "_covars_")
 
     covariance_type: str
-    means_: Any
+    means_: FloatArray
     _covars_: AnyArray
 
     @property
@@ -107,7 +108,7 @@ class Measurements(AbstractHMM):
         return fill_covars(self._covars_, self.covariance_type, self.n_components, width)
 
     @covars_.setter
-    def covars_(self, covars: Any) -> None:
+    def covars_(self, covars: ArrayLike) -> None:
         covars = compact(np.array(covars, np.float64), check_structure(self.covariance_type))
         width = covars.shape[-1] if covars.ndim > 1 else 1
         try:
@@ -123,7 +124,7 @@ class Measurements(AbstractHMM):
 
     def _get_n_fit_scalars_per_param(self) -> dict[str, int]:
         n, d = self.n_components, self.n_features
-        spread = spread_size(self.covariance_type, d) * (1 if self.covariance_type == "tied" else n)
+        spread = free_entries(self.covariance_type, d) * (1 if self.covariance_type == "tied" else n)
         return {**(super()._get_n_fit_scalars_per_param() or {}), "m": n * d, "c": spread}
 
     def _family(self) -> Family:
@@ -147,7 +148,7 @@ class Measurements(AbstractHMM):
 
     def _sampler(self, rng: np.random.RandomState) -> Sampler:
         emission: Any = self._model().emission
-        return lambda state: rng.standard_normal(emission.n_columns), lambda *drawn: colour(emission, *drawn)
+        return lambda state: rng.standard_normal(emission.n_columns), lambda *drawn: from_noise(emission, *drawn)
 
 
 def compact(covars: FloatArray, covariance_type: str) -> FloatArray:
@@ -169,12 +170,7 @@ def compact(covars: FloatArray, covariance_type: str) -> FloatArray:
     return variances
 
 
-def spread_size(covariance_type: str, d: int) -> int:
-    """The free numbers in one covariance."""
-    return {"spherical": 1, "diag": d}.get(check_structure(covariance_type), d * (d + 1) // 2)
-
-
-def moments(weights: FloatArray, totals: FloatArray, squares: FloatArray, centres: Any) -> Moments:
+def moments(weights: FloatArray, totals: FloatArray, squares: FloatArray, centres: Floats) -> Moments:
     """From (N,) weights, (N, D) totals, and sums of squares or of products about `centres`."""
     means = ratio(totals, weights[:, None], centres)
     squares = squares.reshape(len(means), 1) if means.shape[1] == 1 else squares
@@ -197,43 +193,9 @@ def choose(totals: FloatArray, rows: IntArray, uniforms: FloatArray) -> IntArray
     return chosen
 
 
-def colour(emission: Gaussian, states: IntArray, noise: Any) -> FloatArray:
+def from_noise(emission: Gaussian, states: IntArray, noise: Sequence[FloatArray]) -> FloatArray:
     """Observations from white noise, by the factors that RandomState.multivariate_normal takes."""
     x, used = np.array(noise), np.unique(states)
     for state, _, strengths, axes in zip(used, *np.linalg.svd(emission.covariances[used])):
         x[states == state] = x[states == state] @ (np.sqrt(strengths)[:, None] * axes)
     return x + emission.means[states]
-
-
-def complete_rows(X: AnyArray, most: int = _ROWS_CLUSTERED) -> FloatArray:
-    """An even sample of the rows that have no missing value."""
-    x = X[~np.isnan(X).any(axis=1)] if np.isnan(X.min()) else X
-    if not len(x):
-        raise DataError("Every row of X has a missing value, so there is nothing to start from.")
-    # An odd stride does not fall in step with states that alternate.
-    return x[:: -(-len(x) // most) | 1].astype(np.float64)
-
-
-def floor_for(X: AnyArray) -> FloatArray:
-    return variance_floor(X[:: max(len(X) // _ROWS_FOR_FLOORS, 1) | 1].astype(np.float64))
-
-
-def clusters(x: FloatArray, count: int, random_state: Any) -> tuple[FloatArray, IntArray]:
-    """The centres and labels of k-means."""
-    from sklearn.cluster import KMeans  # slow to import, and most fits never need it
-
-    if len(x) < count:
-        x = np.resize(x, (count, x.shape[1]))
-    found = KMeans(count, random_state=check_random_state(random_state), n_init=10).fit(x)
-    return found.cluster_centers_, found.labels_
-
-
-def overall_covars(x: FloatArray, ridge: Any, covariance_type: str, count: int) -> FloatArray:
-    """The covariance of all the rows, for each of `count` states, in the compact form of its type."""
-    centred = x - x.mean(axis=0)
-    matrix = centred.T @ centred / max(len(x) - 1, 1)
-    matrix += np.diag(np.maximum(ridge, 1e-9 * matrix.diagonal()))
-    if check_structure(covariance_type) == "tied":
-        return matrix
-    forms = {"full": matrix, "diag": matrix.diagonal(), "spherical": np.full(len(matrix), matrix.diagonal().mean())}
-    return np.array([forms[covariance_type]] * count)

@@ -3,6 +3,7 @@
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.utils import check_random_state
 
 from hidmark import inference, learning
@@ -11,7 +12,7 @@ from hidmark.emissions import Emission, Family
 from hidmark.emissions.statistics import Statistics
 from hidmark.errors import DataError, ModelError
 from hidmark.hmmlearn._defaults import given, step_limit
-from hidmark.hmmlearn._estimator import DENSITY_HOOKS, Estimator, batch_of, split
+from hidmark.hmmlearn._estimator import DENSITY_HOOKS, Estimator, Lengths, RandomState, batch_of, split
 from hidmark.hmmlearn._lattices import lattices, supplied
 from hidmark.hmmlearn._monitor import ConvergenceMonitor, log
 from hidmark.inference import Chain, Observations
@@ -38,7 +39,7 @@ class AbstractHMM(Estimator):
     #: Whether, after a fit, each call of `sample` goes on from the one before even if `random_state` is a number.
     _keeps_stream: ClassVar[bool] = False
     #: During a fit: its `X`, and that as the recursions take it.
-    _training: Any = (None, None)
+    _training: tuple[AnyArray, Observations] | None = None
 
     n_iter: int
     tol: float
@@ -52,7 +53,7 @@ class AbstractHMM(Estimator):
         self,
         n_components: int,
         algorithm: str,
-        random_state: Any,
+        random_state: RandomState,
         n_iter: int,
         tol: float,
         verbose: bool,
@@ -62,12 +63,12 @@ class AbstractHMM(Estimator):
     ) -> None:
         self._keep(locals())
 
-    def _keep(self, arguments: dict[str, Any]) -> None:
+    def _keep(self, arguments: dict[str, object]) -> None:
         """Store a constructor's arguments untouched, as scikit-learn requires."""
         self.__dict__.update({name: value for name, value in arguments.items() if name not in ("self", "__class__")})
         self.monitor_ = ConvergenceMonitor(self.tol, self.n_iter, self.verbose)
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         # The monitor has copies of these, which would otherwise overrule `set_params`.
         if name in ("tol", "n_iter", "verbose") and "monitor_" in vars(self):
             setattr(self.monitor_, name, value)
@@ -75,14 +76,14 @@ class AbstractHMM(Estimator):
             self.__dict__.pop("_stream", None)
         super().__setattr__(name, value)
 
-    def fit(self, X: Any, lengths: Any = None) -> Self:
+    def fit(self, X: ArrayLike, lengths: Lengths = None) -> Self:
         """Estimate the parameters named in `params`, first initialising those that are unset or in `init_params`."""
         X, lengths = self._rows(X, lengths)
         if self.implementation not in ("log", "scaling"):
             raise ModelError(f"implementation is {self.implementation!r}, but must be 'log' or 'scaling'.")
         steps = whole_number("n_iter", step_limit(self.n_iter), 0)
         batch = batch_of(X, lengths)
-        self._searched = steps >= _FEWEST_STEPS_FOR_SEARCH and self._leaves_start_to_us()
+        self._searched = steps >= _FEWEST_STEPS_FOR_SEARCH and self._may_search()
         if self._searched:
             is_done = self._search(X, batch.lengths, steps)
         else:
@@ -100,7 +101,7 @@ class AbstractHMM(Estimator):
             self._stream = check_random_state(self.random_state)
         return self
 
-    def _iterate(self, X: AnyArray, lengths: Any, steps: int) -> None:
+    def _iterate(self, X: AnyArray, lengths: Lengths, steps: int) -> None:
         self.monitor_._reset()
         for _ in range(steps):
             stats, log_prob = self._do_estep(X, lengths)
@@ -114,8 +115,8 @@ class AbstractHMM(Estimator):
 
     # Starting values
 
-    def _leaves_start_to_us(self) -> bool:
-        """Whether the emission is ours to find. The start and the transitions may be the user's."""
+    def _may_search(self) -> bool:
+        """Whether the search may choose the emission's starting values. The chain's may be the user's."""
         ours, chain = {*self.init_params} & {*self.params}, self._given_chain()
         settled = {"s"} if "start" in chain else set()
         settled |= {"t"} if "transitions" in chain else set()
@@ -127,7 +128,7 @@ class AbstractHMM(Estimator):
         """The "start" and "transitions" that the user has set, and that `fit` is to begin from."""
         return {}
 
-    def _search(self, X: AnyArray, lengths: Any, steps: int) -> bool:
+    def _search(self, X: AnyArray, lengths: Lengths, steps: int) -> bool:
         """Start from the best fit that `hidmark.fit` finds. Return whether that leaves nothing to do."""
         self._check_and_set_n_features(X)
         self._warn_if_too_little(X)
@@ -154,10 +155,10 @@ class AbstractHMM(Estimator):
     def _family(self) -> Family:
         raise NotImplementedError
 
-    def _start_from(self, model: HMM, X: AnyArray, lengths: Any) -> None:
+    def _start_from(self, model: HMM, X: AnyArray, lengths: Lengths) -> None:
         raise NotImplementedError
 
-    def _init(self, X: AnyArray, lengths: Any = None) -> None:
+    def _init(self, X: AnyArray, lengths: Lengths = None) -> None:
         """Hook: set each parameter for which `_needs_init` is true."""
         whole_number("n_components", self.n_components)
         self._check_and_set_n_features(X)
@@ -202,12 +203,13 @@ class AbstractHMM(Estimator):
     def _step_log_density(self, X: AnyArray) -> FloatArray:
         return self._hooked_log_density(X)
 
-    def _do_estep(self, X: AnyArray, lengths: Any) -> tuple[Stats, float]:
+    def _do_estep(self, X: AnyArray, lengths: Lengths) -> tuple[Stats, float]:
         self._estep_begin()
         if not self._emission_letters or self._overrides(*self._expectation_hooks):
             return self._expect_by_sequence(X, lengths)
         emission = self._step_emission()
-        observed = self._training[1] if X is self._training[0] else Observations.of(batch_of(X, lengths), emission)
+        prepared = self._training
+        observed = prepared[1] if prepared and X is prepared[0] else Observations.of(batch_of(X, lengths), emission)
         scores, counts = inference.expected_counts(self._step_chain(), emission, observed)
         chain = {"nobs": len(scores), "start": counts.start, "trans": counts.transitions}
         if not self._overrides(*self._statistics_hooks):
@@ -216,7 +218,7 @@ class AbstractHMM(Estimator):
         _add_to(stats, {**chain, **self._as_sums(counts.emission)})
         return stats, float(scores.sum())
 
-    def _expect_by_sequence(self, X: AnyArray, lengths: Any) -> tuple[Stats, float]:
+    def _expect_by_sequence(self, X: AnyArray, lengths: Lengths) -> tuple[Stats, float]:
         stats, total = self._initialize_sufficient_statistics(), 0.0
         densities = self._by_sequence(self._step_log_density, X, lengths)
         results = lattices(self._step_chain(), *densities, scaling=self.implementation == "scaling")
@@ -232,7 +234,13 @@ class AbstractHMM(Estimator):
         return {"nobs": 0, "start": np.zeros(n), "trans": np.zeros((n, n)), **sums}
 
     def _accumulate_sufficient_statistics(
-        self, stats: Stats, X: AnyArray, lattice: Any, posteriors: FloatArray, fwdlattice: Any, bwdlattice: Any
+        self,
+        stats: Stats,
+        X: AnyArray,
+        lattice: FloatArray,
+        posteriors: FloatArray,
+        fwdlattice: FloatArray,
+        bwdlattice: FloatArray,
     ) -> None:
         """Hook: add one sequence to `stats`. `lattice` has its densities: logarithms, unless "scaling" was chosen."""
         stats["nobs"] += 1

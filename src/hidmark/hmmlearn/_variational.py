@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.utils import check_random_state
 
 from hidmark import inference
@@ -10,7 +11,7 @@ from hidmark.arrays import AnyArray, FloatArray, non_negative, safe_log
 from hidmark.emissions import Emission
 from hidmark.emissions.statistics import Statistics
 from hidmark.hmmlearn._defaults import VARIATIONAL_STEPS, given
-from hidmark.hmmlearn._estimator import batch_of
+from hidmark.hmmlearn._estimator import Lengths, RandomState, batch_of
 from hidmark.hmmlearn._fitting import AbstractHMM, Stats
 from hidmark.inference import Chain, Observations
 from hidmark.learning.expectation import InMemory
@@ -38,18 +39,18 @@ class VariationalBaseHMM(AbstractHMM):
     #: The posterior that the latest E-step averaged over.
     _averaged: Beliefs
 
-    startprob_prior: Any
-    transmat_prior: Any
-    startprob_posterior_: Any
-    transmat_posterior_: Any
+    startprob_prior: ArrayLike | None
+    transmat_prior: ArrayLike | None
+    startprob_posterior_: FloatArray
+    transmat_posterior_: FloatArray
 
     def __init__(
         self,
         n_components: int = 1,
-        startprob_prior: Any = None,
-        transmat_prior: Any = None,
+        startprob_prior: ArrayLike | None = None,
+        transmat_prior: ArrayLike | None = None,
         algorithm: str = "viterbi",
-        random_state: Any = None,
+        random_state: RandomState = None,
         n_iter: int = VARIATIONAL_STEPS,
         tol: float = 1e-6,
         verbose: bool = False,
@@ -96,12 +97,12 @@ class VariationalBaseHMM(AbstractHMM):
     def _set_flat_prior(self, name: str, shape: tuple[int, ...]) -> None:
         setattr(self, f"{name}_prior_", np.full(shape, given(getattr(self, f"{name}_prior"), 1 / shape[-1]), float))
 
-    def _init(self, X: AnyArray, lengths: Any = None) -> None:
+    def _init(self, X: AnyArray, lengths: Lengths = None) -> None:
         super()._init(X, lengths)
         n, rng = self.n_components, check_random_state(self.random_state)
         if self._needs_any("s", "startprob"):
             self._set_flat_prior("startprob", (n,))
-            self.startprob_posterior_ = np.full(n, np.size(lengths) / n)
+            self.startprob_posterior_ = np.full(n, np.asarray(lengths).size / n)
         if self._needs_any("t", "transmat"):
             self._set_flat_prior("transmat", (n, n))
             self.transmat_posterior_ = (np.eye(n) + rng.dirichlet(np.full(n, 5.0), n)) * len(X) / (2 * n)
@@ -109,7 +110,7 @@ class VariationalBaseHMM(AbstractHMM):
     def _set_emission_prior(self, X: AnyArray) -> None:
         raise NotImplementedError
 
-    def _start_from(self, model: HMM, X: AnyArray, lengths: Any) -> None:
+    def _start_from(self, model: HMM, X: AnyArray, lengths: Lengths) -> None:
         n = self.n_components
         self._needs_any("s", "startprob"), self._needs_any("t", "transmat")
         self._set_flat_prior("startprob", (n,))
@@ -158,7 +159,7 @@ class VariationalBaseHMM(AbstractHMM):
         """Hook: the exponential of `_compute_subnorm_log_likelihood`."""
         return np.exp(self._compute_subnorm_log_likelihood(X))
 
-    def _do_estep(self, X: AnyArray, lengths: Any) -> tuple[Stats, float]:
+    def _do_estep(self, X: AnyArray, lengths: Lengths) -> tuple[Stats, float]:
         stats, log_prob = super()._do_estep(X, lengths)
         return stats, log_prob + (0.0 if self._overrides(*self._expectation_hooks) else self._constant * len(X))
 

@@ -1,7 +1,5 @@
 """The array helpers of `hmmlearn.utils`."""
 
-from typing import Any
-
 import numpy as np
 from scipy.special import log_softmax
 
@@ -21,7 +19,9 @@ def log_normalize(a: AnyArray, axis: int | None = None) -> None:
         a[...] = 0 if axis is not None and a.shape[axis] == 1 else log_softmax(a, axis)
 
 
-def fill_covars(covars: Any, covariance_type: str = "full", n_components: int = 1, n_features: int = 1) -> AnyArray:
+def fill_covars(
+    covars: AnyArray, covariance_type: str = "full", n_components: int = 1, n_features: int = 1
+) -> AnyArray:
     """Covariances in the compact form of their type, as (n_components, n_features, n_features) matrices."""
     if check_structure(covariance_type) == "full":
         return covars

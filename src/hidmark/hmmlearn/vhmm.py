@@ -1,15 +1,17 @@
 """The estimators of `hmmlearn.vhmm`."""
 
 import math
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.utils import check_random_state
 
 from hidmark.arrays import AnyArray, FloatArray, check_shape, parameter
 from hidmark.emissions.covariance import check_structure
 from hidmark.hmmlearn._defaults import VARIATIONAL_STEPS, given
-from hidmark.hmmlearn._families import Measurements, Symbols, clusters, complete_rows, floor_for, overall_covars
+from hidmark.hmmlearn._estimator import Lengths, RandomState
+from hidmark.hmmlearn._families import Measurements, Symbols
+from hidmark.hmmlearn._starts import clusters, complete_rows, floor_for, overall_covars
 from hidmark.hmmlearn._variational import VariationalBaseHMM
 from hidmark.hmmlearn.utils import fill_covars
 from hidmark.learning.variational_beliefs import Dirichlet, NormalWishart
@@ -28,17 +30,17 @@ class VariationalCategoricalHMM(Symbols, VariationalBaseHMM):
     The others are those of VariationalBaseHMM.
     """
 
-    emissionprob_prior_: Any
+    emissionprob_prior_: FloatArray
 
     def __init__(
         self,
         n_components: int = 1,
-        startprob_prior: Any = None,
-        transmat_prior: Any = None,
-        emissionprob_prior: Any = None,
+        startprob_prior: ArrayLike | None = None,
+        transmat_prior: ArrayLike | None = None,
+        emissionprob_prior: ArrayLike | None = None,
         n_features: int | None = None,
         algorithm: str = "viterbi",
-        random_state: Any = None,
+        random_state: RandomState = None,
         n_iter: int = VARIATIONAL_STEPS,
         tol: float = 1e-6,
         verbose: bool = False,
@@ -57,7 +59,7 @@ class VariationalCategoricalHMM(Symbols, VariationalBaseHMM):
     def _set_emission_prior(self, X: AnyArray) -> None:
         self._set_flat_prior("emissionprob", (self.n_components, self.n_features))
 
-    def _init(self, X: AnyArray, lengths: Any = None) -> None:
+    def _init(self, X: AnyArray, lengths: Lengths = None) -> None:
         super()._init(X, lengths)
         if self._needs_any("e", "emissionprob"):
             self._set_emission_prior(X)
@@ -91,20 +93,20 @@ class VariationalGaussianHMM(Measurements, VariationalBaseHMM):
 
     _emission_attributes = ("means_posterior_", "_covars_")
 
-    means_posterior_: Any
+    means_posterior_: FloatArray
 
     def __init__(
         self,
         n_components: int = 1,
         covariance_type: str = "full",
-        startprob_prior: Any = None,
-        transmat_prior: Any = None,
-        means_prior: Any = None,
-        beta_prior: Any = None,
-        dof_prior: Any = None,
-        scale_prior: Any = None,
+        startprob_prior: ArrayLike | None = None,
+        transmat_prior: ArrayLike | None = None,
+        means_prior: ArrayLike | None = None,
+        beta_prior: ArrayLike | None = None,
+        dof_prior: ArrayLike | None = None,
+        scale_prior: ArrayLike | None = None,
         algorithm: str = "viterbi",
-        random_state: Any = None,
+        random_state: RandomState = None,
         n_iter: int = VARIATIONAL_STEPS,
         tol: float = 1e-6,
         verbose: bool = False,
@@ -115,11 +117,11 @@ class VariationalGaussianHMM(Measurements, VariationalBaseHMM):
         self._keep(locals())
 
     @property
-    def means_(self) -> Any:
+    def means_(self) -> FloatArray:
         return self.means_posterior_
 
     @means_.setter
-    def means_(self, means: Any) -> None:
+    def means_(self, means: FloatArray) -> None:
         self.means_posterior_ = means
 
     @property
@@ -176,7 +178,7 @@ class VariationalGaussianHMM(Measurements, VariationalBaseHMM):
     def _set_emission_prior(self, X: AnyArray) -> None:
         self._set_priors(complete_rows(X, len(X)), *self._shapes)
 
-    def _init(self, X: AnyArray, lengths: Any = None) -> None:
+    def _init(self, X: AnyArray, lengths: Lengths = None) -> None:
         super()._init(X, lengths)
         needs_means, needs_spread = self._needs_any("m", "means", "beta"), self._needs_any("c", "dof", "scale")
         if not needs_means and not needs_spread:

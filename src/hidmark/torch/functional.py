@@ -10,7 +10,7 @@ from hidmark import inference
 from hidmark.arrays import AnyArray, FloatArray
 from hidmark.emissions.statistics import add, scale
 from hidmark.errors import ImpossibleSequence
-from hidmark.torch.problem import Problem, to_host
+from hidmark.torch.problem import Lengths, Problem, TensorLike, to_host
 
 
 class Paths(NamedTuple):
@@ -20,7 +20,11 @@ class Paths(NamedTuple):
 
 @torch.compiler.disable
 def log_likelihood(
-    log_start: Any, log_transitions: Any, scores: Tensor, lengths: Any = None, log_end: Any = None
+    log_start: TensorLike,
+    log_transitions: TensorLike,
+    scores: Tensor,
+    lengths: Lengths = None,
+    log_end: TensorLike | None = None,
 ) -> Tensor:
     """Each sequence's log-likelihood, differentiable once in all but `lengths`.
 
@@ -36,13 +40,17 @@ def log_likelihood(
     problem = Problem(log_start, log_transitions, scores, lengths, log_end)
     inputs = (log_start, log_transitions, log_end, scores)
     if torch.is_grad_enabled() and any(isinstance(part, Tensor) and part.requires_grad for part in inputs):
-        return _LogLikelihood.apply(problem, *inputs)  # type: ignore[no-any-return]
+        return _LogLikelihood.apply(problem, *inputs)
     return problem.per_sequence(inference.log_likelihoods(problem.chain, problem.emission, problem.data))
 
 
 @torch.compiler.disable
 def posteriors(
-    log_start: Any, log_transitions: Any, scores: Tensor, lengths: Any = None, log_end: Any = None
+    log_start: TensorLike,
+    log_transitions: TensorLike,
+    scores: Tensor,
+    lengths: Lengths = None,
+    log_end: TensorLike | None = None,
 ) -> Tensor:
     """State probabilities given each whole sequence, in the shape of `scores`: zero past its length. No gradient."""
     problem = Problem(log_start, log_transitions, scores, lengths, log_end)
@@ -50,7 +58,13 @@ def posteriors(
 
 
 @torch.compiler.disable
-def viterbi(log_start: Any, log_transitions: Any, scores: Tensor, lengths: Any = None, log_end: Any = None) -> Paths:
+def viterbi(
+    log_start: TensorLike,
+    log_transitions: TensorLike,
+    scores: Tensor,
+    lengths: Lengths = None,
+    log_end: TensorLike | None = None,
+) -> Paths:
     """Each sequence's best path, and its log weight. No gradient."""
     problem = Problem(log_start, log_transitions, scores, lengths, log_end)
     log_probs, states = inference.best_paths(problem.chain, problem.emission, problem.data)
@@ -61,7 +75,7 @@ class _LogLikelihood(torch.autograd.Function):
     """The derivative in any log weight is the expected number of times that the weight is used."""
 
     @staticmethod
-    def forward(context: Any, problem: Problem, *inputs: Any) -> Tensor:
+    def forward(context: Any, problem: Problem, *inputs: TensorLike | None) -> Tensor:
         # Most losses weigh the sequences alike. Counting now then spares the backward pass a second recursion.
         values, context.counts, context.probs = _expect(problem)
         context.problem, context.possible = problem, values > -np.inf
@@ -95,10 +109,8 @@ def _expect(problem: Problem) -> tuple[FloatArray, inference.Counts, AnyArray]:
     except ImpossibleSequence:
         values = inference.log_likelihoods(chain, emission, problem.data)
     n, possible = chain.n_states, values > -np.inf
-    counts, rows = (
-        inference.Counts(np.zeros(n), np.zeros((n, n)), np.zeros(n), None),
-        np.repeat(possible, problem.lengths),
-    )
+    counts = inference.Counts(np.zeros(n), np.zeros((n, n)), np.zeros(n), None)
+    rows = np.repeat(possible, problem.lengths)
     probs[...], found = 0.0, np.empty((rows.sum(), n))
     if possible.any():
         _, counts = inference.expected_counts(chain, emission, problem.observations(possible), found)
@@ -106,19 +118,20 @@ def _expect(problem: Problem) -> tuple[FloatArray, inference.Counts, AnyArray]:
     return values, counts, probs
 
 
-def _weighted_counts(problem: Problem, plain: inference.Counts, weights: FloatArray, possible: AnyArray) -> Any:
+def _weighted_counts(
+    problem: Problem, plain: inference.Counts, weights: FloatArray, possible: AnyArray
+) -> inference.Counts:
     """The counts with a weight for each sequence, given the `plain` counts."""
     distinct = np.unique(weights[possible])
     if len(distinct) <= 1 or not np.isfinite(distinct).all():
         return scale(plain, float(distinct.sum()))
-    total = None
+    total = scale(plain, 0.0)
     for sign in (1.0, -1.0):  # the core takes no negative weights
         chosen = sign * weights > 0
         if chosen.any():
             # Nor does it expect tiny or huge ones.
             largest = np.abs(weights[chosen]).max()
             data = problem.observations(chosen, sign * weights / largest)
-            total = add(
-                total, scale(inference.expected_counts(problem.chain, problem.emission, data)[1], sign * largest)
-            )
+            _, counts = inference.expected_counts(problem.chain, problem.emission, data)
+            total = add(total, scale(counts, sign * largest))
     return total

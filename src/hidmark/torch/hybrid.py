@@ -1,28 +1,28 @@
 """Any torch module as the emission model of an HMM."""
 
 import inspect
-from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from hidmark.arrays import check_shape, distributions, safe_log, whole_number
 from hidmark.errors import DataError, ModelError
 from hidmark.torch import functional
-from hidmark.torch.problem import checked_lengths
+from hidmark.torch.problem import Lengths, TensorLike, checked_lengths
 
 #: The label of a step whose state is not known, and of padding.
 UNKNOWN = -1
 
 
-def _real_steps(x: Tensor, lengths: Any) -> Tensor:
+def _real_steps(x: Tensor, lengths: Lengths) -> Tensor:
     """(sequences, steps) whether each step lies within its sequence."""
     counts = torch.from_numpy(checked_lengths(lengths, x.shape[0], x.shape[1]))
     return (torch.arange(x.shape[1]) < counts[:, None]).to(x.device)
 
 
-def _known_states(states: Tensor, x: Tensor, lengths: Any, n_states: int) -> Tensor:
+def _known_states(states: Tensor, x: Tensor, lengths: Lengths, n_states: int) -> Tensor:
     """Checked labels, with UNKNOWN past each sequence's length."""
     if states.shape != x.shape[:2] or states.is_floating_point():
         raise DataError(f"states must be integers of shape {tuple(x.shape[:2])}, not {tuple(states.shape)}.")
@@ -46,14 +46,14 @@ class ScaledLikelihood(nn.Module):
         self.network, self.n_states = network, whole_number("n_states", n_states)
         self.register_buffer("log_priors", torch.zeros(n_states).log_softmax(0))
 
-    def logits(self, x: Tensor, lengths: Any = None) -> Tensor:
+    def logits(self, x: Tensor, lengths: Lengths = None) -> Tensor:
         logits = _call(self.network, x, lengths)
         if not isinstance(logits, Tensor) or logits.shape != (*x.shape[:2], self.n_states):
             found = tuple(logits.shape) if isinstance(logits, Tensor) else f"a {type(logits).__name__}"
             raise ModelError(f"The network must give a tensor of shape {(*x.shape[:2], self.n_states)}, not {found}.")
         return logits
 
-    def forward(self, x: Tensor, lengths: Any = None) -> Tensor:
+    def forward(self, x: Tensor, lengths: Lengths = None) -> Tensor:
         return self.logits(x, lengths).log_softmax(-1) - self.log_priors
 
     def count_priors(self, states: Tensor) -> None:
@@ -64,7 +64,7 @@ class ScaledLikelihood(nn.Module):
         # The network learns to shun a state that it never sees; a tiny prior would undo that.
         self.log_priors.copy_((torch.where(counts > 0, counts, counts.max()) / counts.sum()).log())
 
-    def alignment_loss(self, x: Tensor, states: Tensor, lengths: Any = None) -> Tensor:
+    def alignment_loss(self, x: Tensor, states: Tensor, lengths: Lengths = None) -> Tensor:
         """The mean cross-entropy of the known steps of (sequences, steps) `states`."""
         states = _known_states(states, x, lengths, self.n_states).flatten()
         logits = self.logits(x, lengths).flatten(0, 1)
@@ -85,12 +85,10 @@ class NeuralHMM(nn.Module):
     start_ruled_out: Tensor
     transitions_ruled_out: Tensor
 
-    def __init__(self, emission: nn.Module, start: Any, transitions: Any) -> None:
+    def __init__(self, emission: nn.Module, start: TensorLike, transitions: TensorLike) -> None:
         super().__init__()
-        start, transitions = (
-            distributions("start", _listed(start), 1),
-            distributions("transitions", _listed(transitions), 2),
-        )
+        start = distributions("start", _listed(start), 1)
+        transitions = distributions("transitions", _listed(transitions), 2)
         check_shape("transitions", transitions, (len(start),) * 2, "the start probabilities")
         self.emission, self.n_states = emission, len(start)
         # Zeros are kept in masks, since weight decay would turn a logit of -inf into NaN.
@@ -109,14 +107,14 @@ class NeuralHMM(nn.Module):
     def log_transitions(self) -> Tensor:
         return self.transition_logits.masked_fill(self.transitions_ruled_out, -torch.inf).log_softmax(1)
 
-    def scores(self, x: Tensor, lengths: Any = None) -> Tensor:
+    def scores(self, x: Tensor, lengths: Lengths = None) -> Tensor:
         return _call(self.emission, x, lengths)
 
-    def forward(self, x: Tensor, lengths: Any = None) -> Tensor:
+    def forward(self, x: Tensor, lengths: Lengths = None) -> Tensor:
         """Each sequence's log-likelihood. Maximise it if `emission` gives true log-densities."""
         return functional.log_likelihood(self.log_start, self.log_transitions, self.scores(x, lengths), lengths)
 
-    def conditional_loss(self, x: Tensor, labels: Tensor, lengths: Any = None) -> Tensor:
+    def conditional_loss(self, x: Tensor, labels: Tensor, lengths: Lengths = None) -> Tensor:
         """-log P(labels | x) for each step of the batch: what trains a classifier end to end.
 
         `labels` is (sequences, steps) states, with -1 where unknown. Or it is a boolean mask of the states that are
@@ -136,19 +134,19 @@ class NeuralHMM(nn.Module):
         return (gap / checked_lengths(lengths, x.shape[0], x.shape[1]).sum()).to(self.start_logits)
 
     @torch.no_grad()
-    def posteriors(self, x: Tensor, lengths: Any = None) -> Tensor:
+    def posteriors(self, x: Tensor, lengths: Lengths = None) -> Tensor:
         return functional.posteriors(self.log_start, self.log_transitions, self.scores(x, lengths), lengths)
 
     @torch.no_grad()
-    def viterbi(self, x: Tensor, lengths: Any = None) -> functional.Paths:
+    def viterbi(self, x: Tensor, lengths: Lengths = None) -> functional.Paths:
         return functional.viterbi(self.log_start, self.log_transitions, self.scores(x, lengths), lengths)
 
 
-def _listed(values: Any) -> Any:
+def _listed(values: TensorLike) -> ArrayLike:
     return values.tolist() if isinstance(values, Tensor) else values
 
 
-def _call(module: nn.Module, x: Tensor, lengths: Any) -> Any:
+def _call(module: nn.Module, x: Tensor, lengths: Lengths) -> Tensor:
     """`module(x)`, with the lengths too if its `forward` has a parameter of that name."""
     if x.ndim < 2:
         raise DataError(f"x has shape {tuple(x.shape)}, but must begin with (sequences, steps).")

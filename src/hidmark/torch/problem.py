@@ -1,9 +1,10 @@
 """From padded tensors to what the core takes, and back."""
 
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from hidmark.arrays import AnyArray, FloatArray, IntArray, check_shape, require
@@ -13,14 +14,17 @@ from hidmark.errors import DataError, ModelError
 from hidmark.inference import Chain, Observations
 from hidmark.transitions import Dense
 
+TensorLike: TypeAlias = Tensor | ArrayLike
+Lengths: TypeAlias = TensorLike | None
 
-def to_host(values: Any) -> AnyArray:
+
+def to_host(values: TensorLike) -> AnyArray:
     """The numbers of a tensor, without a copy if they are float32 or float64 and on the CPU."""
     tensor = values if isinstance(values, Tensor) else torch.from_numpy(np.array(values, np.float64))
     return (tensor if tensor.dtype == torch.float64 else tensor.float()).numpy(force=True)
 
 
-def checked_lengths(lengths: Any, n_sequences: int, steps: int) -> IntArray:
+def checked_lengths(lengths: Lengths, n_sequences: int, steps: int) -> IntArray:
     if lengths is None:
         return np.full(n_sequences, steps)
     counts = np.atleast_1d(to_host(lengths.double() if isinstance(lengths, Tensor) else lengths))
@@ -33,7 +37,7 @@ def checked_lengths(lengths: Any, n_sequences: int, steps: int) -> IntArray:
     return counts.astype(np.int64)
 
 
-def _log_weights(name: str, values: Any, shape: tuple[int, ...]) -> FloatArray:
+def _log_weights(name: str, values: TensorLike, shape: tuple[int, ...]) -> FloatArray:
     weights = to_host(values).astype(np.float64)
     check_shape(name, weights, shape, "the scores")
     require(weights < 1e300, name, weights, "it must be a log weight: a number or -inf")
@@ -48,7 +52,14 @@ class Problem:
     rows : (sum of lengths, N) the scores, end to end
     """
 
-    def __init__(self, log_start: Any, log_transitions: Any, scores: Tensor, lengths: Any, log_end: Any) -> None:
+    def __init__(
+        self,
+        log_start: TensorLike,
+        log_transitions: TensorLike,
+        scores: Tensor,
+        lengths: Lengths,
+        log_end: TensorLike | None,
+    ) -> None:
         if not isinstance(scores, Tensor) or not scores.is_floating_point():
             raise ModelError("scores must be a tensor of floating-point numbers.")
         if scores.ndim not in (2, 3) or not scores.numel():

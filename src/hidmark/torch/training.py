@@ -13,6 +13,7 @@ from hidmark.arrays import IntArray, whole_number
 from hidmark.errors import DataError, ModelError
 from hidmark.runtime import progress
 from hidmark.torch.hybrid import UNKNOWN, ScaledLikelihood
+from hidmark.torch.problem import TensorLike
 
 _LARGEST_GRADIENT = 5.0
 
@@ -20,8 +21,8 @@ _LARGEST_GRADIENT = 5.0
 def minimize(
     module: nn.Module,
     loss: Callable[[Tensor, Any, Tensor], Tensor],
-    sequences: Sequence[Any],
-    labels: Sequence[Any] | None = None,
+    sequences: Sequence[TensorLike],
+    labels: Sequence[TensorLike] | None = None,
     steps: int = 500,
     batch_size: int = 16,
     learning_rate: float = 3e-3,
@@ -60,7 +61,7 @@ def minimize(
 
 
 def fit_alignments(
-    network: nn.Module, n_states: int, sequences: Sequence[Any], states: Sequence[Any], **options: Any
+    network: nn.Module, n_states: int, sequences: Sequence[TensorLike], states: Sequence[TensorLike], **options: Any
 ) -> ScaledLikelihood:
     """Train `network`, in place, to tell each step's state, and divide it by the priors. `options` go to `minimize`."""
     if not len(states):
@@ -71,7 +72,7 @@ def fit_alignments(
     return emission
 
 
-def _as_input(sequence: Any, like: Tensor) -> Tensor:
+def _as_input(sequence: TensorLike, like: Tensor) -> Tensor:
     """Measurements take the network's precision. Symbols stay integers, for an embedding."""
     tensor = torch.as_tensor(sequence, device=like.device)
     return tensor.to(like.dtype) if tensor.is_floating_point() else tensor

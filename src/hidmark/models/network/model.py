@@ -1,15 +1,15 @@
 """The dynamic Bayesian network."""
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from hidmark.arrays import AnyArray, FloatArray, IntArray
 from hidmark.data.batch import Batch
 from hidmark.emissions.links import Link, multinomial_logit
-from hidmark.emissions.statistics import proportions
+from hidmark.emissions.statistics import Statistics, proportions
 from hidmark.errors import ModelError
 from hidmark.inference import Chain, Counts
 from hidmark.models.base import Estimate
@@ -23,6 +23,8 @@ from hidmark.models.network.results import JointPath, Marginals, NetworkSample
 from hidmark.models.network.variables import Hidden, Observed, Slot
 from hidmark.results import Labelled, Path, Posterior, View
 from hidmark.values import storable
+
+Variable = TypeVar("Variable", Hidden, Observed)
 
 
 @storable("network")
@@ -62,7 +64,7 @@ class Network(DiscreteModel):
         return self.space.n_states
 
     @cached_property
-    def states(self) -> tuple[Any, ...]:  # type: ignore[override]
+    def states(self) -> tuple[tuple[Hashable, ...], ...]:  # type: ignore[override]
         """The joint states: each variable's value, then any earlier values that the network depends on."""
         return tuple(itertools.product(*(self.hidden[slot.name].states for slot in self.space.slots)))
 
@@ -95,12 +97,12 @@ class Network(DiscreteModel):
     def views(self) -> list[View]:
         return [View(name, own.states, self.space.codes([Slot(name, 0)])) for name, own in self.hidden.items()]
 
-    def _as_posterior(self, batch: Batch, probs: FloatArray, log_likelihood: Any) -> Marginals:
+    def _as_posterior(self, batch: Batch, probs: FloatArray, log_likelihood: float | FloatArray) -> Marginals:
         return Marginals(
             batch, (), {v.name: Posterior(batch, v.states, v.probs(probs), log_likelihood) for v in self.views}
         )
 
-    def _as_path(self, batch: Batch, path: IntArray, log_prob: Any) -> JointPath:
+    def _as_path(self, batch: Batch, path: IntArray, log_prob: float | FloatArray) -> JointPath:
         return JointPath(batch, (), {v.name: Path(batch, v.states, v.path(path), log_prob) for v in self.views})
 
     def _as_sample(self, batch: Batch, path: IntArray, x: AnyArray) -> NetworkSample:
@@ -129,14 +131,11 @@ class Network(DiscreteModel):
 
     def maximize(self, counts: Counts, constraints: Constraints) -> Self:
         tables = _flat(self.space.table_counts(self.hidden, counts))
-        values = {
-            k: proportions(tables[k], self._tables[k], constraints.least_count)
-            for k in tables.keys() - constraints.frozen
-        }
+        free = tables.keys() - constraints.frozen
+        values = {name: proportions(tables[name], self._tables[name], constraints.least_count) for name in free}
         for name, design in self._designs(constraints).items():
-            values[f"{name}.means"] = additive.best_means(
-                self.parameter(f"{name}.means"), design, counts.emission[name]
-            )
+            means = self.observed[name].emission.means
+            values[f"{name}.means"] = additive.best_means(means, design, counts.emission[name])
         model = self.with_parameters(values, constraints)
         emission = model.emission.update(counts.emission, self._held_in_emission(constraints), **constraints.settings)
         return model.with_parameters({"emission": emission}, constraints)
@@ -148,7 +147,7 @@ class Network(DiscreteModel):
         links |= {f"{name}.means": additive.terms_link(design) for name, design in self._designs(constraints).items()}
         return links | {"emission": emission_link(self.emission, self._held_in_emission(constraints))}
 
-    def parameter(self, name: str) -> Any:
+    def parameter(self, name: str) -> FloatArray | JointEmission:
         return self.emission if name == "emission" else (self._tables | self.emission.parameters)[name]
 
     def with_parameters(self, values: dict[str, Any], constraints: Constraints) -> Self:
@@ -161,7 +160,7 @@ class Network(DiscreteModel):
         emission = self.emission.replace(parts=emissions)
         return self.with_estimates(hidden=hidden, observed=observed, space=self.space, emission=emission)
 
-    def slopes(self, counts: Counts, constraints: Constraints) -> dict[str, Any]:
+    def slopes(self, counts: Counts, constraints: Constraints) -> dict[str, Statistics]:
         additives = {
             name: own.emission.slopes(counts.emission[name]) for name, own in self.observed.items() if own.additive
         }
@@ -172,7 +171,7 @@ class Network(DiscreteModel):
         return tables | emission_estimates(self.emission)
 
 
-def _checked(what: str, variables: Any, kind: type) -> dict[str, Any]:
+def _checked(what: str, variables: object, kind: type[Variable]) -> dict[str, Variable]:
     if not (isinstance(variables, Mapping) and variables and all(isinstance(own, kind) for own in variables.values())):
         raise ModelError(f"{what} must be a dict with an hm.{kind.__name__} for each name.")
     for name in variables:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from hidmark.arrays import AnyArray
+from hidmark.arrays import AnyArray, FloatArray
 from hidmark.data.batch import Batch
 from hidmark.results import Result, unused_name, variable_columns
 
@@ -23,7 +23,7 @@ class ByVariable(Result):
     def __getitem__(self, key: int | str) -> Any:
         return self.variables[key] if isinstance(key, str) else super().__getitem__(key)
 
-    def _sequence(self, index: int, rows: slice) -> dict[str, Any]:
+    def _sequence(self, index: int, rows: slice) -> dict[str, object]:
         own = {name: result[index] for name, result in self.variables.items()}
         return super()._sequence(index, rows) | {"results": own}
 
@@ -31,7 +31,7 @@ class ByVariable(Result):
         return variable_columns({name: result._columns() for name, result in self.variables.items()})
 
     @property
-    def _any(self) -> Any:
+    def _first(self) -> Any:
         return next(iter(self.variables.values()))
 
     def __repr__(self) -> str:
@@ -42,16 +42,16 @@ class Marginals(ByVariable):
     """A Posterior for each hidden variable."""
 
     @property
-    def log_likelihood(self) -> Any:
-        return self._any.log_likelihood
+    def log_likelihood(self) -> float | FloatArray:
+        return self._first.log_likelihood
 
 
 class JointPath(ByVariable):
     """The most probable path of all the variables together, as a Path for each."""
 
     @property
-    def log_prob(self) -> Any:
-        return self._any.log_prob
+    def log_prob(self) -> float | FloatArray:
+        return self._first.log_prob
 
 
 @dataclass(frozen=True, eq=False, repr=False)

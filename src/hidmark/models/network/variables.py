@@ -2,12 +2,13 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from hidmark.arrays import FloatArray, distinct_names, distributions, parameter
 from hidmark.emissions import Emission, Gaussian
@@ -27,7 +28,7 @@ class Slot(NamedTuple):
     lag: int
 
     @classmethod
-    def parse(cls, text: Any) -> Self:
+    def parse(cls, text: object) -> Self:
         found = _PARENT.fullmatch(text) if isinstance(text, str) else None
         if found is None:
             raise ModelError(f'The parent {text!r} must be a name such as "rain", or "rain[-1]" for the step before.')
@@ -46,7 +47,7 @@ def check_size(what: str, sizes: list[int]) -> int:
     return count
 
 
-def _checked_parents(parents: Any) -> tuple[str, ...]:
+def _checked_parents(parents: str | Iterable[str]) -> tuple[str, ...]:
     slots = [str(Slot.parse(parent)) for parent in ([parents] if isinstance(parents, str) else parents)]
     return distinct_names("parents", slots, len(slots))
 
@@ -65,7 +66,7 @@ class Hidden(Value):
     states : the names of its values; by default 0, 1, ...
     """
 
-    parents: Any
+    parents: Sequence[str]
     table: Any
     start: Any = None
     states: Any = None
@@ -111,7 +112,7 @@ class Observed(Value):
     additive : whether fitting keeps a Gaussian's mean a sum of one term for each parent (see `sum_of`)
     """
 
-    parents: Any
+    parents: Sequence[str]
     emission: Any
     columns: Any = None
     additive: bool = False
@@ -125,7 +126,7 @@ class Observed(Value):
         self.set_fields(parents=_checked_parents(self.parents))
 
     @classmethod
-    def sum_of(cls, terms: Mapping[str, Any], variance: Any, columns: Any = None) -> Self:
+    def sum_of(cls, terms: Mapping[str, ArrayLike], variance: ArrayLike, columns: Iterable[str] | None = None) -> Self:
         """One term for each parent, plus Gaussian noise: the emission of a factorial HMM.
 
         `terms` has a number, or a row of D, for each value of each parent. `variance` may be a (D, D) covariance.

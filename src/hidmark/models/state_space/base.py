@@ -1,13 +1,13 @@
 """The verbs of every model whose state is continuous."""
 
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Iterable
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
-from hidmark.arrays import AnyArray, FloatArray, IntArray, read_only, whole_number
+from hidmark.arrays import AnyArray, FloatArray, IntArray, Seed, read_only, whole_number
 from hidmark.data.batch import Batch
 from hidmark.data.grid import timeline
 from hidmark.emissions import Gaussian
@@ -44,11 +44,11 @@ class StateSpaceModel(Model):
 
     has_m_step, takes_repeats = False, True
     fit_options: ClassVar[tuple[str, ...]] = ("inputs", "free")
-    input_columns: Any
+    input_columns: tuple[str, ...] | None
     #: The observed columns that are angles.
-    angles: Any = ()
+    angles: tuple[int, ...] = ()
     #: The names of the modes, if the model switches.
-    mode_names: Any = ()
+    mode_names: tuple[Hashable, ...] = ()
     #: How many records a step leaves on the smoother's tape; 0 if its steps do not compose.
     records_per_step: ClassVar[int] = 0
 
@@ -107,11 +107,11 @@ class StateSpaceModel(Model):
     def draw(self, rows: Rows, rng: np.random.Generator) -> tuple[FloatArray, FloatArray, IntArray]:
         """The states, observations and modes of a sample. A diffuse state begins at its mean."""
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         """Cached arrays would come back writable, and Numba would compile the kernels again for those."""
         return Value.fields(self)
 
-    def _set_names(self, columns: Any, count: int, by: str | None, time: str | None) -> None:
+    def _set_names(self, columns: Iterable[str] | None, count: int, by: str | None, time: str | None) -> None:
         if self.step == "continuous" or (self.is_continuous and self.step is not None):
             raise ModelError(
                 f"step is {self.step!r}. Continuous time comes from `LinearGaussian.continuous`, which has no step."
@@ -133,14 +133,14 @@ class StateSpaceModel(Model):
         """What the columns hold: measurements. Its parameters play no part."""
         return Gaussian(np.zeros((1, self.n_columns)), 1.0)
 
-    def observations(self, data: Any, inputs: Any = None) -> Observations:
+    def observations(self, data: object, inputs: object = None) -> Observations:
         if isinstance(data, Observations):
             return data
         observed = super().observations(data, inputs)
         self.check_stacks(observed.batch.n_rows, "the data has", exactly=True)
         return self._driven(observed)
 
-    def unchecked_rows(self, data: Any, inputs: Any) -> tuple[Batch, Rows]:
+    def unchecked_rows(self, data: object, inputs: object) -> tuple[Batch, Rows]:
         """For data that may cover only a part of the stacks."""
         observed = data if isinstance(data, Observations) else self._driven(super().observations(data, inputs))
         return observed.batch, self.rows(observed)
@@ -194,7 +194,7 @@ class StateSpaceModel(Model):
             self.emission.check_support(values, batch)
         return values
 
-    def _read_inputs(self, inputs: Any, batch: Batch, name: str = "inputs") -> FloatArray | None:
+    def _read_inputs(self, inputs: object, batch: Batch, name: str = "inputs") -> FloatArray | None:
         if inputs is None and self.n_inputs:
             raise DataError(f"The model has a control matrix, so it needs {name}= or input_columns.")
         if inputs is None:
@@ -217,17 +217,17 @@ class StateSpaceModel(Model):
     def log_likelihoods(self, observed: Observations) -> FloatArray:
         return self.run(self.rows(observed), self.first_state, Task.SCORE).scores[:, 0].copy()
 
-    def filter(self, data: Any, inputs: Any = None) -> StateEstimate:
+    def filter(self, data: object, inputs: object = None) -> StateEstimate:
         """The state at each step, given the past and the present only."""
         return self._estimate(data, inputs, Task.FILTER)
 
-    def smooth(self, data: Any, inputs: Any = None) -> StateEstimate:
+    def smooth(self, data: object, inputs: object = None) -> StateEstimate:
         """The state at each step, given the whole sequence. A linear model's means are its most probable path."""
         return self._estimate(data, inputs, Task.SMOOTH)
 
     viterbi = smooth
 
-    def _estimate(self, data: Any, inputs: Any, task: Task) -> StateEstimate:
+    def _estimate(self, data: object, inputs: object, task: Task) -> StateEstimate:
         observed = self.observations(data, inputs)
         found, batch = self.run(self.rows(observed), self.first_state, task), observed.shown_batch
         scores = per_sequence(found.scores[:, 0].copy(), batch)
@@ -237,15 +237,15 @@ class StateSpaceModel(Model):
 
     def forecast(
         self,
-        data: Any,
+        data: object,
         steps: int | None = None,
-        inputs: Any = None,
-        future_inputs: Any = None,
+        inputs: object = None,
+        future_inputs: object = None,
         *,
         level: float = 0.95,
-        given: Any = None,
-        seed: Any = 0,
-        times: Any = None,
+        given: object = None,
+        seed: Seed = 0,
+        times: object = None,
     ) -> StateForecast:
         """The next `steps` observations and states of each sequence. Nothing is drawn, so `seed` plays no part.
 
@@ -289,25 +289,24 @@ class StateSpaceModel(Model):
     def sample(
         self,
         length: int | None = None,
-        seed: Any = None,
+        seed: Seed = None,
         *,
         sequences: int | None = None,
-        inputs: Any = None,
-        given: Any = None,
-        times: Any = None,
+        inputs: object = None,
+        given: object = None,
+        times: object = None,
     ) -> StateSample:
         """Draw one sequence of `length` steps, or as many as `sequences`. In continuous time they are one unit apart.
 
         A frame that is `given` with the `input_columns`, or the times, settles the lengths instead. So do stacks.
         """
-        given = self.given_rows(given, times)
-        batch = self._blank_batch(length, sequences) if given is None else given
+        planned = self.given_rows(given, times)
+        batch = self._blank_batch(length, sequences) if planned is None else planned
         self.check_stacks(batch.n_rows, "the sample has", exactly=True)
-        is_named = given is not None and self.covariates
-        inputs = read_covariates(batch, self.covariates) if is_named else self._read_inputs(inputs, batch)
-        rows, kept = self._in_steps(
-            self._unseen_rows(batch, inputs, self._row_gaps(batch), _places(batch), batch.locate)
-        )
+        is_named = planned is not None and self.covariates
+        drivers = read_covariates(batch, self.covariates) if is_named else self._read_inputs(inputs, batch)
+        unseen = self._unseen_rows(batch, drivers, self._row_gaps(batch), _places(batch), batch.locate)
+        rows, kept = self._in_steps(unseen)
         drawn = self.draw(rows, np.random.default_rng(seed))
         states, values, modes = (batch.as_given(own if kept is None else own[kept]) for own in drawn)
         time = self.time or "time" if self.uses_times and batch.times is not None else None

@@ -1,7 +1,5 @@
 """Covariance matrices that may be singular or have infinite variances, alone or in stacks."""
 
-from typing import Any
-
 import numpy as np
 
 from hidmark.arrays import BoolArray, FloatArray, check_shape, parameter, read_only
@@ -15,7 +13,7 @@ _TOLERANCE = 1e-7
 _DECIMALS, _MOST_ROUNDING = range(6, 16), 1e-3
 
 
-def checked_covariance(name: str, values: Any, size: int, may_stack: bool = False) -> FloatArray:
+def checked_covariance(name: str, values: object, size: int, may_stack: bool = False) -> FloatArray:
     """A symmetric matrix with no negative direction, from a number, a diagonal or a matrix. Or a stack of matrices."""
     given = _square(name, parameter(name, values, *range(3 + may_stack)), size)
     check_shape(name, given, (*given.shape[:-2], size, size), "the other parameters")
@@ -70,7 +68,7 @@ def _before_rounding(name: str, matrix: FloatArray) -> FloatArray:
     return np.where((blocks == blocks[:, None]) & matrix.any(axis=0), root @ root.T, 0.0)
 
 
-def checked_start(values: Any, size: int) -> FloatArray:
+def checked_start(values: object, size: int) -> FloatArray:
     """As `checked_covariance`, with inf on the diagonal for a diffuse state. "diffuse" makes them all so."""
     try:
         matrix = np.array(np.inf if isinstance(values, str) and values == "diffuse" else values, np.float64)
@@ -116,5 +114,5 @@ def _root_by_eigenvectors(stack: FloatArray) -> FloatArray:
     scale = np.where(sd > 0, sd, 1.0)
     values, vectors = np.linalg.eigh(stack / scale / scale.mT)
     values[values < ZERO_PIVOT * stack.shape[1]] = 0.0
-    upper: Any = np.linalg.qr((vectors * np.sqrt(values)[:, None]).mT[:, ::-1], mode="r")
+    upper = np.asarray(np.linalg.qr((vectors * np.sqrt(values)[:, None]).mT[:, ::-1], mode="r"))
     return sd * upper.mT * np.where(_variances(upper) < 0, -1, 1)[:, None]

@@ -64,10 +64,8 @@ def _of_dynamics(
 ) -> Parts:
     n = len(parts["start_mean"])
     to_noise, precision = np.hstack([np.eye(n), -parts["dynamics"]]), _inverse(parts["dynamics_noise"])
-    noise, spread = (
-        means @ to_noise.T - (pushes[0] if len(pushes) else 0.0),
-        to_noise @ np.tensordot(weights, covariances, 1),
-    )
+    noise = means @ to_noise.T - (pushes[0] if len(pushes) else 0.0)
+    spread = to_noise @ np.tensordot(weights, covariances, 1)
     weighted = noise.T * weights
     squares = weighted @ noise + spread @ to_noise.T
     return {

@@ -1,11 +1,12 @@
 """The linear Gaussian model, in steps and in continuous time."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from hidmark.arrays import FloatArray, IntArray, check_shape, parameter, read_only
 from hidmark.errors import DataError
@@ -92,17 +93,17 @@ class LinearGaussian(SingleMode):
 
     @staticmethod
     def continuous(
-        start_mean: Any,
-        start_covariance: Any,
-        drift: Any,
-        diffusion: Any,
-        observation: Any,
-        observation_noise: Any,
-        control: Any = None,
-        observation_control: Any = None,
-        states: Any = None,
-        columns: Any = None,
-        input_columns: Any = None,
+        start_mean: ArrayLike,
+        start_covariance: ArrayLike,
+        drift: ArrayLike,
+        diffusion: ArrayLike,
+        observation: ArrayLike,
+        observation_noise: ArrayLike,
+        control: ArrayLike | None = None,
+        observation_control: ArrayLike | None = None,
+        states: Iterable[str] | None = None,
+        columns: Iterable[str] | None = None,
+        input_columns: Iterable[str] | None = None,
         by: str | None = None,
         time: str | None = None,
     ) -> "LinearGaussian":
@@ -112,17 +113,7 @@ class LinearGaussian(SingleMode):
 
         It is discretised exactly for each gap. A row's inputs hold through the gap that leads to it.
         """
-        sensor, names = (observation, observation_noise), (states, columns, input_columns, by, time)
-        return ContinuousGaussian(
-            start_mean,
-            start_covariance,
-            *sensor,
-            control,
-            observation_control,
-            *names,
-            drift=drift,
-            diffusion=diffusion,
-        )
+        return ContinuousGaussian(**locals())
 
     @cached_property
     def n_inputs(self) -> int:
@@ -149,11 +140,8 @@ class LinearGaussian(SingleMode):
 
     def pushes(self, rows: Rows) -> FloatArray:
         """The inputs' effect on the state."""
-        return (
-            np.zeros((len(rows.values), self.n_states))
-            if self.control is None
-            else times_each(self.control, rows.inputs, rows)
-        )
+        own = self.control
+        return np.zeros((len(rows.values), self.n_states)) if own is None else times_each(own, rows.inputs, rows)
 
     def offsets(self, rows: Rows) -> FloatArray:
         """The inputs' effect on the observations."""
@@ -205,10 +193,8 @@ class ContinuousGaussian(LinearGaussian):
         if self.control is None:
             return super().pushes(rows)
         before = np.hstack([np.zeros((len(rows.values), self.n_states)), rows.inputs])
-        after = np.zeros_like(before)
-        move_each(
-            self._with_inputs, bare_series(rows), np.zeros(len(after), np.int64), before, np.zeros_like(before), after
-        )
+        modes, shocks, after = np.zeros(len(before), np.int64), np.zeros_like(before), np.zeros_like(before)
+        move_each(self._with_inputs, bare_series(rows), modes, before, shocks, after)
         return after[:, : self.n_states]
 
     @cached_property
@@ -256,7 +242,7 @@ def draw_along(
     return states, values
 
 
-def _checked_control(name: str, values: Any, rows: int, may_stack: bool) -> FloatArray | None:
+def _checked_control(name: str, values: object, rows: int, may_stack: bool) -> FloatArray | None:
     if values is None:
         return None
     matrix = parameter(name, values, *range(3 + may_stack))

@@ -1,13 +1,16 @@
 """Which entries of a state-space model a fit may change, and on what scale."""
 
 from collections.abc import Collection, Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from hidmark.arrays import BoolArray, FloatArray
 from hidmark.emissions.links import Link
 from hidmark.models.state_space.covariances import finite_part, square_root
+
+if TYPE_CHECKING:
+    from hidmark.models.state_space.single import SingleMode
 
 # Beyond this, a standard deviation would overflow when it is squared.
 _LARGEST_LOG = 340.0
@@ -68,7 +71,7 @@ def scale_link(stack: FloatArray, is_held: bool) -> Link:
     return Link("real", free, rebuilt, lambda *_: None, log_scales=np.ones(count, bool))
 
 
-def scale_pins(modes: Sequence[Any], held: Sequence[Collection[str]]) -> Iterator[str]:
+def scale_pins(modes: Sequence["SingleMode"], held: Sequence[Collection[str]]) -> Iterator[str]:
     """One entry of the first mode for each scale of the state that the parts `held` in each mode leave open.
 
     Parts of the state that held dynamics tie together share a scale. If they reach the rest of the model through a

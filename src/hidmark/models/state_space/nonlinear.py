@@ -7,8 +7,9 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from hidmark.arrays import FloatArray, IntArray, parameter, positive, whole_number
+from hidmark.arrays import BoolArray, FloatArray, IntArray, parameter, positive, whole_number
 from hidmark.errors import DataError, ModelError
 from hidmark.kernels.recursions import kalman
 from hidmark.kernels.recursions.kalman_matrices import Matrices
@@ -85,7 +86,7 @@ class NonlinearGaussian(SingleMode):
         self.set_fields(angles=self._checked_angles(d))
         check_stack_lengths(self.stacks)
 
-    def stored_fields(self) -> dict[str, Any]:
+    def stored_fields(self) -> dict[str, object]:
         for name in ("dynamics", "observation"):
             if callable(getattr(self, name)):
                 raise ModelError(
@@ -118,7 +119,7 @@ class NonlinearGaussian(SingleMode):
         return matrices_of([Linear(np.eye(n), self.dynamics_noise, np.zeros((d, n)), self.observation_noise)])
 
     @cached_property
-    def _shape_of_points(self) -> tuple[Any, float, float]:
+    def _shape_of_points(self) -> tuple[BoolArray, float, float]:
         """The rest of `Sigma`. Weights that could make a covariance negative are taken at the limit where none can."""
         n, spread = self.n_states, self.alpha**2 * (self.n_states + self.kappa)
         bend = (math.sqrt(max(1 + n * (self.beta - self.alpha**2) / spread, 0.0)) - 1) / n
@@ -186,13 +187,13 @@ class NonlinearGaussian(SingleMode):
 
     def _apply(self, name: str, points: FloatArray, rows: Rows, t: int, out: FloatArray) -> None:
         """Write the images of `points` under the dynamics or the observation of row t."""
-        function: Callable[[FloatArray], Any] | FloatArray = getattr(self, name)
+        function: Callable[[FloatArray], ArrayLike] | FloatArray = getattr(self, name)
         if not callable(function):
             np.dot(points, (function[rows.places[t]] if function.ndim == 3 else function).T, out)
             return
-        images = function(points)
+        returned = function(points)
         try:
-            images = np.asarray(images)
+            images = np.asarray(returned)
         except ValueError:
             raise ModelError(f"{rows.locate(t)}: {name} must return an array, but its rows differ in length.") from None
         if images.shape != out.shape and (out.shape[1] > 1 or images.shape != out.shape[:1]):

@@ -38,9 +38,8 @@ class Predictions:
         from scipy.special import ndtr
 
         with np.errstate(over="ignore"):
-            return (self.probs * ndtr(wrap(values[:, None] - self.means, self.angles) / self.sds.clip(1e-300))).sum(
-                axis=1
-            )
+            scores = wrap(values[:, None] - self.means, self.angles) / self.sds.clip(1e-300)
+        return (self.probs * ndtr(scores)).sum(axis=1)
 
     def interval(self, level: float) -> tuple[FloatArray, FloatArray]:
         """That of an angle lies about its mean, so it may pass pi."""

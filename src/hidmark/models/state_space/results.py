@@ -1,7 +1,7 @@
 """What the verbs of a state-space model return. Only for a model that switches do they have `probs` and `modes`."""
 
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -13,14 +13,14 @@ from hidmark.results import Result, label_array, probability_columns, time_colum
 Columns = dict[str, AnyArray]
 
 
-def means_and_sds(names: Any, means: FloatArray, covariances: FloatArray, columns: Columns) -> Columns:
+def means_and_sds(names: Iterable[Hashable], means: FloatArray, covariances: FloatArray, columns: Columns) -> Columns:
     for name, mean, sd in zip(names, means.T, np.sqrt(covariances.diagonal(axis1=1, axis2=2)).T):
         columns[unused_name(str(name), columns)] = mean
         columns[unused_name(f"{name}_sd", columns)] = sd
     return columns
 
 
-def with_modes(names: tuple[Any, ...], probs: FloatArray, columns: Columns) -> Columns:
+def with_modes(names: tuple[Hashable, ...], probs: FloatArray, columns: Columns) -> Columns:
     for name, cells in probability_columns(names, probs).items() if names else ():
         columns[unused_name("mode" if name == "state" else name, columns)] = cells
     return columns
@@ -35,9 +35,9 @@ class StateEstimate(Result):
 
     means: FloatArray
     covariances: FloatArray
-    log_likelihood: Any
+    log_likelihood: float | FloatArray
     probs: FloatArray
-    mode_names: tuple[Any, ...]
+    mode_names: tuple[Hashable, ...]
 
     by_row, by_sequence = ("means", "covariances", "probs"), ("log_likelihood",)
 
@@ -76,7 +76,7 @@ class StateForecast(Result):
     upper: FloatArray
     elapsed: FloatArray
     probs: FloatArray
-    mode_names: tuple[Any, ...]
+    mode_names: tuple[Hashable, ...]
 
     by_row = ("means", "covariances", "state_means", "state_covariances", "lower", "upper", "elapsed", "probs")
 
@@ -114,7 +114,7 @@ class StateSample(Result):
     observations: FloatArray
     columns: tuple[str, ...]
     modes: IntArray
-    mode_names: tuple[Any, ...]
+    mode_names: tuple[Hashable, ...]
     time: str | None  # the name of the time column, if the rows have times
 
     by_row = ("states", "observations", "modes")

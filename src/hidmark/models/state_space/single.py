@@ -1,7 +1,7 @@
 """What the linear and the nonlinear model share: one start, two noises, and how a fit sees them."""
 
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
@@ -18,12 +18,12 @@ from hidmark.models.state_space.rows import Rows
 
 
 class SingleMode(StateSpaceModel):
-    start_mean: Any
-    start_covariance: Any
-    observation: Any
-    observation_noise: Any
-    control: Any = None
-    observation_control: Any = None
+    start_mean: FloatArray
+    start_covariance: FloatArray
+    observation: FloatArray
+    observation_noise: FloatArray
+    control: FloatArray | None = None
+    observation_control: FloatArray | None = None
 
     #: The names of what moves the state, and of the noise that it gains.
     motion_names: ClassVar[tuple[str, str]] = ("dynamics", "dynamics_noise")
@@ -38,7 +38,7 @@ class SingleMode(StateSpaceModel):
         self.set_fields(start_mean=mean, start_covariance=checked_start(self.start_covariance, n), states=states)
         return n
 
-    def fields(self) -> dict[str, Any]:
+    def fields(self) -> dict[str, object]:
         # As a list, a matrix with inf in it stays readable in the model file.
         readable = {"start_covariance": self.start_covariance.tolist()} if self.is_diffuse else {}
         return {**super().fields(), **readable}
@@ -66,14 +66,8 @@ class SingleMode(StateSpaceModel):
 
     @property
     def parameter_names(self) -> tuple[str, ...]:
-        return (
-            "start_mean",
-            *self.covariance_names,
-            self.motion_names[0],
-            "observation",
-            "control",
-            "observation_control",
-        )
+        matrices = (self.motion_names[0], "observation", "control", "observation_control")
+        return "start_mean", *self.covariance_names, *matrices
 
     @cached_property
     def stacks(self) -> dict[str, int]:
@@ -131,13 +125,13 @@ class SingleMode(StateSpaceModel):
         return estimates
 
 
-def checked_dynamics(name: str, values: Any, n: int, may_stack: bool = True) -> FloatArray:
+def checked_dynamics(name: str, values: object, n: int, may_stack: bool = True) -> FloatArray:
     matrix = np.atleast_2d(parameter(name, values, *range(3 + may_stack)))
     check_shape(name, matrix, (*matrix.shape[:-2], n, n), f"the {n} entries of start_mean")
     return matrix
 
 
-def checked_observation(values: Any, n: int) -> FloatArray:
+def checked_observation(values: object, n: int) -> FloatArray:
     matrix = parameter("observation", values, 0, 1, 2, 3)
     matrix = matrix.reshape(-1, 1) if n == 1 and matrix.ndim < 2 else np.atleast_2d(matrix)
     d = matrix.shape[-2]

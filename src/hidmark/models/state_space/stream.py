@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from itertools import starmap
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from hidmark.data.names import if_present
 from hidmark.emissions.families.gaussian import MEASUREMENT
 from hidmark.errors import DataError
 from hidmark.inference.stream import LONGEST_LAG, one_row
+from hidmark.kernels.recursions.kalman_steps import Estimates
 from hidmark.models.base import Model
 from hidmark.models.state_space import clock
 from hidmark.models.state_space.lagged import LagQueue, Moments
@@ -54,6 +55,10 @@ class SwitchingBeliefs(NamedTuple):
     probs: FloatArray
 
 
+#: Whatever has `means` and `covariances` for some rows, and with modes `probs`.
+Answers: TypeAlias = Estimates | SwitchingBeliefs
+
+
 class StateStream(LatestScores):
     """One endless sequence. The answer for a row comes `lag` rows later, and draws on all rows up to then.
 
@@ -81,7 +86,7 @@ class StateStream(LatestScores):
         self._uses_times = model.uses_times
         self._has_stacks, self._n_inputs, self._n_columns = bool(model.stacks), model.n_inputs, model.n_columns
 
-    def push(self, observation: Any, inputs: Any = None, *, time: Any = None) -> Belief | SwitchingBelief | None:
+    def push(self, observation: Any, inputs: object = None, *, time: object = None) -> Belief | SwitchingBelief | None:
         """Take one row: a value, a list of values, or a dict of them by column. Its time may be in that dict.
 
         Return the belief about the state `lag` steps back, or None while there is no such row.
@@ -104,7 +109,7 @@ class StateStream(LatestScores):
         mean, covariance = answers.means[0], answers.covariances[0]
         return SwitchingBelief(mean, covariance, answers.probs[0]) if model.mode_names else Belief(mean, covariance)
 
-    def _plain_row(self, observation: Any, inputs: Any, is_named: bool) -> Rows | None:
+    def _plain_row(self, observation: Any, inputs: object, is_named: bool) -> Rows | None:
         """A row of valid numbers needs none of the general reader, which takes far longer than the step itself."""
         model = self.model
         try:
@@ -124,7 +129,7 @@ class StateStream(LatestScores):
             return None
         return Rows(read_only(values.astype(np.float64, copy=False)), drivers, NO_GAPS, NO_PLACES, _ONE_ROW, self._name)
 
-    def _general_row(self, observation: Any, inputs: Any) -> Rows:
+    def _general_row(self, observation: object, inputs: object) -> Rows:
         read = Model.observations(self.model, one_row(observation), None if inputs is None else one_row(inputs))
         drivers = _NO_INPUTS if read.covariates is None else read.covariates
         return Rows(read.values, drivers, NO_GAPS, NO_PLACES, _ONE_ROW, self._name)
@@ -132,20 +137,20 @@ class StateStream(LatestScores):
     def _name(self, row: int) -> str:
         return f"Row {self.steps + row}"
 
-    def extend(self, rows: Any, inputs: Any = None) -> Beliefs | SwitchingBeliefs:
+    def extend(self, rows: Any, inputs: object = None) -> Beliefs | SwitchingBeliefs:
         """Take several rows. Return the states of those that are now `lag` steps old."""
         if hasattr(rows, "__len__") and not len(rows):
             self._taken = None
-            return self._beliefs([])
+            return self._shown(self._joined([]))
         batch, read = self.model.unchecked_rows(rows, inputs)
         if len(batch) > 1:
             raise DataError("A stream follows one sequence. Open one for each.")
         has_times = self._uses_times and batch.times is not None
         first, last = clock.time_column(batch)[[0, -1]] if has_times else (None, None)
         # A copy, for the caller may fill the same array again before it asks for the scores.
-        return self._beliefs([self._take(read.followed_by(read.cut(0, 0)), first, last)])
+        return self._shown(self._take(read.followed_by(read.cut(0, 0)), first, last))
 
-    def _take(self, rows: Rows, first_time: "Time | None", last_time: "Time | None") -> Any:
+    def _take(self, rows: Rows, first_time: Time | None, last_time: Time | None) -> Answers:
         count = len(rows.values)
         if self._uses_times:
             gaps = rows.gaps.copy() if count > 1 else np.zeros(1)
@@ -165,7 +170,7 @@ class StateStream(LatestScores):
         if self._queue is not None:
             relations = self.model.relations(*self._taken, found.means)[n_early:]
             answers += _as_beliefs(filter(None, starmap(self._queue.add, relations)))
-        return answers[0] if len(answers) == 1 else self._beliefs(answers)
+        return answers[0] if len(answers) == 1 else self._joined(answers)
 
     def _answer_early(self, rows: Rows, n_early: int) -> list[SwitchingBeliefs]:
         self._n_early += n_early
@@ -184,7 +189,7 @@ class StateStream(LatestScores):
         rows, before, resumes = self._taken
         return scores_of(self.model.run(rows, before, Task.INNOVATE, resumes).innovations)
 
-    def _gap_to(self, time: "Time | None") -> float:
+    def _gap_to(self, time: Time | None) -> float:
         """A row with no time is one step."""
         if self._time is None or time is None:
             return 1.0
@@ -206,20 +211,24 @@ class StateStream(LatestScores):
             found = self.model.run(self._waiting, self._answered, Task.SMOOTH, self.steps > len(self._waiting.values))
             answers.append(SwitchingBeliefs(found.means[:count], found.covariances[:count], found.probs[:count]))
         self._answered, self._waiting, self._n_early = self._latest, None, 0
-        return self._beliefs(answers + _as_beliefs([] if self._queue is None else self._queue.flush()))
+        queued = _as_beliefs([] if self._queue is None else self._queue.flush())
+        return self._shown(self._joined(answers + queued))
 
-    def _beliefs(self, parts: list[Any]) -> Beliefs | SwitchingBeliefs:
+    def _joined(self, parts: list[SwitchingBeliefs]) -> SwitchingBeliefs:
         n, modes = self.model.n_states, len(self.model.mode_names)
-        kind, shapes = SwitchingBeliefs if modes else Beliefs, [(0, n), (0, n, n), (0, modes)]
-        each = zip(kind._fields, shapes)
-        return kind(
-            *(np.concatenate([np.empty(shape), *(getattr(part, name) for part in parts)]) for name, shape in each)
-        )
+        none = SwitchingBeliefs(np.empty((0, n)), np.empty((0, n, n)), np.empty((0, modes)))
+        return SwitchingBeliefs(*map(np.concatenate, zip(none, *parts)))
 
-    def to_dict(self, answers: Any) -> Columns:
+    def _shown(self, answers: Answers) -> Beliefs | SwitchingBeliefs:
+        states = answers.means, answers.covariances
+        return SwitchingBeliefs(*states, answers.probs) if self.model.mode_names else Beliefs(*states)
+
+    def to_dict(self, answers: Beliefs | SwitchingBeliefs) -> Columns:
         """What `extend` or `flush` gave, as the columns of `filter(...).to_dict()`."""
         columns = means_and_sds(self.model.states, answers.means, answers.covariances, {})
-        return with_modes(self.model.mode_names, answers.probs, columns) if self.model.mode_names else columns
+        if isinstance(answers, SwitchingBeliefs):
+            return with_modes(self.model.mode_names, answers.probs, columns)
+        return columns
 
 
 def _as_beliefs(each: Iterable[Moments]) -> list[SwitchingBeliefs]:

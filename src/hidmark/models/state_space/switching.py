@@ -50,7 +50,7 @@ class SwitchingGaussian(StateSpaceModel):
     start, transitions : (modes,) and (modes, modes) probabilities, as for HMM. A transition is from step to step; in
         continuous time, from one time in the data to the next.
     modes : a LinearGaussian for each mode, or a dict of them by name. All are in continuous time, or none is.
-    mode_names : by default the dict's keys, or 0, 1, ...
+    mode_names : for a list of modes; by default 0, 1, ... A dict's keys take their place.
     states, columns, input_columns, by, time, step : as for LinearGaussian; by default those of the modes
     """
 
@@ -189,13 +189,13 @@ class SwitchingGaussian(StateSpaceModel):
             links |= {self._full_name(prefix, name): link for name, link in own.items()}
         return links
 
-    def parameter(self, name: str) -> Any:
+    def parameter(self, name: str) -> FloatArray:
         owner, _, own = name.rpartition(".")
         if name in ("start", "transitions"):
             return getattr(self, name)
         return getattr(dict(self._prefixed).get(f"{owner}.", self.modes[0]), own)
 
-    def with_parameters(self, values: dict[str, Any], constraints: Constraints) -> Self:
+    def with_parameters(self, values: dict[str, FloatArray], constraints: Constraints) -> Self:
         modes = []
         for prefix, mode in self._prefixed:
             own = {name: values[full] for name in mode.arrays if (full := self._full_name(prefix, name)) in values}
@@ -214,7 +214,7 @@ class SwitchingGaussian(StateSpaceModel):
         return any(mode.has_collapsed(x) for mode in self.modes)
 
 
-def _checked_modes(given: Any) -> tuple[LinearGaussian, ...]:
+def _checked_modes(given: object) -> tuple[LinearGaussian, ...]:
     if not isinstance(given, list | tuple) or not all(isinstance(mode, LinearGaussian) for mode in given):
         raise ModelError("modes must be a list of LinearGaussian models, or a dict of them by name.")
     whole_number("The number of modes", len(given), 1, MOST_MODES)
