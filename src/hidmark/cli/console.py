@@ -7,7 +7,6 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 from hidmark.runtime.files import PathLike, write_text
 from hidmark.runtime.progress import Reporter
@@ -31,13 +30,13 @@ def print_text(text: str, path: PathLike | None = None) -> None:
         stream.write(printable(text) + "\n")
 
 
-def print_json(value: Any, path: PathLike | None = None) -> None:
+def print_json(value: object, path: PathLike | None = None) -> None:
     """Strict JSON: arrays become lists, and numbers that are not finite become null."""
     with write_text(path) as stream:
         stream.write(json.dumps(_plain(value), indent=2) + "\n")
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: object) -> object:
     value = value.tolist() if hasattr(value, "tolist") else value
     if isinstance(value, dict):
         return {str(key): _plain(item) for key, item in value.items()}
@@ -46,24 +45,18 @@ def _plain(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def format_table(rows: Sequence[Sequence[Any]], indent: str = "") -> str:
+def format_table(rows: Sequence[Sequence[object]], indent: str = "") -> str:
     """Aligned columns: the first to the left, the others to the right."""
-    cells = [
-        [f"{cell:.4g}" if isinstance(cell, float) and abs(cell) < 1e3 else _wide(cell) for cell in row] for row in rows
-    ]
+    cells = [list(map(_spelled, row)) for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells)]
     lines = ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in cells]
     return "\n".join((indent + line).rstrip() for line in lines)
 
 
-def _wide(cell: Any) -> str:
-    return (
-        f"{cell:.10g}"
-        if isinstance(cell, float) and abs(cell) >= 1e8
-        else f"{cell:.1f}"
-        if isinstance(cell, float)
-        else str(cell)
-    )
+def _spelled(cell: object) -> str:
+    if not isinstance(cell, float):
+        return str(cell)
+    return format(cell, ".4g" if abs(cell) < 1e3 else ".1f" if abs(cell) < 1e8 else ".10g")
 
 
 class Terminal(Reporter):

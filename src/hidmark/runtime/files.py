@@ -12,9 +12,12 @@ import uuid
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, Any, TypeAlias
+from typing import IO, TYPE_CHECKING, Any, TypeAlias
 
 from hidmark.errors import FormatError
+
+if TYPE_CHECKING:
+    import numpy as np
 
 PathLike: TypeAlias = str | os.PathLike[str]
 GZIP_MAGIC = b"\x1f\x8b"
@@ -120,7 +123,7 @@ def write_text(path: PathLike | None, live: bool = False) -> Iterator[IO[str]]:
 
 
 @contextlib.contextmanager
-def new_array_file(path: PathLike, shape: tuple[int, ...]) -> Iterator[Any]:
+def new_array_file(path: PathLike, shape: tuple[int, ...]) -> Iterator["np.memmap"]:
     """A memory-mapped float64 array that becomes the .npy file `path` once it has been filled.
 
     The array must not be used after the `with` block: open the file again.

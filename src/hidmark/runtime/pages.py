@@ -4,7 +4,6 @@ import mmap
 import os
 import tempfile
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -21,7 +20,7 @@ class Pages:
 
     def __init__(self, array: AnyArray) -> None:
         self._mapping, self._touched = None, 0
-        owner: Any = array
+        owner: object = array
         while isinstance(owner, np.ndarray):
             # Changes to a copy-on-write mapping exist nowhere else, so its pages must stay.
             if isinstance(owner, np.memmap) and isinstance(owner.base, mmap.mmap) and owner.mode != "c":
@@ -29,7 +28,7 @@ class Pages:
             owner = owner.base
         self._row_size = array.strides[0]
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return Pages, (np.empty(1),)
 
     @property
@@ -47,9 +46,11 @@ class Pages:
         if self._mapping is None:
             return array[rows]
         regions = rows * self._row_size // BYTES_KEPT_MAPPED
-        return np.concatenate(
-            [(array[part], self.release())[0] for part in np.split(rows, np.flatnonzero(np.diff(regions)) + 1)]
-        )
+        taken = []
+        for part in np.split(rows, np.flatnonzero(np.diff(regions)) + 1):
+            taken.append(array[part])
+            self.release()
+        return np.concatenate(taken)
 
     def release(self) -> None:
         if self._mapping is not None:

@@ -1,9 +1,9 @@
 """Working memory that is kept between calls: fresh pages cost more than the arithmetic done in them."""
 
 import math
-from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from hidmark.arrays import AnyArray
 
@@ -12,7 +12,7 @@ _CACHE_LINE = 64
 _idle: list["Workspace"] = []
 
 
-def aligned_zeros(*shape: int, dtype: Any = np.float64) -> AnyArray:
+def aligned_zeros(*shape: int, dtype: DTypeLike = np.float64) -> AnyArray:
     """Zeros that begin on a cache line: a vector that straddles two lines takes twice as long to load."""
     raw = np.zeros(math.prod(shape) * np.dtype(dtype).itemsize + _CACHE_LINE, np.uint8)
     return np.ndarray(shape, dtype, raw, -raw.ctypes.data % _CACHE_LINE)
@@ -38,7 +38,7 @@ class Workspace:
     def __exit__(self, *exception: object) -> None:
         _idle.append(self)
 
-    def array(self, name: str, *shape: int, dtype: Any = np.float64) -> AnyArray:
+    def array(self, name: str, *shape: int, dtype: DTypeLike = np.float64) -> AnyArray:
         """An array aligned to a cache line. It is valid until `name` is asked for again."""
         latest = self._latest.get(name)
         if latest is not None and latest.shape == shape and latest.dtype == dtype:

@@ -3,42 +3,33 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
-from typing import Annotated, Any, Literal
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 from typer import Option
 
 from hidmark.cli.console import format_table, print_json, print_text, say
-from hidmark.cli.options import (
-    By,
-    Columns,
-    DataFiles,
-    Join,
-    Json,
-    Scheduler,
-    Seed,
-    Time,
-    check_output,
-    connected,
-    reads_tables,
-    split_names,
-)
+from hidmark.cli.options import Json, Scheduler, Seed, Source, check_output, connected, reads_files, split_names
 from hidmark.errors import ModelError
+
+if TYPE_CHECKING:
+    from hidmark import Batch, Files, Fit, Selection
+    from hidmark.io.tables.models import Plan
+    from hidmark.models.base import Model
 
 
 def register(app: typer.Typer) -> None:
     app.command()(fit)
 
 
-@reads_tables
+@reads_files
 def fit(
-    data: DataFiles,
+    data: Source,
     states: Annotated[str | None, Option(metavar="N|A-B", help="How many hidden states, or a range to try.")] = None,
     criterion: Annotated[
         Literal["bic", "aic", "held-out"] | None, Option(help="What chooses within a range; bic by default.")
     ] = None,
-    columns: Columns = None,
     transform: Annotated[
         str | None, Option(metavar="KIND", help="log, differences, log-returns or none; or column=kind,...")
     ] = None,
@@ -70,9 +61,6 @@ def fit(
     covariates: Annotated[str | None, Option(metavar="A,B", help="Columns that the transitions depend on.")] = None,
     durations: Annotated[str | None, Option(metavar="NAME", help="negative-binomial, poisson or free.")] = None,
     method: Annotated[Literal["em", "variational"], Option(help="Maximum likelihood, or Bayes.")] = "em",
-    by: By = None,
-    time: Time = None,
-    join: Join = None,
     step: Annotated[
         str, Option(metavar="auto|row|continuous|TIME", help="What one step is; a time is as 0.25 or 5min.")
     ] = "auto",
@@ -91,17 +79,17 @@ def fit(
     report: Annotated[str | None, Option(metavar="FILE", help="Also write an HTML report.")] = None,
     json: Json = False,
     scheduler: Scheduler = None,
-    read_options: Any = None,
 ) -> None:
     """Learn a model from a table, and print a summary. A long fit resumes from MODEL.checkpoint if it is run again."""
     import hidmark as hm
     from hidmark.cli.describe import load_model
     from hidmark.learning.transforming import with_track
 
-    if columns == "" and labels is None:
+    if data.columns == "" and labels is None:
         raise ModelError('With --columns "", the states must be seen: name their column with --labels.')
-    explained = [labels] if labels and columns == "" else split_names(response or columns)
-    files = hm.Files(data, explained and [*explained, *(split_names(regressors) or ())], by, time, read_options, join)
+    explained = [labels] if labels and data.columns == "" else split_names(response or data.columns)
+    files = data.files()
+    files.columns = explained and [*explained, *(split_names(regressors) or ())]
     for target in (output, report):
         check_output(target, init, *files.paths)
     if output and report and os.path.realpath(output) == os.path.realpath(report):
@@ -136,7 +124,7 @@ def fit(
         if output is not None:
             result.model.save(output)
         if report is not None:
-            hm.report(result, source, report, f"Regimes in {os.path.basename(os.path.normpath(data[0]))}")
+            hm.report(result, source, report, data.title)
     summary = _summary(result, selection, plan.left_out)
     if json and output != "-":
         print_json(summary)
@@ -147,7 +135,7 @@ def fit(
 
 
 @contextmanager
-def _opened(files: Any, choice: Any, options: dict[str, Any]) -> Iterator[tuple[Any, Any]]:
+def _opened(files: "Files", choice: object, options: dict[str, Any]) -> Iterator[tuple["Files | Batch", "Plan"]]:
     """What to fit, and the plan for reading it. One table is read once and kept; more are left to `fit`."""
     from hidmark.io.tables import read_table
     from hidmark.io.tables.pieces import read_piece
@@ -157,8 +145,10 @@ def _opened(files: Any, choice: Any, options: dict[str, Any]) -> Iterator[tuple[
     else:
         read = files.reader_for_model(options["init"], options["labels"])
     if not files.is_one_table:
-        with read_piece(files.paths[0], files.options) if callable(read.plan) else nullcontext() as first:
-            plan = read.plan_for(first)
+        plan = read.plan
+        if callable(plan):
+            with read_piece(files.paths[0], files.options) as first:
+                plan = plan(first)
         yield files, plan
         return
     with read_table(files.paths[0], files.options) as table:
@@ -225,7 +215,7 @@ def _with_options(families: Any, options: dict[str, Any]) -> Any:
     return FAMILIES[canonical_name(name)].family(**options)
 
 
-def _summary(result: Any, selection: Any, left_out: dict[str, str]) -> dict[str, Any]:
+def _summary(result: "Fit", selection: "Selection | None", left_out: dict[str, str]) -> dict[str, Any]:
     figures = ("log_likelihood", "n_states", "converged", "n_iter", "n_parameters", "aic", "bic", "unused_states")
     summary = {name: getattr(result, name) for name in figures} | {
         "rows": result.n_rows,
@@ -248,7 +238,7 @@ def _summary(result: Any, selection: Any, left_out: dict[str, str]) -> dict[str,
     return summary
 
 
-def _describe(summary: dict[str, Any], model: Any, unit: str) -> str:
+def _describe(summary: dict[str, Any], model: "Model", unit: str) -> str:
     """Each `unit` is a sequence, if there is no id."""
     from hidmark.cli.describe import describe_model
 

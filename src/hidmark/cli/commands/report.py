@@ -1,45 +1,27 @@
 """hidmark report"""
 
-import os
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from hidmark.cli.options import (
-    By,
-    Columns,
-    DataFiles,
-    Join,
-    Model,
-    Output,
-    Time,
-    check_output,
-    reads_tables,
-    split_names,
-)
+from hidmark.cli.options import Model, Output, Source, check_output, reads_files
 
 
 def register(app: typer.Typer) -> None:
     app.command()(report)
 
 
-@reads_tables
+@reads_files
 def report(
     model: Model,
-    data: DataFiles,
+    data: Source,
     title: Annotated[str | None, typer.Option(help="The page's heading; by default the table's name.")] = None,
-    columns: Columns = None,
-    by: By = None,
-    time: Time = None,
-    join: Join = None,
     output: Output = None,
-    read_options: Any = None,
 ) -> None:
     """Write one self-contained HTML page of pictures and tables about a model and a table."""
     import hidmark as hm
     from hidmark.cli.describe import load_model
 
-    files = hm.Files(data, split_names(columns), by, time, read_options, join)
+    files = data.files()
     check_output(output, model, *files.paths)
-    name = "the data" if data == ["-"] else os.path.basename(os.path.normpath(data[0]))
-    hm.report(load_model(model), files, output, title or f"Regimes in {name}")
+    hm.report(load_model(model), files, output, title or data.title)

@@ -1,25 +1,20 @@
 """hidmark score"""
 
-import os
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from hidmark.cli.console import print_json
 from hidmark.cli.options import (
-    By,
-    Columns,
-    DataFiles,
-    Join,
     Json,
     Model,
     Output,
     Scheduler,
-    Time,
+    Source,
     check_output,
+    check_output_or_folder,
     connected,
-    reads_tables,
-    split_names,
+    reads_files,
 )
 from hidmark.errors import DataError
 
@@ -31,32 +26,26 @@ def register(app: typer.Typer) -> None:
     app.command()(score)
 
 
-@reads_tables
+@reads_files
 def score(
     model: Model,
-    data: DataFiles,
+    data: Source,
     rows: Annotated[
         bool,
         typer.Option("--rows", help="Add each row's log-likelihood given the past, and its surprise. Live on a pipe."),
     ] = False,
-    columns: Columns = None,
-    by: By = None,
-    time: Time = None,
-    join: Join = None,
     output: Output = None,
     json: Json = False,
     scheduler: Scheduler = None,
-    read_options: Any = None,
 ) -> None:
     """Give the log-likelihood of each sequence in a table. --json gives the total too."""
     import numpy as np
 
-    import hidmark as hm
     from hidmark.analysis.bulk import score_files
     from hidmark.cli.describe import load_model
     from hidmark.io.tables import write_table
 
-    files = hm.Files(data, split_names(columns), by, time, read_options, join)
+    files = data.files()
     if rows and json:
         raise DataError("--rows writes the table's rows, so it cannot go with --json.")
     if rows:
@@ -82,8 +71,7 @@ def _score_rows(model: str, files: "Files", output: str | None, scheduler: str |
     from hidmark.cli.describe import load_model
     from hidmark.cli.live import is_live, score_live
 
-    if not (output and (os.path.isdir(output) or output.endswith("/"))):
-        check_output(output, model, *files.paths)
+    check_output_or_folder(output, model, *files.paths)
     loaded = load_model(model)
     # On a pipe, a row is not known to be the last, whose score includes the end's probability.
     if is_live(files) and not scheduler and getattr(loaded, "end", None) is None:
