@@ -5,19 +5,22 @@ from pathlib import Path
 
 import numpy as np
 import openpyxl
+import pandas as pd
 import pytest
 
 import hidmark as hm
 
 X = np.random.default_rng(0).normal(10 + 9 * (np.arange(36) // 6 % 2)).round(2).tolist()
-MONTHS = calendar.month_name[1:]
-SPLIT_TIMES = {
-    "Year,Month": [f"{2020 + k // 12},{MONTHS[k % 12]}" for k in range(36)],
-    "year,month": [f"{2020 + k // 12},{k % 12 + 1}" for k in range(36)],
-    "Year,Quarter": [f"{2010 + k // 4},Q{k % 4 + 1}" for k in range(36)],
-    "Date,Hour": [f"2024-01-{1 + k // 6:02},{k % 6 * 4}" for k in range(36)],
-    "Time,Date": [f"{k % 6 * 4}:30,{13 + k // 6}.01.2024" for k in range(36)],
-}
+#: The header, the step, and how the time of step k is written.
+SPLIT_TIMES = [
+    ("Year,Month", "1mo", lambda k: f"{2020 + k // 12},{calendar.month_name[k % 12 + 1]}"),
+    ("year,month", "1mo", lambda k: f"{2020 + k // 12}.0,{k % 12 + 1}"),
+    ("Year,Quarter", "1q", lambda k: f"{2010 + k // 4},Q{k % 4 + 1}"),
+    ("year,month,day,hour", "4h", lambda k: f"2024,1,{1 + k // 6},{k % 6 * 4}"),
+    ("Date,Hour", "4h", lambda k: f"202401{1 + k // 6:02},{k % 6 * 4}"),
+    ("Time,Date", "4h", lambda k: f"{k % 6 * 4}:30,{13 + k // 6}.01.2024"),
+]
+STEPS = np.delete(np.arange(40), [5, 6, 7, 20])
 
 
 def fitted(run, *arguments):
@@ -26,19 +29,24 @@ def fitted(run, *arguments):
     return hm.load("m.json")
 
 
-@pytest.mark.parametrize("header", SPLIT_TIMES)
-def test_a_time_in_several_columns_is_one_sequence_in_order(run, header):
-    rows = [f"{time},{x}" for time, x in zip(SPLIT_TIMES[header], X)]
-    Path("t.csv").write_text("\n".join([f"{header},x", *rows]))
-    model = fitted(run, "t.csv")
-    assert (model.by, model.columns) == (None, ("x",))
-    Path("newest.csv").write_text("\n".join([f"{header},x", *rows[::-1]]))
-    assert "together give the time, but row 3 is earlier" in run("score", "m.json", "newest.csv").err
-    assert fitted(run, "newest.csv", "--time", "").columns == ("x",)
+@pytest.mark.parametrize(("header", "step", "spell"), SPLIT_TIMES)
+def test_a_time_in_several_columns_orders_the_rows_and_counts_the_gaps(run, header, step, spell):
+    rows = [f"{spell(k)},{x}" for k, x in zip(STEPS, X)][::-1]
+    Path("parts").mkdir()
+    for name, own in (("t", rows), ("parts/a", rows[:14]), ("parts/b", rows[14:])):
+        Path(f"{name}.csv").write_text("\n".join([f"{header},x", *own]))
+    model, padded = fitted(run, "t.csv"), np.full(40, np.nan)
+    assert (model.by, model.columns, model.step) == (None, ("x",), step)
+    padded[STEPS] = X
+    scores = [np.sum(model.log_likelihood(data)) for data in ("t.csv", "parts", pd.read_csv("t.csv"))]
+    assert scores == pytest.approx([model.log_likelihood(padded)] * 3)
+    Path("t.csv").write_text("\n".join([f"{header},x", *rows[::-1]]))
+    run("decode", "m.json", "t.csv", "--method", "filter", "--lag", 40, "-o", "live.csv")
+    assert pd.read_csv("live.csv").p_0.tolist() == pytest.approx(model.smooth(padded).probs[STEPS, 0])
 
 
 def test_each_sequence_has_its_own_order(run):
-    rows = [f"{site},{time},{x}" for site in "ab" for time, x in zip(SPLIT_TIMES["Date,Hour"], X)]
+    rows = [f"{site},2024-01-0{1 + k // 6},{k % 6 * 4},{x}" for site in "ab" for k, x in enumerate(X)]
     Path("t.csv").write_text("\n".join(["site,Date,Hour,x", *rows]))
     assert fitted(run, "t.csv").by == "site"
 

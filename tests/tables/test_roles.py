@@ -12,9 +12,23 @@ X, Y = RNG.normal(size=(2, 120)) + np.arange(120) // 3 % 2 * 4
 RUNS, VISITS = np.repeat(RNG.permutation(900)[:20] + 100, 6), RNG.uniform(0.5, 2, (20, 6)).cumsum(axis=1).ravel()
 WORDS = RNG.choice(["sun", "rain"], 120)
 DAYS = pd.date_range("2024-01-01", periods=120)
+ROWS, CODES = np.arange(120), np.random.default_rng(1).integers(10**6, size=20)
 CASES = {
     "runs within which a time rises": ({"PT": RUNS, "years": VISITS, "x": X}, "PT", "years", ["x"]),
-    "runs within which an unnamed time rises": ({"PT": RUNS, "age": VISITS, "x": X}, "PT", None, ["x"]),
+    "runs within which an unnamed time rises": ({"PT": RUNS, "km": VISITS, "x": X}, "PT", None, ["x"]),
+    "an age, for want of another time": ({"PT": RUNS, "age": VISITS, "x": X}, "PT", "age", ["x"]),
+    "short runs of a time with fractions": ({"id": RUNS, "time": VISITS, "x": X}, "id", "time", ["x"]),
+    "a survey, wave by wave": ({"who": np.tile(RUNS[::6], 6), "wave": ROWS // 20, "x": X}, "who", "wave", ["x"]),
+    "record numbers, in order of date": ({"rec": RNG.choice(CODES, 120), "on": DAYS, "x": X}, "rec", "on", ["x"]),
+    "round amounts recur too": ({"pay": RNG.choice(RUNS * 1000 + 999, 120), "on": DAYS}, None, "on", ["pay"]),
+    "an id in two columns": ({"on": DAYS[ROWS // 6], "a": ROWS % 2, "b": ROWS % 3, "x": X}, "a+b", "on", ["x"]),
+    "two named ids": ({"on": DAYS[ROWS // 6], "a_id": ROWS % 2, "b_id": ROWS % 3, "x": X}, "a_id+b_id", "on", ["x"]),
+    "an id, and its group's": ({"on": DAYS[ROWS // 6], "a_id": ROWS % 2, "id": ROWS % 6, "x": X}, "id", "on", ["x"]),
+    "seconds since 1970": ({"ts": 1.7e9 + 60 * ROWS + ROWS % 3, "x": X}, None, "ts", ["x"]),
+    "long lengths of time": ({"run_time": 1e8 + 1e8 * np.abs(X), "y": Y}, None, None, ["run_time", "y"]),
+    "a date's weekday": ({"on": DAYS, "Weekday": DAYS.day_name(), "x": X}, None, "on", ["x"]),
+    "a change from the first visit": ({"id": RUNS, "change": X * (ROWS % 6 > 0)}, "id", None, ["change"]),
+    "a price beside its range": ({"Price": X, "High": Y, "Low": X * Y, "Change %": X + Y}, None, None, ["Price"]),
     "runs with dates that start again": (
         {"who": RUNS, "on": DAYS[np.arange(120) % 6 + RUNS % 97], "x": X},
         "who",
@@ -44,7 +58,14 @@ def test_roles(name, tmp_path):
     for fit in fits:
         assert (fit.model.by, fit.model.time, list(fit.model.observed_columns)) == (by, time, observed)
         assert all(column in str(fit) for column in frame if column not in observed)
-    assert fits[0].log_likelihood == pytest.approx(fits[1].log_likelihood)
+        assert fit.model.log_likelihood(frame) == pytest.approx(fits[1].log_likelihood)
+
+
+def test_a_comparison_and_a_frame_of_text_get_the_same_model():
+    walk = 100 * np.exp(np.random.default_rng(0).normal(0, 0.01, 400).cumsum())
+    frame = pd.DataFrame({"id": np.arange(400) // 200, "price": walk})
+    for model in (hm.select(frame, [1], warn=False).best.model, hm.fit(frame.astype(str), 1).model):
+        assert (model.by, model.transform) == ("id", {"price": "log-returns"})
 
 
 def test_nothing_is_guessed_for_a_caller_who_has_said_what_to_model():
@@ -87,6 +108,15 @@ def test_a_wide_table_is_its_rows_as_sequences(tmp_path):
     hm.decode(fit.model, tmp_path / "wide.csv", tmp_path / "states.csv")
     states = pd.read_csv(tmp_path / "states.csv").filter(like="state_")
     assert states.to_numpy()[states.notna()].tolist() == fit.model.viterbi(LIVES).states.tolist()
+
+
+def test_a_column_for_each_year_makes_a_table_wide(tmp_path):
+    frame = pd.DataFrame(X.reshape(20, 6), columns=range(2015, 2021), index=[f"land {k}" for k in range(20)])
+    frame.to_csv(tmp_path / "wide.csv", index_label="country")
+    expected = hm.fit(hm.Batch(X.reshape(20, 6)), 2).log_likelihood
+    for data in (frame, tmp_path / "wide.csv"):
+        fit = hm.fit(data, 2)
+        assert [fit.log_likelihood, np.sum(fit.model.log_likelihood(data))] == pytest.approx([expected] * 2)
 
 
 def test_wide_files_take_covariates_and_name_a_bad_cell(tmp_path):

@@ -73,11 +73,10 @@ def select(
     files = Files.of(data)
     if criterion == "held-out" and (files is not None or options.get("labels") is not None):
         raise DataError("Held-out likelihood needs unlabelled data in memory. Use BIC or AIC.")
-    if criterion == "held-out":
-        data = take_roles(data, emission, options)
+    data = files or take_roles(data, emission, options)
     workers = workers_for(client) if files is None else Workers()
     options = {**options, "emission": emission, "warn": False, "client": None if files is None else client}
-    attempt = partial(_attempt, files or Batch.of(data), criterion, options)
+    attempt = partial(_attempt, data, criterion, options)
     fits, scores = zip(*workers.each("Trying numbers of states", attempt, candidates))
     selection = Selection(dict(zip(candidates, fits)), dict(zip(candidates, scores)), criterion)
     if len(candidates) > 1 and (best := selection.best) is fits[-1]:

@@ -2,15 +2,16 @@
 
 import sys
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from hidmark.arrays import AnyArray
 from hidmark.data.batch import Batch
 from hidmark.data.clock import at_time
 from hidmark.data.design import level_codes
-from hidmark.data.names import find_name, index_of
+from hidmark.data.joined import joined_parts
+from hidmark.data.names import if_present, index_of
 from hidmark.data.times import sort_key
 from hidmark.emissions.base import Response
 from hidmark.errors import DataError, naming
@@ -25,10 +26,18 @@ from hidmark.models.base import Model
 from hidmark.results import Scores, unused_name
 
 
+class _Source(NamedTuple):
+    """A column's name in the table, how to read it, and which values it may hold."""
+
+    name: str
+    reading: str
+    allowed: Callable[[Any], bool] | None = None
+
+
 @dataclass
 class _Row:
     cells: list[str]
-    answer: tuple[Any, ...] | None = None
+    answer: tuple[object, ...] | None = None
 
 
 class _Sequence:
@@ -60,7 +69,7 @@ def is_live(files: Files) -> bool:
     return sys.stdin.buffer.peek(4)[:4] not in (PARQUET_MAGIC, *WORKBOOK_MAGIC)  # type: ignore[union-attr]
 
 
-def decode_live(model: Any, files: Files, lag: int, output: str | None) -> None:
+def decode_live(model: Model, files: Files, lag: int, output: str | None) -> None:
     """Answer each row once `lag` more rows of its sequence have come."""
     _follow(model, files, lag, output, scores=False)
 
@@ -72,7 +81,7 @@ def score_live(model: Model, files: Files, output: str | None) -> None:
 def _follow(model: Any, files: Files, lag: int, output: str | None, scores: bool) -> None:
     """A file's rows keep their order. A pipe's are written when answered, so that a silent id holds up no other."""
     with read_live(files.paths[0], files.options) as table:
-        by, time = (_place(table, given, own) for given, own in ((files.by, model.by), (files.time, model.time)))
+        by, time = (_key(table, given, own) for given, own in ((files.by, model.by), (files.time, model.time)))
         sources, idle = _sources(table, model, files.columns, {by, time}), model.stream()
         added = [unused_name(name, table.names) for name in (Scores._fields if scores else idle.to_dict(idle.flush()))]
         sequences, unwritten = dict[str, _Sequence](), deque[_Row]()
@@ -86,14 +95,15 @@ def _follow(model: Any, files: Files, lag: int, output: str | None, scores: bool
             try:
                 for cells in table:
                     values: Any = {name: [table.value(cells, *source)] for name, source in sources.items()}
-                    key = "" if by is None else table.value(cells, table.names[by], WORDS)
-                    if key is None or (time is not None and not cells[time]):
+                    key = "" if by is None else table.value(cells, by, WORDS)
+                    stamp = time and table.cell(table.tidy(cells), time)
+                    if key is None or stamp == "":
                         raise DataError(f"{table.place} has an empty id or time, but each row needs them.")
                     sequence = sequences.get(key) or sequences.setdefault(key, _Sequence(model.stream(lag)))
                     with naming(table.place):
-                        if time is not None:
-                            sequence.check_order(cell := table.tidy(cells)[time], table.options.date_format)
-                            values = at_time(values, cell, table.options.date_format) if model.reads_times else values
+                        if stamp:
+                            sequence.check_order(stamp, table.options.date_format)
+                            values = at_time(values, stamp, table.options.date_format) if model.reads_times else values
                         answers = sequence.stream.extend(values)
                     sequence.waiting.append(row := _Row(cells))
                     unwritten.extend(() if table.live else [row])
@@ -103,26 +113,30 @@ def _follow(model: Any, files: Files, lag: int, output: str | None, scores: bool
                 emit([row for own in sequences.values() for row in own.answer(own.stream.to_dict(own.stream.flush()))])
 
 
-def _place(table: LiveTable, given: str | None, own: str | None) -> int | None:
-    if given is not None:
-        return index_of(given, table.names) if given else None
-    return find_name(own, table.names) if own else None
+def _key(table: LiveTable, given: str | None, own: str | None) -> str | None:
+    """The id or the time: the caller's, which must be there, or else the model's if it is."""
+    name = own if given is None else given
+    if name and joined_parts(name, table.names):
+        return name
+    return table.names[index_of(name, table.names)] if name and (given or if_present(name, table.names)) else None
 
 
-def _sources(table: LiveTable, model: Model, columns: Any, keys: set[int | None]) -> dict[str, tuple[Any, ...]]:
-    """For each column as the model calls it: its name in the table, how to read it, and which values it may hold."""
+def _sources(
+    table: LiveTable, model: Model, columns: Sequence[str] | None, keys: set[str | None]
+) -> dict[str, _Source]:
+    """For each column as the model calls it."""
     own, readings = model.table_columns, readings_of(model)
-    others = [name for k, name in enumerate(table.names) if k not in keys and name not in model.driving_columns]
+    others = [name for name in table.names if name not in (*keys, *model.driving_columns)]
     names = columns or own or others
     if len(names) != len(readings):
         raise DataError(f"The model reads {len(readings)} columns, not {', '.join(names)}. Name them with --columns.")
     # A transformed column's limits are not those of its cells.
     responses = () if model.transforms else model.emission.roles.responses
     checks = {response.source: _checker(model, response) for response in responses}
-    sources = dict(zip(own or names, zip(names, readings, map(checks.get, range(len(names))))))
-    labels = {model.labels: (model.labels, SYMBOLS)} if model.labels else {}
+    sources = dict(zip(own or names, map(_Source, names, readings, map(checks.get, range(len(names))))))
+    labels = {model.labels: _Source(model.labels, SYMBOLS)} if model.labels else {}
     factors = factor_readings(model)
-    return {name: (name, factors.get(name, NUMBERS)) for name in model.driving_columns} | labels | sources
+    return {name: _Source(name, factors.get(name, NUMBERS)) for name in model.driving_columns} | labels | sources
 
 
 def _checker(model: Model, response: Response) -> Callable[[Any], bool]:

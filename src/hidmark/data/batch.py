@@ -10,6 +10,7 @@ import numpy as np
 from hidmark.arrays import AnyArray, FloatArray, IntArray
 from hidmark.data.cells import is_missing, read_numbers
 from hidmark.data.frames import Columns, Values, count_rows, index_levels, is_frame, join_columns, read_columns
+from hidmark.data.joined import joined_column, joined_parts
 from hidmark.data.names import if_present, index_of
 from hidmark.data.offsets import zone_behind
 from hidmark.data.times import as_times, plain_times
@@ -182,7 +183,7 @@ class Batch:
         )
         columns = join_columns([batch._columns for batch in batches])
         whole._set(columns, np.concatenate([batch.lengths for batch in batches]), weights)
-        whole.by, whole.time, whole.choices = first.by, first.time, first.choices
+        whole.by, whole.time, whole.choices, whole.wide = first.by, first.time, first.choices, first.wide
         whole.time_fault = next((batch.time_fault for batch in batches if batch.time_fault), None)
         if all(
             batch.times is not None and batch.times.dtype.kind == np.asarray(first.times).dtype.kind
@@ -313,19 +314,25 @@ class Batch:
         return copy.copy(self)._set(columns, self.lengths, self.weights)
 
     def with_index(self, wanted: Sequence[str | None] | None = None) -> Self:
-        """A bare frame, with the `index_levels` that no column is named as, or just those `wanted`, as columns."""
-        if self.index is None or self.names is None or not self.single or self.rows is not None:
+        """A bare frame, with the `index_levels` that no column is named as, or just those `wanted`, as columns.
+
+        A name that is wanted may also join several columns, as "Date+Time" does. It then takes their place.
+        """
+        if self.names is None or not self.single or self.rows is not None:
             return self
-        lacking = None if wanted is None else [name for name in wanted if name and not if_present(name, self.names)]
-        levels = {
-            name: cells
-            for name, cells in (index_levels(self.index) if lacking != [] else {}).items()
-            if not if_present(name, self.names) and (lacking is None or if_present(name, lacking))
-        }
-        if not levels:
+        lacking = [name for name in wanted or () if name and not if_present(name, self.names)]
+        if wanted is not None and not lacking:
             return self
-        batch = self.with_values([*map(self.column, range(self.n_columns)), *levels.values()], (*self.names, *levels))
-        batch.categorical = self.categorical
+        levels = {} if self.index is None else index_levels(self.index)
+        levels = {name: cells for name, cells in levels.items() if not if_present(name, self.names)}
+        columns = dict(zip(self.names, map(self.column, range(self.n_columns)))) | levels
+        for name in lacking:
+            if parts := joined_parts(name, list(columns)):
+                columns[name] = joined_column(parts, [columns.pop(part) for part in parts])
+        names = [name for name in columns if name not in levels or wanted is None or if_present(name, lacking)]
+        batch = self.with_values([columns[name] for name in names], tuple(names))
+        declared = {self.names[place] for place in self.categorical}
+        batch.categorical = frozenset(place for place, name in enumerate(names) if name in declared)
         return batch
 
     def windows(self, starts: IntArray, lengths: IntArray) -> "Batch":

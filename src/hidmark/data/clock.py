@@ -9,7 +9,7 @@ import numpy as np
 from hidmark.data.batch import Batch
 from hidmark.data.names import find_name
 from hidmark.data.times import Moment, period_start, sort_key
-from hidmark.errors import DataError
+from hidmark.errors import DataError, file_argument
 
 Time = float | np.datetime64
 _DAY = np.timedelta64(1, "D")
@@ -28,7 +28,8 @@ def read_time(cell: Any, date_format: str | None = None) -> Time:
         cell = period
     if isinstance(cell, str) and isinstance(moment := sort_key(cell, date_format), Moment | datetime):
         if isinstance(moment, Moment) and moment.certain() is None:
-            raise DataError(f"The time {cell!r} can be read in several ways. Give dates, or a date format.")
+            advice = f"a date format, as in {file_argument('date_format', '%d/%m/%Y')}"
+            raise DataError(f"The time {cell!r} can be read in several ways. Give dates, or {advice}.")
         cell = moment.certain() if isinstance(moment, Moment) else moment
     if isinstance(cell, float | int | np.float32 | np.int64 | np.int32) and math.isfinite(cell):
         return float(cell)

@@ -8,30 +8,23 @@ from hidmark.data.zones import COMMON_ZONES, is_zone
 
 _SAMPLES = 40
 #: Of zones that agree on the times at hand, these are the likelier.
-_POPULOUS = (
-    *COMMON_ZONES,
-    "America/Chicago",
-    "America/Denver",
-    "America/Los_Angeles",
-    "Europe/Berlin",
-    "Europe/Athens",
-)
+_POPULOUS = (*COMMON_ZONES, "America/Chicago", "America/Denver", "America/Los_Angeles", "Europe/Athens")
 
 
 def zone_behind(cell: Callable[[int], object], n_rows: int) -> str | None:
-    """One whose clock gives the offsets of a sample of the rows. None if they have none, or if it never changes."""
-    if _with_offset(cell(0)) is None:
+    """One whose clock gives the offsets of a sample of the rows, such as "UTC+09:00" if they never change."""
+    if (first := _with_offset(cell(0))) is None:
         return None
     rows = sorted({step * (n_rows - 1) // _SAMPLES for step in range(_SAMPLES + 1)})
     moments = [moment for row in rows if (moment := _with_offset(cell(row)))]
     if len({moment.utcoffset() for moment in moments}) < 2:
-        return None
+        return str(first.tzinfo)
     fitting = (
         name
         for name in _zones()
         if all(own.astimezone(ZoneInfo(name)).utcoffset() == own.utcoffset() for own in moments)
     )
-    return next(fitting, None)
+    return next(fitting, "UTC")
 
 
 def _zones() -> Iterator[str]:

@@ -21,7 +21,7 @@ _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _LOOKS_LIKE_TIME = re.compile(
     rf"\d{{1,4}}([-/.])\d\d?\1\d{{1,4}}(?:[ T,].*)?|\d{{4}}[-/]\d\d?|\d\d?[-/]\d{{4}}"
     rf"|-?\d+ days?,? \+?\d\d?:\d\d.*|[01] days|\d\d?:\d\d.*|\d{{4}}[- ]?[qw]\d\d?|q\d[- ]?\d{{4}}"
-    rf"|(?:[a-z]+,? )?(?:\d\d?[-. ]+)?{_MONTH}[-, ]+\d.*",
+    rf"|(?:[a-z]+,? )?(?:\d\d?[-. ]+)?{_MONTH}[-, ]+\d.*|\d{{4}}-{_MONTH}(?:-\d.*)?",
     re.IGNORECASE,
 )
 _DATES = [f"%Y{mark}%m{mark}%d" for mark in "-/."]
@@ -34,9 +34,9 @@ _DATES += [
     for month in ("%b", "%B")
     for date in (f"%d {month} %Y", f"{month} %d, %Y")
 ]
-_DATES += ["%d-%b-%y", "%d-%b-%Y", "%b %d %Y", "%B %d %Y"]
+_DATES += ["%d-%b-%y", "%d-%b-%Y", "%Y-%b-%d", "%Y-%B-%d", "%b %d %Y", "%B %d %Y"]
 _CLOCKS = ["%H:%M", "%H:%M:%S", "%H:%M:%S.%f", "%I:%M %p", "%I:%M:%S %p"]
-_FORMATS = [*_DATES, "%Y-%m", "%Y/%m", "%m/%Y", "%b %Y", "%B %Y", "%b-%y", "%b-%Y", *_CLOCKS]
+_FORMATS = [*_DATES, "%Y-%m", "%Y/%m", "%m/%Y", "%b %Y", "%B %Y", "%b-%y", "%b-%Y", "%Y-%b", "%Y-%B", *_CLOCKS]
 _FORMATS += [f"{date} {clock}" for date in _DATES for clock in _CLOCKS]
 _PERIOD = re.compile(r"(?:q(\d)[- ]?)?(\d{4})(?:[- ]?[qw](\d\d?))?", re.IGNORECASE)
 #: As pandas and Python write a length of time.

@@ -1,6 +1,7 @@
 """A track's positions as step lengths and turning angles, and back."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -156,3 +157,9 @@ def _along_great_circle(starts: FloatArray, heading: FloatArray, arc: FloatArray
     ends = np.column_stack([longitude + np.arctan2(aside, outward), np.arctan2(height, np.hypot(outward, aside))])
     rising = np.cos(latitude) * np.cos(arc) * north - np.sin(latitude) * np.sin(arc)
     return ends, np.arctan2(rising, np.cos(latitude) * east)
+
+
+def positions_among(names: Sequence[str]) -> tuple[str, ...]:
+    """The columns named as longitude and latitude, if there are both."""
+    found = tuple(name for axis in (_LONGITUDE, _LATITUDE) for name in names if axis.search(name))
+    return found if len(found) == 2 and _LONGITUDE.search(found[0]) and _LATITUDE.search(found[1]) else ()

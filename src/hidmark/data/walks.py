@@ -10,6 +10,8 @@ from hidmark.data.transforms import DIFFERENCES, LOG_RETURNS
 
 #: Fewer rows than this do not show a random walk, and more than that add nothing.
 _LEAST_WALK, _LONGEST_WALK = 200, 5_000_000
+#: In standard errors of the mean change.
+_PLAIN_DRIFT = 5
 
 
 def random_walks(batch: Batch) -> dict[str, str]:
@@ -28,23 +30,28 @@ def random_walks(batch: Batch) -> dict[str, str]:
 
 
 def _is_random_walk(values: FloatArray, sequence: IntArray) -> bool:
-    """Its changes are uncorrelated, add up at every scale, and are not just a few jumps, as a staircase's are."""
+    """Its changes are uncorrelated and add up at every scale, or else drift; and are more than a staircase's jumps."""
 
     def changes_over(rows: int) -> FloatArray:
         return (values[rows:] - values[:-rows])[sequence[rows:] == sequence[:-rows]]
 
-    changes = changes_over(1)
-    if len(values) < _LEAST_WALK or len(changes) < _LEAST_WALK / 2 or not (variance := changes.var()):
+    if (
+        len(values) < _LEAST_WALK
+        or len(changes := changes_over(1)) < _LEAST_WALK / 2
+        or not (variance := changes.var())
+    ):
         return False
-    changes -= changes.mean()
-    if abs(changes[1:] @ changes[:-1]) > 0.2 * variance * len(changes):
-        return False
-    squares, n_largest = changes**2, len(changes) // 20
-    if np.partition(squares, -n_largest)[-n_largest:].sum() >= 0.6 * squares.sum():
-        return False
+    centred = changes - changes.mean()
+    correlation = centred[1:] @ centred[:-1] / (variance * len(changes))
+    squares, n_largest = centred**2, len(changes) // 20
     # In a panel, the long span must fit well within a typical sequence.
     far = min(len(values) // 20, int(np.median(np.bincount(sequence)[sequence])) // 2)
-    return far >= 10 and all(rows / 3 <= changes_over(rows).var() / variance <= 2 * rows for rows in (10, far))
+    if far < 10 or correlation < -0.2 or np.partition(squares, -n_largest)[-n_largest:].sum() >= 0.6 * squares.sum():
+        return False
+    ratios = np.array([changes_over(rows).var() / (rows * variance) for rows in (10, far)])
+    # Growth, as of an economy, has changes that go together. Their mean must stand out all the same.
+    drifts = abs(changes.mean()) > _PLAIN_DRIFT * np.sqrt(variance * max(1, *ratios) / len(changes))
+    return bool(drifts or (correlation <= 0.2 and ((ratios >= 1 / 3) & (ratios <= 2)).all()))
 
 
 def agreed_walks(parts: Sequence[Mapping[str, str]], sizes: Sequence[int]) -> dict[str, str]:

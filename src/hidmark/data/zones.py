@@ -1,5 +1,6 @@
 """Local clocks. Times are held in UTC, but shops and markets open by a clock that daylight saving moves."""
 
+import re
 from bisect import bisect_left
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
@@ -53,6 +54,18 @@ def to_utc(local: AnyArray, zone: str) -> AnyArray:
     instants, offsets = changes(zone, local)
     settled = instants + np.maximum(offsets[:-1], offsets[1:])
     return np.asarray(local - offsets[np.searchsorted(settled, local, "right")])
+
+
+def as_shown(times: AnyArray, zone: str | None) -> AnyArray:
+    """Times for a table: whole numbers and days as such, and dates in `zone`, a name or such as "UTC+09:00"."""
+    if zone and times.dtype.kind == "M":
+        offset = re.search(r"[-+]\d\d:\d\d$", zone)
+        clock = ZoneInfo(zone) if is_zone(zone) else datetime.strptime(offset[0], "%z").tzinfo if offset else UTC
+        distinct, places = np.unique(times.astype("datetime64[us]"), return_inverse=True)
+        return np.array([own.replace(tzinfo=UTC).astimezone(clock) for own in distinct.tolist()], object)[places]
+    with np.errstate(invalid="ignore"):
+        whole = times.astype("datetime64[D]" if times.dtype.kind == "M" else np.int64)
+    return whole if (whole == times).all() else times
 
 
 @lru_cache(maxsize=4096)

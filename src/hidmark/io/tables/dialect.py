@@ -110,7 +110,8 @@ def find_dialect(lines: list[str], options: ReadOptions) -> Dialect:
         raise FormatError(f"This is not a table: {error}.") from None
     if not any(map(any, rows)):
         raise FormatError("The file is empty.")
-    top, named = find_header(rows, options.header, titled=options.skip is None)
+    header = True if options.wide and options.header is None else options.header  # the span names its columns
+    top, named = find_header(rows, header, titled=options.skip is None)
     untold = options.separator is None and options.skip is None
     if untold and separator in ";|" and top == len(rows[0]) == 1 and not any(map(kind_of, rows[-1])):
         raise FormatError(

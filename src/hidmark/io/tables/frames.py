@@ -9,6 +9,7 @@ import numpy as np
 from hidmark.arrays import AnyArray
 from hidmark.data.batch import Batch, factorize
 from hidmark.data.cells import is_missing, is_missing_cell, read_numbers
+from hidmark.data.joined import joined_name, joined_parts
 from hidmark.data.times import as_times, looks_like_time
 from hidmark.errors import argument
 from hidmark.io.tables.reading import EITHER, NUMBERS
@@ -66,22 +67,28 @@ class FrameTable:
     option = staticmethod(argument)
 
     def __init__(self, frame: Batch) -> None:
-        self._frame = frame.with_index()
+        self._frame, self._columns = frame.with_index(), dict[str, AnyArray]()
         self.names, self.n_rows = list(self._frame.names or ()), frame.n_rows
         #: They may be the id or the time, but are not observed.
         self.index_levels = self.names[frame.n_columns :]
 
     def _cells(self, name: str) -> AnyArray:
-        return self._frame.column(self._frame.index_of(name))
+        if name not in self._columns:
+            frame = self._frame.with_index([name])
+            self._columns[name] = frame.column(frame.index_of(name))
+        return self._columns[name]
 
     def _first(self, name: str) -> object:
         return next((cell for cell in self._cells(name) if not is_missing_cell(cell)), None)
 
     def _locate(self, name: str, row: int) -> str:
-        return self._frame.locate(row, self._frame.index_of(name))
+        return f"{self._frame.locate(row)}, column {self.name(name)!r}"
+
+    def _is_categorical(self, name: str) -> bool:
+        return self._frame.index_of(name) in self._frame.categorical
 
     def name(self, name: str) -> str:
-        return self.names[self._frame.index_of(name)]
+        return joined_name(joined_parts(name, self.names)) or self.names[self._frame.index_of(name)]
 
     def is_nested(self, name: str) -> bool:
         return self._cells(name).dtype.kind == "O" and isinstance(self._first(name), list | dict | np.ndarray | bytes)
@@ -110,7 +117,7 @@ class FrameTable:
         cells = self._cells(name)
         if cells.dtype.kind not in "OUST":
             return cells
-        if reading in (NUMBERS, EITHER) and self._frame.index_of(name) not in self._frame.categorical:
+        if reading in (NUMBERS, EITHER) and not self._is_categorical(name):
             numbers = read_numbers(cells, partial(self._locate, name), required=reading == NUMBERS)
             if numbers is not None:
                 return numbers
@@ -122,5 +129,8 @@ class FrameTable:
     def batch(
         self, readings: Mapping[str, str], by: str | None = None, time: str | None = None, repeats: bool = False
     ) -> Batch:
-        own = self._frame.select([*readings, *filter(None, (by, time))])
-        return Batch.from_frame(own, by, time, repeats=repeats) if by or time else own
+        columns = [self.column(name, own) if own == NUMBERS else self._cells(name) for name, own in readings.items()]
+        keys = list(filter(None, (by, time)))
+        own = self._frame.with_values([*columns, *map(self._cells, keys)], tuple(map(self.name, [*readings, *keys])))
+        own.categorical = frozenset(place for place, name in enumerate(readings) if self._is_categorical(name))
+        return Batch.from_frame(own, by, time, repeats=repeats) if keys else own

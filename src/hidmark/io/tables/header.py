@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Sequence
 from functools import cached_property
 from itertools import dropwhile, pairwise
 
@@ -28,6 +29,12 @@ def kind_of(cell: str) -> str | None:
 def is_remark(line: str) -> bool:
     """Whether a line begins as a comment does, or as Excel's note of the separator. It may still be the header."""
     return _REMARK.match(line) is not None
+
+
+def are_years(names: Sequence[str]) -> bool:
+    """Whether they are three or more years in a row, as the columns of a wide table are."""
+    years = [int(name) if _WHOLE.fullmatch(name) else 0 for name in names]
+    return len(years) > 2 and years[0] in _YEARS and years == list(range(years[0], years[0] + len(years)))
 
 
 def find_header(rows: list[list[str]], header: bool | None, titled: bool) -> tuple[int, bool]:
@@ -77,6 +84,9 @@ class _Sample:
 
     def _is_like_its_column(self, place: int, cell: str) -> bool:
         return kind_of(cell) == self.kinds[place] if place in self.kinds else self._counts[place, cell] > 1
+
+    def _holds_years(self, place: int) -> bool:
+        return any(_WHOLE.fullmatch(cell) and int(cell) in _YEARS for cell in self.columns[place])
 
     def _is_data(self, row: list[str]) -> bool:
         """Values in the same columns as the lower rows; or, if those have none, words that recur."""
@@ -132,17 +142,17 @@ class _Sample:
         numbers = list(map(int, cells))
         steps = {later - earlier for earlier, later in pairwise(numbers)}
         counting = numbers == [0] or steps == {1} or (len(numbers) > 2 and len(steps) == 1 and min(steps) > 0)
-        years = all(number in _YEARS for number in numbers) and not any(
-            _WHOLE.fullmatch(cell) and int(cell) in _YEARS for cell in self.columns[places[0]]
-        )
+        years = all(number in _YEARS for number in numbers) and not self._holds_years(places[0])
         words = [place for place in range(self.width) if place not in self.kinds and self.rows[index][place]]
         return (counting or years) and not any(self._counts[place, self.rows[index][place]] > 1 for place in words)
 
     def is_header_of_numbers(self, index: int) -> bool:
-        """True for the 0, 1, 2, ... that pandas gives to an array. Where it could as well be data, an error."""
+        """True for a run of years, and for pandas' 0, 1, 2, ... Where it could as well be data, an error."""
         if not self.could_name_columns(index) or index == self.filled[-1]:
             return False
         row = self.rows[index]
+        if are_years([row[place] for place in self.kinds]) and not self._holds_years(min(self.kinds)):
+            return True
         numbers = list(dropwhile(lambda cell: not cell, row))
         fractions = not any(_WHOLE.fullmatch(cell) for cells in self.columns[-len(numbers) :] for cell in cells)
         if numbers == [str(number) for number in range(len(numbers))] and (fractions or row[0] == ""):

@@ -1,6 +1,7 @@
 """Finding the column that tells a table's sequences apart."""
 
 import re
+from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
@@ -8,17 +9,23 @@ import numpy as np
 from hidmark.arrays import AnyArray, BoolArray, IntArray
 from hidmark.data.batch import MOST_REPEATS, factorize
 from hidmark.data.cells import fold, is_missing
+from hidmark.data.joined import joined_name
 from hidmark.errors import DataError
 from hidmark.io.tables.frames import Tabular
 from hidmark.io.tables.reading import SYMBOLS, WORDS
 
-_ID_NAME = re.compile(r"(.*[ _.-])?(id|uuid)|subject|participant|patient|user|session|sequence|seq|track|individual")
+_OWNERS = "subject|subj|participant|patient|user|customer|client|respondent|household|individual"
+_ID_NAME = re.compile(
+    rf"(.*[ _.-])?(id|uuid)|({_OWNERS})[ _.-]?(id|no|nr|num|number)?|session|sequence|seq|track|mrn|ptid|usubjid"
+)
 _CAMEL_ID = re.compile(r".*[a-z]I[dD]")
 #: These name an id only if its values come in runs; and those, only if there are many runs.
 _GROUP_NAME = re.compile(r"series|animal|trial|run|episode|recording|(.*[ _.-])?identifier")
 _CODE_NAME = re.compile(r".*(id|num|number|no|nr|code|key)")
 #: Fewer rows than this could rise steadily, or all differ, by chance.
 CONVINCING = 12
+#: An id of two columns is sought among so many.
+_MOST_PAIRED = 8
 
 
 class Choice(NamedTuple):
@@ -42,20 +49,31 @@ def tells_rows_apart(table: Tabular, *names: str | None) -> bool:
     return table.n_rows - table.n_distinct(*filter(None, names)) <= MOST_REPEATS * table.n_rows
 
 
-def find_id(table: Tabular, candidates: list[str], clocks: list[str]) -> Choice | None:
-    """A column that is named as an id, that tells apart the rows that share a time, or that comes in runs."""
-    if found := _named_ids(table, candidates):
-        reason = "it is named as one"
-    elif found := _members_of_panel(table, candidates, clocks):
-        reason = "it tells apart the rows of one time"
-    else:
-        return _id_in_runs(table, candidates, clocks)
-    # Columns that group the rows alike, such as a shop's name and its size, are as good as each other.
+def find_id(table: Tabular, candidates: list[str], clocks: list[str], elapsed: list[str]) -> Choice | None:
+    """The id among `candidates`, given the `clocks`, and the `elapsed` columns that are times only if they rise."""
+    named = _named_ids(table, candidates)
+    if telling := [name for name in named if clocks and tells_rows_apart(table, name, *clocks)]:
+        return Choice(_only(table, telling), "it is named as one")
+    if not named and (members := _members_of_panel(table, candidates, clocks or elapsed[:1])):
+        return Choice(_only(table, members), "it tells apart the rows of one time")
+    if pair := _pair_in_panel(table, candidates, clocks, named):
+        return Choice(pair, "together those columns tell apart the rows of one time")
+    if named:
+        return Choice(_only(table, named), "it is named as one")
+    if found := _id_in_runs(table, candidates, clocks, elapsed):
+        return found
+    codes = [name for name in _repeating(table, candidates) if _holds_codes(table, name)] if clocks else []
+    codes = [name for name in codes if tells_rows_apart(table, name, *clocks)]
+    return Choice(_only(table, codes), "it holds long numbers that recur") if codes else None
+
+
+def _only(table: Tabular, found: list[str]) -> str:
+    """Columns that group the rows alike, such as a shop's name and its size, are as good as each other."""
     if any((codes_of(table, name) != codes_of(table, found[0])).any() for name in found[1:]):
         raise DataError(
             f"Any of {', '.join(map(repr, found))} could tell the sequences apart. Choose with {table.option('by')}."
         )
-    return Choice(found[0], reason)
+    return found[0]
 
 
 def _repeating(table: Tabular, names: list[str]) -> dict[str, int]:
@@ -78,11 +96,31 @@ def _members_of_panel(table: Tabular, candidates: list[str], clocks: list[str]) 
     return [name for name, size in sizes.items() if size == min(sizes.values()) and 4 * table.n_rows >= size * n_times]
 
 
-def _id_in_runs(table: Tabular, candidates: list[str], clocks: list[str]) -> Choice | None:
+def _pair_in_panel(table: Tabular, candidates: list[str], clocks: list[str], named: list[str]) -> str | None:
+    """Two columns, such as a store and an item, that are a panel's members together. Any `named` id is one."""
+    if not clocks or table.n_rows < 4 * table.n_distinct(*clocks):
+        return None
+    pairs = combinations(_repeating(table, candidates[:_MOST_PAIRED]), 2)
+    joined = [joined_name(pair) for pair in pairs if not named or set(pair) & set(named)]
+    return next(iter(_members_of_panel(table, joined, clocks)), None)
+
+
+def _holds_codes(table: Tabular, name: str) -> bool:
+    """Whole numbers that recur though they are few for their range. A measurement's would be close, or round."""
+    values = table.column(name, SYMBOLS)
+    if values.dtype.kind not in "fiu" or not ((values >= 0) & (values < 2**53)).all() or (values % 1).any():
+        return False
+    gaps = np.diff(np.unique(values).astype(np.int64))
+    is_scattered = len(gaps) >= CONVINCING and np.median(gaps) >= 100 * np.gcd.reduce(gaps)
+    # A change of unit spreads readings evenly, and a figure that is seldom updated comes in runs.
+    return bool(is_scattered and gaps.min() < np.median(gaps) / 4 and (values[1:] != values[:-1]).mean() > 0.5)
+
+
+def _id_in_runs(table: Tabular, candidates: list[str], clocks: list[str], elapsed: list[str]) -> Choice | None:
     """Each of its values is one run of rows. That alone could be a phase, so a time must start again with the runs."""
     runs = {name: own for name in candidates if (own := _within_runs(table.column(name, SYMBOLS))) is not None}
     for name in sorted(runs, key=lambda name: -runs[name].sum()) if table.n_rows >= CONVINCING else ():
-        for other in [*clocks, *candidates]:
+        for other in [*clocks, *elapsed, *candidates]:
             if other != name and _starts_again(table, other, runs[name], other in clocks):
                 return Choice(name, f"its values come in runs, within each of which {other!r} rises")
         if _GROUP_NAME.fullmatch(fold(name)) and len(table.names) > 1:

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from hidmark.data.cells import marks_that_fit, read_ids, read_numbers, read_words
+from hidmark.data.joined import joined_cell, joined_parts
 from hidmark.data.names import index_of
 from hidmark.errors import DataError, FormatError, HMMError, file_argument
 from hidmark.io.tables.dialect import SAMPLE_LINES, ReadOptions, find_dialect, open_table_text, report
@@ -84,6 +85,11 @@ class LiveTable:
     def place(self) -> str:
         return f"Row {self._records.line_number}"
 
+    def cell(self, cells: list[str], name: str) -> str:
+        if parts := joined_parts(name, self.names):
+            return joined_cell(parts, [self.cell(cells, part) for part in parts])
+        return cells[index_of(name, self.names)]
+
     def value(
         self, cells: list[str], name: str, reading: str = NUMBERS, allowed: Callable[[Any], bool] | None = None
     ) -> Any:
@@ -91,7 +97,7 @@ class LiveTable:
 
         A value that is not `allowed`, such as a symbol that the model lacks, is a bad cell.
         """
-        cell = cells[index_of(name, self.names)]
+        cell = self.cell(cells, name)
         try:
             value = self._read(cell, name, reading)
             if allowed and value is not None and value == value and not allowed(value):

@@ -17,9 +17,10 @@ from hidmark.emissions.conditional import Conditional
 from hidmark.errors import DataError, file_argument, naming
 from hidmark.io.tables.dialect import ReadOptions
 from hidmark.io.tables.frames import Tabular
+from hidmark.io.tables.header import are_years
 from hidmark.io.tables.loading import read_table
 from hidmark.io.tables.reading import EITHER, NUMBERS, SYMBOLS, WORDS, Table, reading_for_symbols
-from hidmark.io.tables.roles import assign_roles, present
+from hidmark.io.tables.roles import assign_roles, is_time, present
 from hidmark.runtime import progress
 from hidmark.runtime.files import PathLike
 
@@ -41,7 +42,7 @@ class Plan:
     wide: tuple[str, ...] = ()
     #: Whether any number of rows may share a time.
     repeats: bool = False
-    #: For a fit: the time zone that the offsets of the times show.
+    #: The time zone that the offsets of the times show.
     zone: str | None = None
 
     def batch(self, table: Tabular) -> Batch:
@@ -93,13 +94,21 @@ def plan_for_fitting(
     keys_only: Sequence[str] = (),
 ) -> Plan:
     """`emission` is as `fit` takes it."""
-    if table.span is not None:
-        steps = _wide_columns(table, table.span, columns, time)
-        plan = _plan_for_columns(table, steps, emission, by or "", "", labels, covariates)
-        reading = SYMBOLS if SYMBOLS in map(plan.readings.get, steps) else NUMBERS
-        return _as_wide(steps, reading, {k: own for k, own in plan.readings.items() if k not in steps}, plan.by)
-    plan = _plan_for_columns(table, columns, emission, by, time, labels, covariates, keys_only)
-    return replace(plan, zone=zone_behind(partial(table.cell, name=plan.time), table.n_rows)) if plan.time else plan
+    span = table.span or (_span_of_years(table) if columns is None and time is None else None)
+    if span is None:
+        return _plan_for_columns(table, columns, emission, by, time, labels, covariates, keys_only)
+    steps = _wide_columns(table, span, columns, time)
+    plan = _plan_for_columns(table, steps, emission, by or "", "", labels, covariates)
+    reading = SYMBOLS if SYMBOLS in map(plan.readings.get, steps) else NUMBERS
+    return _as_wide(steps, reading, {k: own for k, own in plan.readings.items() if k not in steps}, plan.by)
+
+
+def _span_of_years(table: Tabular) -> str | None:
+    """A table with a column for each year is wide, unless a time runs down its rows too."""
+    years = list(filter(str.isdecimal, table.names))
+    if not are_years(years) or any(is_time(table, name) for name in table.names if not table.is_nested(name)):
+        return None
+    return span_name(years[0], years[-1])
 
 
 def _wide_columns(table: Tabular, span: str, columns: Sequence[str] | None, time: str | None) -> list[str]:
@@ -150,11 +159,22 @@ def _plan_for_columns(
     for name in (name for name, reading in readings.items() if reading == EITHER):
         readings[name] = _settled(table, name)
     keys = roles.by or by, roles.time or time
-    return Plan(readings | beside, roles.observed, *keys, left_out=roles.left_out, said=roles.sentences)
+    return Plan(
+        readings | beside,
+        roles.observed,
+        *keys,
+        left_out=roles.left_out,
+        said=roles.sentences,
+        zone=_zone(table, roles.time),
+    )
 
 
 def _settled(table: Tabular, name: str) -> str:
     return SYMBOLS if table.column(name).dtype.kind == "O" else NUMBERS
+
+
+def _zone(table: Tabular, time: str | None) -> str | None:
+    return zone_behind(partial(table.cell, name=time), table.n_rows) if time else None
 
 
 def _regression_columns(table: Tabular, family: Family, wanted: list[str] | None) -> list[str] | None:
@@ -200,11 +220,9 @@ def plan_for_model(
     beside = {name: reading for name, reading in beside.items() if table.name(name) not in roles.observed}
     names = (*own, *beside) if columns and own else None
     read = dict(zip(roles.observed, readings)) | beside
-    return Plan(read, roles.observed, roles.by, roles.time, names, repeats=model.takes_repeats)
-
-
-def batch_for_model(table: Table, model: Any, columns: Sequence[str] | None, by: str | None, time: str | None) -> Batch:
-    return plan_for_model(table, model, columns, by, time).batch(table)
+    return Plan(
+        read, roles.observed, roles.by, roles.time, names, repeats=model.takes_repeats, zone=_zone(table, roles.time)
+    )
 
 
 def covariates_for_model(path: PathLike, model: Any, options: ReadOptions | None) -> Batch:

@@ -1,6 +1,6 @@
 """A table, and its columns as numbers or words."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -19,6 +19,7 @@ from hidmark.data.cells import (
     read_words,
     to_number,
 )
+from hidmark.data.joined import joined_in_sql, joined_name, joined_parts
 from hidmark.data.names import index_of
 from hidmark.data.times import as_times, counts_days, is_iso, iso_in_sql, looks_like_time
 from hidmark.errors import DataError, file_argument
@@ -118,13 +119,19 @@ class Table:
 
     def name(self, name: str) -> str:
         """The table's own spelling of a column's name."""
-        return self.names[self._place(name)]
+        return joined_name(joined_parts(name, self.names)) or self.names[self._place(name)]
 
     def field(self, name: str) -> str:
+        """The expression for a column, or for several that `name` joins."""
+        if parts := joined_parts(name, self.names):
+            return joined_in_sql(parts, list(map(self.field, parts)))
         return self.fields[self._place(name)]
 
+    def _type(self, name: str) -> str:
+        return self.types.get(self.field(name), "VARCHAR")
+
     def is_text(self, name: str) -> bool:
-        return self.types[self.field(name)] == "VARCHAR"
+        return self._type(name) == "VARCHAR"
 
     def is_all_numbers(self, name: str) -> bool:
         """Whether the column is known to hold only plain numbers, from having been read."""
@@ -132,7 +139,7 @@ class Table:
         return numbers is not None and not np.isnan(numbers).any()
 
     def is_nested(self, name: str) -> bool:
-        kind = self.types[self.field(name)]
+        kind = self._type(name)
         return kind.startswith(_NESTED_TYPES) or kind.endswith("]")
 
     def row_number(self, row: int) -> int | str:
@@ -195,7 +202,7 @@ class Table:
     def _plain_numbers(self, name: str) -> AnyArray | None:
         """The column, if every cell is blank or a number as programs write them: the common case, done in bulk."""
         name = self.name(name)
-        if self.types[self._flat_field(name)] != "VARCHAR" or self.decimal is None:
+        if not self.is_text(name) or self.decimal is None or joined_parts(name, self.names):
             return None
         numbers = self.cast(name)
         if name not in self._are_plain and np.isnan(numbers).any():
@@ -245,11 +252,11 @@ class Table:
 
     def _is_spelled(self, name: str) -> bool:
         # A long decimal would lose digits as a float.
-        return self.types[self._flat_field(name)].startswith(("VARCHAR", "DECIMAL"))
+        return self._type(name).startswith(("VARCHAR", "DECIMAL"))
 
     def ids_coded(self, name: str) -> tuple[AnyArray, IntArray]:
         """A column as `WORDS`: its distinct values, and each row's place among them. Few strings are made."""
-        if (field := self.field(name)) not in self._coded:
+        if (field := self._flat_field(name)) not in self._coded:
             if self._is_spelled(name):
                 text = f"coalesce({field}::VARCHAR, '')"
                 self.database.execute(f"CREATE OR REPLACE TYPE spelling AS ENUM (SELECT DISTINCT {text} FROM cells)")
@@ -348,10 +355,10 @@ def _unmasked(column: AnyArray) -> AnyArray:
     return np.where(np.ma.getmask(column), blank, np.asarray(column)) if np.ma.is_masked(column) else np.asarray(column)  # type: ignore[arg-type]
 
 
-def report_similar_ids(ids: list[Any]) -> None:
+def report_similar_ids(ids: Sequence[object]) -> None:
     spellings: dict[str, str] = {}
-    for name in ids if ids and isinstance(ids[0], str) else ():
-        if (first := spellings.setdefault(fold(name), name)) != name:
+    for name in ids:
+        if isinstance(name, str) and (first := spellings.setdefault(fold(name), name)) != name:
             return report(f"The ids {first!r} and {name!r} look alike, but are taken as different sequences.")
 
 
