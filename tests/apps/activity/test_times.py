@@ -154,3 +154,56 @@ def test_a_sensor_that_hums_is_one_wearer(period, is_worn):
     x = x + np.cos(2 * np.pi * np.arange(len(x)) / period)[:, None]
     (even,) = Recordings.of(x, None, None).timed(100).resampled(x, 100)
     assert (even.rows == x).all()
+
+
+def exported(how):
+    frame = table([5], rounds=2, rate=10 if how == "slow bursts" else 25)
+    if how == "sensors on rows of their own":
+        frame = table([5], rounds=2, rate=50)
+        frame.loc[::2, "acc_x"] = frame.loc[1::2, ["acc_y", "acc_z"]] = np.nan
+        return frame
+    if how == "nanoseconds since switching on":
+        return frame.assign(time=(frame.time * 1e9).astype(int) + 15 * 10**14)
+    if how == "another name and rate":
+        return table([5], rounds=2, rate=10).rename(columns={"time": "seconds_elapsed"})
+    seconds = {"slow bursts": 2, "long bursts": 9, "very long bursts": 20}[how]
+    return frame.assign(time=1_700_000_000 + seconds * (frame.time // seconds).astype(int))
+
+
+@pytest.mark.filterwarnings("ignore::hidmark.apps.activity.SensorWarning")
+@pytest.mark.parametrize(
+    "how",
+    [
+        "slow bursts",
+        "long bursts",
+        "very long bursts",
+        "nanoseconds since switching on",
+        "another name and rate",
+        "sensors on rows of their own",
+    ],
+)
+def test_exports_of_phones_and_watches(model, how):
+    frame = exported(how)
+    result = model.decode(frame)
+    assert result.rate == pytest.approx(len(frame) / len(table([5], rounds=2)) * 25, rel=0.3)
+    assert all(fault.kind != "empty" for fault in result.faults)
+    assert (result.to_dict()["activity"] == frame.label).mean() > 0.95
+    assert (live_labels(model, frame, at_once=200) == frame.label).mean() > 0.93
+
+
+def test_an_index_of_dates_shows_another_rate(model):
+    frame = table([5], rounds=1, rate=10)
+    frame.index = pd.to_datetime(frame.pop("time").to_numpy(), unit="s")
+    assert model.decode(frame).episodes()[-1].end == pytest.approx(len(frame) / 10)
+
+
+def test_the_commands_find_a_time_that_repeats(model, run):
+    frame = table([5], rounds=1, rate=10)
+    frame.assign(timestamp=1_700_000_000_000 + frame.pop("time") // 0.5 * 500).to_csv("a.csv", index=False)
+    model.save("m.json")
+    assert run("activity", "train", "a.csv", "--labels", "label", "-o", "a.json", "--json").json[
+        "rate"
+    ] == pytest.approx(10, rel=0.02)
+    for options in ((), ("--lag", "3")):
+        run("activity", "run", "m.json", "a.csv", *options, "-o", "out.csv")
+        assert (pd.read_csv("out.csv").activity == frame.label).mean() > 0.93

@@ -7,6 +7,7 @@ import pytest
 from benchmarks.reps import video_counts
 from benchmarks.skeleton import NAMES, filmed
 from hidmark.apps import reps
+from hidmark.errors import DataError
 
 
 def wave(count, frames=45):
@@ -73,8 +74,20 @@ def quick_sets():
     return filmed(knee=100 * np.tile(np.concatenate([np.zeros(60), wave(5, 21), np.zeros(60)]), 4))[..., :2]
 
 
+def quick_set_and_slow_set():
+    return filmed(knee=100 * np.concatenate([wave(14, 30), np.zeros(150), wave(6, 180)]))[..., :2]
+
+
+def missing_points_at_minus_one():
+    points = squats(0)
+    points[(np.random.default_rng(0).random((90, 13)) < 0.15).repeat(10, axis=0)] = -1
+    return points
+
+
 SCENES = {
     "quick sets between rests": (quick_sets, "squat"),
+    "a quick set and a slow set": (quick_set_and_slow_set, "squat"),
+    "missing points at -1": (missing_points_at_minus_one, "squat"),
     "front view": (lambda: squats(88), "squat"),
     "cut from the side to the front": (lambda: squats(np.repeat([0, 88], 450)), "squat"),
     "cut from left to right": (lambda: curls(turn=np.repeat([0, 180], 450))[..., :2], "curl"),
@@ -121,11 +134,25 @@ def test_poor_poses_are_counted_with_doubt_when_the_named_joint_seems_idle():
     assert named.confidence < 0.5 < unaided.confidence
 
 
-def test_walking_into_place_is_not_counted():
-    walk, stride = squats(0)[:1].repeat(150, axis=0), np.sin(np.arange(150) / 5)[:, None]
+@pytest.mark.parametrize(("frames", "count"), [(150, 20), (600, 6)])
+def test_walking_into_place_is_not_counted(frames, count):
+    walk, stride = squats(0)[:1].repeat(frames, axis=0), np.sin(np.arange(frames) / 5)[:, None]
     walk[:, 9:, 0] += stride * [25, -25, 50, -50]
-    walk[:, :, 0] += np.linspace(-600, 0, 150)[:, None]
-    assert [counted(np.concatenate([walk, squats(0)]), how).count for how in (None, "squat")] == [20, 20]
+    walk[:, :, 0] += np.linspace(-4 * frames, 0, frames)[:, None]
+    points = np.concatenate([walk, squats(0)[: 45 * count]])
+    assert [counted(points, how).count for how in (None, "squat")] == [count, count]
+
+
+def test_a_preset_finds_its_set_beside_a_longer_one_of_another_exercise():
+    points = np.concatenate([filmed(knee=100 * wave(8, 60), trunk=30 * wave(8, 60)), filmed(elbow=120 * wave(12, 50))])
+    assert counted(points[..., :2], "squat").count == 8
+
+
+def test_someone_alone_keeps_their_live_count_after_a_long_absence():
+    counter = reps.LiveCounter(fps=30, names=NAMES)
+    for pose in [*squats(0)[:135], *[None] * 200, *squats(0)[:135]]:
+        counter.push(pose)
+    assert [found.count for found in counter.flush()] == [6]
 
 
 def test_confidence_falls_with_the_quality_of_the_poses():
@@ -162,6 +189,13 @@ def test_an_empty_column_is_named_or_done_without(run):
     table.assign(left_wrist_y=np.nan, right_wrist_y=np.nan).to_csv("a.csv", index=False)
     assert "left_wrist, right_wrist" in run("reps", "count", "a.csv", "--exercise", "curl").out
     assert "left_wrist, right_wrist" in run("reps", "count", "a.csv", "--json").json[0]["reason"]
+
+
+def test_people_in_turn_need_a_frame_or_an_id():
+    table = as_table(np.stack([squats(0), squats(0) + np.array([400, 0])], axis=1).reshape(-1, 13, 2))
+    with pytest.raises(DataError, match="2 people in turn"):
+        reps.count(table)
+    assert [found.count for found in reps.count(table.assign(frame=table.index // 2))] == [20, 20]
 
 
 def test_the_plot_marks_each_repetition(run, tmp_path):

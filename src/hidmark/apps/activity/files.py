@@ -1,9 +1,11 @@
 """Recordings in table files."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 import numpy as np
 
+from hidmark.apps.activity.clock import named_as_times
 from hidmark.apps.activity.features import checked_rate
 from hidmark.apps.activity.labels import tidy_label
 from hidmark.apps.activity.recognizer import Recognizer
@@ -28,11 +30,20 @@ def recordings_in(
             raise DataError(f"The column {name!r} cannot hold both the {role} and readings.")
     readings = dict.fromkeys(roles.observed, NUMBERS) | ({table.name(labels): SYMBOLS} if labels else {})
     batch = table.batch(readings, roles.by)
-    if roles.time is None:
-        return Recordings(batch)
-    times, values = table.times(roles.time), list(map(batch.column, range(batch.n_columns)))
+    if roles.time is not None:
+        return _timed_by(roles.time, table, batch)
+    # A time that repeats in bursts does not order the rows, so it got no role. It will do if its unit is plain.
+    for name in named_as_times([name for name in table.names if name not in readings]) if time is None else ():
+        with suppress(DataError):
+            if rate := (recordings := _timed_by(name, table, batch)).rate:
+                return recordings.timed(rate)
+    return Recordings(batch)
+
+
+def _timed_by(name: str, table: Table, batch: Batch) -> Recordings:
+    times, values = table.times(name), list(map(batch.column, range(batch.n_columns)))
     values.append(times if batch.rows is None else times[batch.rows])
-    return Recordings.of(batch.with_values(values, (*readings, roles.time)), None, roles.time)
+    return Recordings.of(batch.with_values(values, (*(batch.names or ()), name)), None, name)
 
 
 def read_for_training(

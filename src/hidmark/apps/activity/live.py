@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from hidmark.apps.activity.clock import Resampler, likely_unit, mean_wait, plain_unit, starts_again
+from hidmark.apps.activity.clock import Resampler, clock_among, likely_unit, mean_wait, plain_unit, starts_again
 from hidmark.apps.activity.features import HISTORY, REACH
 from hidmark.apps.activity.interleaving import WearerWatch
 from hidmark.apps.activity.recognizer import Recognizer, Sensitivity
@@ -14,7 +14,6 @@ from hidmark.apps.activity.recordings import read_times
 from hidmark.apps.activity.sensors import FAULTS, NEIGHBOURHOOD, SensorWarning, off_scale
 from hidmark.arrays import AnyArray, FloatArray
 from hidmark.data.batch import Batch
-from hidmark.data.names import find_name
 from hidmark.errors import DataError, ModelError
 from hidmark.results import label_array
 
@@ -110,12 +109,12 @@ class LiveRecognizer:
             return []
         batch = Batch.of(rows)
         x = self.model.readings(batch)
-        is_timed = bool(self._time) and find_name(self._time or "", batch.names or ()) is not None
-        if (self._n_rows or self._clock) and is_timed != (self._clock is not None):
+        clock = clock_among(batch.names or (), self._time)
+        if (self._n_rows or self._clock) and (clock is None) != (self._clock is None):
             raise DataError(f"Either every row of a recording has the column {self._time!r}, or none.")
-        if self._time and is_timed:
-            self._clock = self._clock or _Clock(self.model, self._time, self._watch)
-            self._add(*self._clock.extend(*read_times(batch, self._time), x, is_last=False))
+        if clock is not None:
+            self._clock = self._clock or _Clock(self.model, clock, self._watch)
+            self._add(*self._clock.extend(*read_times(batch, clock), x, is_last=False))
         else:
             places = self._n_rows + np.arange(len(x))
             self._watch.extend(places / self.model.rate, x)

@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from hidmark.apps.activity.clock import clock_among
 from hidmark.apps.activity.live import LiveRecognizer, TimeGoesBack
 from hidmark.apps.activity.recognizer import Recognizer, Sensitivity
-from hidmark.data.names import find_name, index_of
+from hidmark.data.names import if_present, index_of
 from hidmark.data.times import looks_like_time
 from hidmark.errors import DataError, HMMError, argument
 from hidmark.io.tables.live import LiveTable
@@ -58,7 +59,8 @@ def run_live(
     output: PathLike | None,
 ) -> None:
     """Write each row with its activity, once `lag` more seconds of its recording have come."""
-    by, clock = _column(table, by, model.by), _column(table, time, model.time)
+    by = if_present(model.by, table.names) if by is None else _named(table, by)
+    clock = clock_among(table.names, model.time) if time is None else _named(table, time)
     columns = [table.names[index_of(name, table.names)] for name in model.columns]
 
     def begin() -> _Recording:
@@ -99,12 +101,9 @@ def run_live(
             ) from None
 
 
-def _column(table: LiveTable, given: str | None, remembered: str | None) -> str | None:
-    """The caller's column, which may be "" for none; or else the model's, if the table has it."""
-    if given is not None:
-        return table.names[index_of(given, table.names)] if given else None
-    place = find_name(remembered, table.names) if remembered else None
-    return None if place is None else table.names[place]
+def _named(table: LiveTable, name: str) -> str | None:
+    """The table's spelling of a column that the caller has named, or None for ""."""
+    return table.names[index_of(name, table.names)] if name else None
 
 
 def _stamp(table: LiveTable, cells: list[str], name: str, latest: Stamp | None) -> Stamp:

@@ -11,7 +11,7 @@ import numpy as np
 from hidmark.apps.activity.durations import with_stages
 from hidmark.apps.activity.features import REACH, Features, checked_rate
 from hidmark.apps.activity.network import Network
-from hidmark.apps.activity.recordings import Recordings, finite_numbers
+from hidmark.apps.activity.recordings import Recordings, finite_numbers, other_rate
 from hidmark.apps.activity.results import Activities
 from hidmark.apps.activity.sensors import OFF_SCALE, SOUND, Fault, Ranges, off_scale, report
 from hidmark.arrays import AnyArray, BoolArray, FloatArray, IntArray, check_shape, parameter, positive
@@ -21,6 +21,7 @@ from hidmark.emissions import LogDensity
 from hidmark.errors import DataError, ModelError, argument
 from hidmark.io import model_file
 from hidmark.models.hmm import HMM
+from hidmark.runtime import progress
 from hidmark.runtime.files import PathLike
 from hidmark.runtime.threads import parallel_map
 from hidmark.values import Value, storable
@@ -186,6 +187,8 @@ class Recognizer(Value):
     def recordings(self, data: Any, rate: float | None = None) -> Recordings:
         """`data` split and timed by those of the model's id and time columns that it has."""
         recordings = Recordings.of(data, self.by, self.time, optional=True)
+        if rate is None and recordings.times is None and (rate := other_rate(recordings.batch, self.rate)):
+            progress.notice(f"The times show {rate:g} rows a second, so the rows are resampled to {self.rate:g}.")
         return recordings.timed(self.rate) if rate is None else recordings.timed(checked_rate(rate), insist=True)
 
     def factors(self, sensitivity: Sensitivity) -> FloatArray:

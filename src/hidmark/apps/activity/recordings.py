@@ -1,6 +1,7 @@
 """A table as recordings: split by id, put in order of time, and resampled."""
 
 import copy
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -13,6 +14,7 @@ from hidmark.apps.activity.clock import (
     likely_unit,
     mean_wait,
     measured_order,
+    named_as_times,
     plain_unit,
     starts_again,
 )
@@ -20,12 +22,14 @@ from hidmark.apps.activity.interleaving import check_one_wearer
 from hidmark.arrays import AnyArray, FloatArray
 from hidmark.data.batch import Batch
 from hidmark.data.cells import is_missing
+from hidmark.data.frames import index_levels
 from hidmark.data.names import find_name
 from hidmark.data.times import as_times
 from hidmark.errors import DataError, argument
 
 #: A rate that the caller gives for decoding overrules times that differ from it by more than this factor.
 _DISAGREEMENT = 1.5
+_ROWS_FOR_RATE = 5000
 
 
 @dataclass(frozen=True)
@@ -70,7 +74,7 @@ class Recordings:
     @property
     def rate(self) -> float | None:
         """Rows per second, if the times show it."""
-        return None if self.unit is None else float(f"{1 / (self.wait * self.unit):.3g}")
+        return None if self.unit is None else _rate_of(self.wait * self.unit)
 
     @property
     def seconds(self) -> FloatArray:
@@ -83,7 +87,7 @@ class Recordings:
             steps = np.arange(self.batch.n_rows) - np.repeat(self.batch.offsets[:-1], self.batch.lengths)
             return replace(self, times=steps / rate, wait=1 / rate, unit=1.0)
         unit = self.unit or likely_unit(self.wait, rate)
-        if insist and not 1 / _DISAGREEMENT < self.wait * unit * rate < _DISAGREEMENT:
+        if insist and not _agree(1 / (self.wait * unit), rate):
             unit = 1 / (self.wait * rate)
         seconds = self.times * unit
         is_new = starts_again(seconds[1:], seconds[:-1])
@@ -115,6 +119,28 @@ def unknown_rate() -> DataError:
         f"Say how many rows there are in a second, with {argument('rate')}; "
         f"or name a column of seconds or dates, with {argument('time')}."
     )
+
+
+def other_rate(batch: Batch, expected: float) -> float | None:
+    """The rate that an index of dates, or a column that is named as a time, plainly shows, if it is not `expected`."""
+    opening = slice(min(batch.lengths[0], _ROWS_FOR_RATE))
+    columns = {} if batch.index is None or batch.rows is not None else index_levels(batch.index[opening])
+    columns |= {name: batch.column(batch.index_of(name))[opening] for name in named_as_times(batch.names or ())}
+    for name in named_as_times(list(columns)):
+        with suppress(DataError):
+            stamps, unit = read_times(Batch.of({name: columns[name]}), name)
+            wait = mean_wait([(stamps - stamps[0]).astype(np.float64)])
+            if wait and (unit := unit or plain_unit(name, stamps[0], bool((stamps % 1).any()), wait)):
+                return None if _agree(1 / (wait * unit), expected) else _rate_of(wait * unit)
+    return None
+
+
+def _rate_of(seconds_apart: float) -> float:
+    return float(f"{1 / seconds_apart:.3g}")
+
+
+def _agree(rate: float, other: float) -> bool:
+    return 1 / _DISAGREEMENT < rate / other < _DISAGREEMENT
 
 
 def _has(batch: Batch, name: str) -> bool:

@@ -16,7 +16,7 @@ from hidmark.data.batch import Batch, factorize
 from hidmark.data.cells import is_missing_cell
 from hidmark.data.names import find_name, index_of
 from hidmark.data.times import as_times
-from hidmark.errors import DataError
+from hidmark.errors import DataError, argument
 
 _COORDINATE = re.compile(
     r"(.+?)(?:[ _.-]+|(?<=[a-z\d])(?=(?-i:[A-Z])))(x|y|z|c|v|conf|confidence|score|vis|visible|visibility|likelihood)",
@@ -26,6 +26,7 @@ _NOT_A_POINT = re.compile(r"b?box.*|cent(er|re)|image|img|frame", re.IGNORECASE)
 _IDS = ("track", "track_id", "person", "person_id", "id", "subject")
 _FRAMES = ("frame", "frame_id", "frame_index", "frame_idx", "frame_number", "frame_no")
 _TIMES = ("time", "t", "seconds", "time_s", "timestamp", "time_ms", "timestamp_ms")
+_MOST_IN_TURN = 8
 
 
 @dataclass(frozen=True)
@@ -95,6 +96,8 @@ class PoseColumns:
             frames = whole_frames(np.asarray(numbers(self.frame), np.float64), lambda row: locate(row, str(self.frame)))
         elif times is None or _is_coarse(times, who, points):
             frames = _frames_from_order(who)
+            if len(set(who)) == 1:
+                _check_one_person(points)
         else:
             frames = _frames_from_times(times, who)
         seen: set[tuple[Any, int]] = set()
@@ -176,6 +179,19 @@ def are_one_body(first: FloatArray, second: FloatArray) -> BoolArray:
     one, other = (np.ma.masked_invalid(poses[:, :, :2]) for poses in (first, second))
     size = ((one - one.mean(axis=1, keepdims=True)) ** 2).mean(axis=(1, 2))
     return np.ma.filled(((one - other) ** 2).mean(axis=(1, 2)) < size / 4, False)
+
+
+def _check_one_person(points: FloatArray) -> None:
+    """With no frames, times or ids, the rows of several people look like one person who leaps from row to row."""
+    rows = np.arange(_MOST_IN_TURN, len(points), len(points) // 100 + 1)
+    if len(rows) < 20 or are_one_body(points[rows - 1], points[rows]).mean() > 0.2:
+        return
+    for people in range(2, _MOST_IN_TURN + 1):
+        if are_one_body(points[rows - people], points[rows]).mean() > 0.8:
+            raise DataError(
+                f"The rows seem to show {people} people in turn. "
+                f"Add a column named frame, or name the column that tells them apart with {argument('by')}."
+            )
 
 
 def _frames_from_order(ids: list[Any]) -> IntArray:

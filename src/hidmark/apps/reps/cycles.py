@@ -64,6 +64,11 @@ class Movement:
     log_ratios: FloatArray = field(default_factory=lambda: np.empty(0))
 
     @property
+    def period(self) -> float:
+        """In frames."""
+        return self.step * PHASES
+
+    @property
     def step_gains(self) -> FloatArray:
         return self.log_ratios[np.arange(len(self.path)), _EMISSION_OF[self.path]]
 

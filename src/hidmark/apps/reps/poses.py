@@ -14,9 +14,10 @@ from hidmark.errors import DataError, ModelError
 
 LEAST_CONFIDENCE = 0.5
 MOST_POINTS = 600
-#: A longer absence is shortened to this many frames, which changes no count.
-_LONGEST_GAP = 60
-#: Someone without an id continues a track that was seen within these frames and body sizes.
+#: A longer absence is shortened to this many frames, over which no tempo is carried. To bound a track's memory, its
+#: absences are cut to the second number if they come to that many frames for each sighting.
+_LONGEST_GAP, _MOST_UNSEEN = 300, 60
+#: Someone without an id continues a track that was seen within these frames and body sizes, or the only one so far.
 _PATIENCE, _NEAR = 150, 2.5
 _LARGEST = 1e15
 
@@ -95,7 +96,8 @@ def even_track(who: Any, frames: IntArray, points: FloatArray) -> Track:
     if gaps.min() < 1:
         raise DataError(f"Track {who!r} has frame {frames[1:][gaps.argmin()]} twice, or out of order.")
     stride = int(np.quantile(gaps, 0.25, method="lower"))
-    rows = np.concatenate([[0], np.cumsum(np.clip(np.rint(gaps / stride), 1, _LONGEST_GAP).astype(np.int64))])
+    steps = np.clip(np.rint(gaps / stride), 1, _LONGEST_GAP).astype(np.int64)
+    rows = np.append(0, np.cumsum(steps if steps.mean() <= _MOST_UNSEEN else np.minimum(steps, _MOST_UNSEEN)))
     even = np.full((rows[-1] + 1, *points.shape[1:]), np.nan)
     even[rows] = points
     return Track(who, np.rint(np.interp(np.arange(len(even)), rows, frames)).astype(np.int64), even, stride)
@@ -110,12 +112,13 @@ class Matcher:
 
     def identify(self, poses: Poses) -> list[Any]:
         ids, (centres, sizes) = list(poses.ids), centres_and_sizes(poses.points)
-        self._taken.update(ids)
+        self._taken.update(who for who in ids if who is not None)
         order = np.argsort(poses.frames, kind="stable")
         places, reach = centres.tolist(), (_NEAR * sizes).tolist()
         for rows in np.split(order, np.flatnonzero(np.diff(poses.frames[order])) + 1) if ids else ():
             frame, present = int(poses.frames[rows[0]]), {ids[row] for row in rows}
-            self._latest = {who: last for who, last in self._latest.items() if frame - last[0] <= _PATIENCE}
+            if len(self._taken) > 1:
+                self._latest = {who: last for who, last in self._latest.items() if frame - last[0] <= _PATIENCE}
             free = [(who, place) for who, (_, place) in self._latest.items() if who not in present]
             unknown = [row for row in rows.tolist() if ids[row] is None]
             pairs = [(math.dist(places[row], place), row, who) for row in unknown for who, place in free]

@@ -54,6 +54,7 @@ class Postures:
     cue : (F,) the direction in which that joint opens
     view_free : the features that a mirror or a turn changes least
     absent : a sentence that names the main points that are out of view, if any are
+    sightings : the points as they were given, in the picture's own coordinates
     """
 
     totals: FloatArray
@@ -65,10 +66,15 @@ class Postures:
     cue: FloatArray | None
     view_free: slice
     absent: str
+    sightings: FloatArray
 
     @cached_property
     def seen_totals(self) -> FloatArray:
         return running_totals(self.seen)
+
+    @property
+    def share_seen(self) -> float:
+        return self.seen_totals[-1].item() / len(self.seen)
 
     def within(self, rows: BoolArray) -> Self:
         """The same, with the other rows unseen."""
@@ -89,16 +95,17 @@ def postures_of(points: FloatArray, names: tuple[str, ...], fps: float, exercise
         in_view: AnyArray = np.all(sighted[:, joints], axis=2)
         degrees = _joint_angle(body, joints, in_view, exercise, fps)
         seen = np.minimum(2 * moving_mean(np.max(1.0 * in_view, axis=1), round(0.1 * fps)), 1)
-        totals, cue = np.zeros((len(body) + 1, WIDTH)), np.eye(WIDTH)[0]
+        totals = np.zeros((len(body) + 1, WIDTH))
         totals[:, 0] = running_totals(_BODY_SIZES_PER_DEGREE * degrees)
-        return Postures(totals, seen, body, sizes, names, joints, cue, slice(None), absent)
+        return Postures(totals, seen, body, sizes, names, joints, np.eye(WIDTH)[0], slice(None), absent, points)
     moving = () if joints is None else tuple(map(tuple, joints.tolist()))
     recipe = _recipe(names, body.shape[2], moving, exercise is not None and exercise.one_sided)
     seen = np.where(sighted @ np.ones(len(names)) > len(names) / 2, 1.0, 0.0)
     totals = _totals(body, recipe, seen, fps)
     if exercise is not None and exercise.overhead is not None:
         seen *= _hands_as_expected(body, names, exercise.overhead, fps)
-    return Postures(totals, seen, body, sizes, names, joints, recipe.cue if moving else None, recipe.view_free, absent)
+    cue = recipe.cue if moving else None
+    return Postures(totals, seen, body, sizes, names, joints, cue, recipe.view_free, absent, points)
 
 
 def _totals(body: FloatArray, recipe: "_Recipe", seen: FloatArray, fps: float) -> FloatArray:
@@ -269,5 +276,6 @@ def joint_angles(body: FloatArray, joints: Joints) -> FloatArray:
 
 def median(values: AnyArray) -> AnyArray:
     """Along the first axis. On the few values here, `np.median` takes ten times as long."""
-    ordered = np.sort(values, axis=0)
-    return (ordered[len(values) // 2] + ordered[(len(values) - 1) // 2]) / 2
+    (ordered := values.copy()).sort(axis=0)
+    middle = ordered[len(values) // 2]
+    return middle if len(values) % 2 else (middle + ordered[len(values) // 2 - 1]) / 2

@@ -22,7 +22,7 @@ _KIND_OF_STATE = np.array([*[FORTH] * (PHASES // 2), *[BACK] * (PHASES // 2), 0,
 #: The longest hold at the far end, in periods or in seconds.
 _HOLD_PERIODS, _HOLD_SECONDS = 4, 5.0
 #: Shares of the usual range: that a repetition must reach, that it must come back, and within which it is at rest.
-_FULL, _RETURN, _AT_REST = 0.72, 0.45, 0.1
+FULL, _RETURN, _AT_REST = 0.72, 0.45, 0.1
 #: The usual range is taken from neighbours within this time.
 _NEAR_PERIODS, _NEAR_SECONDS = 10, 10.0
 #: Below this likeness the ranges are noisy, and the shares that they must reach fall in proportion.
@@ -35,6 +35,11 @@ class Cycles(NamedTuple):
     starts: IntArray
     peaks: IntArray
     ends: IntArray
+
+    def rows_outside(self, n_rows: int, period: float) -> BoolArray:
+        """Those more than a quarter of a `period` from any of the cycles."""
+        edges = np.bincount(self.starts, minlength=n_rows + 1) - np.bincount(self.ends + 1, minlength=n_rows + 1)
+        return moving_mean(np.cumsum(edges[:-1]), int(period / 4)) < 1e-9
 
 
 class Reading(NamedTuple):
@@ -50,6 +55,9 @@ class Reading(NamedTuple):
 
     def only(self, kept: BoolArray) -> "Reading":
         return self._replace(cycles=Cycles._make(rows[kept] for rows in self.cycles), lows=self.lows[kept])
+
+    def usual_range(self) -> float:
+        return float(median(self.signal[self.cycles.peaks] - self.signal[self.lows]))
 
 
 class _Strokes(NamedTuple):
@@ -91,7 +99,7 @@ def read_repetitions(movement: Movement, postures: Postures, signal: FloatArray,
     likeness = float(median(cosines))
     rise, fall = ((signal[peaks] - signal[low]) / usual for low in (before, after))
     strictness = 1 - _NOISE_ALLOWANCE * max(CLEAN - likeness, 0)
-    kept = (np.maximum(rise, fall) > _FULL * strictness) & (fall > _RETURN * strictness)
+    kept = (np.maximum(rise, fall) > FULL * strictness) & (fall > _RETURN * strictness)
     # Where the person was hardly seen, only the tempo can tell.
     unseen = moving_mean(postures.seen, round(movement.step))[turns[:, :3]].min(axis=1) < 0.5
     kept |= unseen & ((after < len(signal) - 1 - movement.step) | (fall > _RETURN / 2))

@@ -13,7 +13,10 @@ _WIDTH = 8
 @kernel
 def hide_doubtful(points: FloatArray, confidence: FloatArray, least: float, largest: float) -> None:
     """Make NaN those of the (M, K, D) points that are incomplete, absurd, below the `least` of the (M, K)
-    confidences, or put at the origin for want of an estimate. In 3-D, a point that never leaves it is the root."""
+    confidences, or put at the origin or at (-1, -1) for want of an estimate.
+
+    In 3-D, a point that never leaves the origin is the root.
+    """
     has_moved = np.full(points.shape[1], points.shape[2] == 2)
     for hiding in (False, True):
         for row in range(len(points)):
@@ -22,9 +25,8 @@ def hide_doubtful(points: FloatArray, confidence: FloatArray, least: float, larg
                 for axis in range(points.shape[2]):
                     total += abs(points[row, point, axis])
                 has_moved[point] |= total > 0
-                if hiding and (
-                    not total < largest or confidence[row, point] < least or (total == 0 and has_moved[point])
-                ):
+                is_marked = (total == 0 and has_moved[point]) or points[row, point, 0] == points[row, point, 1] == -1
+                if hiding and (is_marked or not total < largest or confidence[row, point] < least):
                     for axis in range(points.shape[2]):
                         points[row, point, axis] = np.nan
 
