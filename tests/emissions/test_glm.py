@@ -74,6 +74,23 @@ def test_densities_against_scipy_with_missing_cells(name):
 
 
 @each_distribution
+def test_an_unused_state_keeps_its_parameters(name):
+    emission, data = TRUTHS[name], table(name, 50)
+    stepped = emission.maximize(emission.statistics(data, np.tile([1.0, 0.0], (50, 1))))
+    for field, values in emission.parameters.items():
+        np.testing.assert_allclose(stepped.parameters[field][1], values[1])
+
+
+def test_extreme_log_odds_are_scored_exactly():
+    emission = hm.GLM([[0.0, 0.0]], [[[1.0], [0.9]]], "categorical")
+    terms = np.array([-1e4, -300, -41, 0, 39, 40.5, 44, 300, 1e4])
+    for code in range(3):
+        expected = special.log_softmax(terms[:, None] * [0, 1, 0.9], axis=1)[:, code]
+        found = emission.log_density(np.column_stack([np.full(len(terms), code), terms]))[:, 0]
+        np.testing.assert_allclose(found, expected, rtol=1e-13, atol=1e-13)
+
+
+@each_distribution
 def test_one_state_is_statsmodels_glm(name):
     sm, data = pytest.importorskip("statsmodels.api"), table(name)
     data["site"] = np.array(["north", "east", "south"])[np.arange(500) % 3]

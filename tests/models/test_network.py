@@ -117,6 +117,15 @@ def test_frames():
     assert list(network.smooth(frame).to_frame()) == ["a", "p_a_off", "p_a_on", "b", "p_b_off", "p_b_on"]
 
 
+def test_a_sample_at_interleaved_rows_keeps_each_sequence_and_its_times():
+    echo = hm.Regression([0, 0], [[1], [1]], 1e-12, response="y", covariates="c")
+    network = hm.Network({"s": hm.Hidden("s[-1]", STICKY)}, {"y": hm.Observed("s", echo)}, by="id", time="t", step=1)
+    given = {"id": np.array([0, 1, 0, 1]), "t": np.array([0, 0, 1, 1]), "c": np.array([1.0, 2, 3, 4])}
+    sample = network.sample(given=given, seed=0)
+    assert_allclose([sequence.column(0) for sequence in sample.data], [[1, 3], [2, 4]], atol=1e-4)
+    assert sample.to_dict()["t"].tolist() == [0, 0, 1, 1]
+
+
 def test_files(tmp_path):
     network = factorial({"a": [0, 1], "b": [0, 3]}, 0.25)
     network.save(tmp_path / "model.json")

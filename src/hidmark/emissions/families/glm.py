@@ -170,7 +170,7 @@ class GLM(Conditional):
             slope, information, weight = (self.pooled(name, part) for part in sums)
             step = np.sign(slope) * np.minimum(np.log1p(np.abs(slope) / (information + NO_DATA)), 1.0)
             # A state with so few rows that it could pass through them does not narrow.
-            highest = np.maximum(largest_spread * (weight >= 2 * len(self.support)), self.spread)
+            highest = np.maximum(np.where(weight >= 2 * len(self.support), largest_spread, 0.0), self.spread)
             changes[name] = changes["spread"] = np.clip(self.spread * np.exp(step), _LEAST_SPREAD, highest)
         return self._with_estimates(table, changes)
 

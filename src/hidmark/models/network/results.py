@@ -3,11 +3,9 @@
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from hidmark.arrays import AnyArray, FloatArray
 from hidmark.data.batch import Batch
-from hidmark.results import Result, unused_name, variable_columns
+from hidmark.results import Result, time_column, unused_name, variable_columns
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -66,8 +64,8 @@ class NetworkSample(ByVariable):
     @property
     def data(self) -> Batch:
         """The observations as a Batch, ready to score or fit."""
-        return self.batch.with_values(self.observations, self.columns)
+        return self.batch.with_values(self.batch.as_sorted(self.observations), self.columns)
 
     def _columns(self) -> dict[str, AnyArray]:
         hidden = {unused_name(name, self.columns): cells for name, cells in super()._columns().items()}
-        return {**hidden, **dict(zip(self.columns, np.transpose(self.observations)))}
+        return time_column(self.batch) | hidden | dict(zip(self.columns, self.observations.T))

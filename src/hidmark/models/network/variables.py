@@ -48,7 +48,8 @@ def check_size(what: str, sizes: list[int]) -> int:
 
 
 def _checked_parents(parents: str | Iterable[str]) -> tuple[str, ...]:
-    slots = [str(Slot.parse(parent)) for parent in ([parents] if isinstance(parents, str) else parents)]
+    is_one = isinstance(parents, str) or not isinstance(parents, Iterable)
+    slots = [str(Slot.parse(parent)) for parent in ([parents] if is_one else parents)]
     return distinct_names("parents", slots, len(slots))
 
 
