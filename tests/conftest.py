@@ -16,6 +16,12 @@ settings.load_profile("seeded")
 REFERENCE = Path(os.environ.get("HIDMARK_REFERENCE", Path(__file__).parents[2] / "shared"))
 
 
+def pytest_configure(config):
+    # Workers inherit this. They fill the cores already, so the spinning threads of BLAS and PyTorch only slow them.
+    if config.getoption("numprocesses", None):
+        os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
 @pytest.fixture(scope="session")
 def reference():
     """The folder of reference material, which is not part of the repository."""
