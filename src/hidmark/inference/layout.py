@@ -3,7 +3,7 @@
 A layout depends on the data's lengths and the model's size, never on the number of threads. So do the results.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
@@ -61,6 +61,7 @@ class Layout:
     pieces: IntArray  # (pieces, fields), in the order of the data
     size: Size
     n_seams: int = 0
+    _warm_ups: dict[int, tuple[list[Block], list[Block]]] = field(default_factory=dict)
 
     @cached_property
     def tasks(self) -> list[list[Block]]:
@@ -82,11 +83,16 @@ class Layout:
         """The pieces that end at seams 1, 2, ... Each is followed by the piece that starts there."""
         return np.flatnonzero(self.pieces[:, SEAM_AFTER])
 
-    @cached_property
-    def warm_ups(self) -> tuple[list[Block], list[Block]]:
-        """Short runs up to each seam, and short runs on from it."""
+    def warm_ups(self, factor: int) -> tuple[list[Block], list[Block]]:
+        """Short runs up to each seam, and short runs on from it, which are `factor` times as long as usual."""
+        if factor not in self._warm_ups:
+            self._warm_ups[factor] = self._plan_warm_ups(factor)
+        return self._warm_ups[factor]
+
+    def _plan_warm_ups(self, factor: int) -> tuple[list[Block], list[Block]]:
         leading, trailing = self.pieces[self.before_seams], self.pieces[self.before_seams + 1]
-        steps = np.minimum(leading[:, LENGTH] // 48 + SHORTEST_WARM_UP + 2 * self.size.memory, leading[:, LENGTH])
+        usual = leading[:, LENGTH] // 48 + SHORTEST_WARM_UP + 2 * self.size.memory
+        steps = np.minimum(factor * usual, leading[:, LENGTH])
         leading[:, FIRST_ROW] += leading[:, LENGTH] - steps
         leading[:, LENGTH], leading[:, SEAM_BEFORE] = steps, leading[:, SEAM_AFTER]
         trailing[:, LENGTH], trailing[:, SEAM_AFTER] = np.minimum(steps, trailing[:, LENGTH]), 0

@@ -36,9 +36,16 @@ class Observations:
     kept: IntArray | None = None
     #: Whether the caller gave a frame, whose order the results keep.
     in_frame_order = False
+    #: It grows when a pass finds its warm-ups too short, since the next step of a fit would find the same.
+    warm_up_factor = 1
 
     def __init__(
-        self, batch: Batch, values: AnyArray, covariates: Any = None, labels: Any = None, gaps: Any = None
+        self,
+        batch: Batch,
+        values: AnyArray,
+        covariates: FloatArray | None = None,
+        labels: FloatArray | None = None,
+        gaps: FloatArray | None = None,
     ) -> None:
         self.batch, self.parts = batch, [_checked(part, batch) for part in (values, covariates, labels, gaps)]
         self.values, self.covariates, self.labels, self.gaps = self.parts
@@ -47,14 +54,14 @@ class Observations:
         self._filled: Observations | None = None
 
     @classmethod
-    def of(cls, data: Any, emission: Emission) -> Self:
+    def of(cls, data: object, emission: Emission) -> Self:
         batch = Batch.of(data)
         return cls(batch, emission.encode(batch))
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         return Observations, (self.batch.with_values(self.values), *self.parts)
 
-    def with_labels(self, labels: Any) -> "Observations":
+    def with_labels(self, labels: FloatArray | None) -> "Observations":
         """`labels` has none for rows that were filled in."""
         if labels is not None and self.kept is not None:
             labels = _spread(labels, self.kept, self.batch.n_rows, np.nan)
@@ -197,7 +204,7 @@ def rule_out(log_density: FloatArray, labels: FloatArray, exact: tuple[int, ...]
         np.copyto(log_density[state], -np.inf, where=np.isnan(labels[0]))
 
 
-def _spread(values: AnyArray, places: IntArray, n_rows: int, blank: Any) -> FloatArray:
+def _spread(values: AnyArray, places: IntArray, n_rows: int, blank: float | FloatArray) -> FloatArray:
     longer = np.full((n_rows, values.shape[1]), blank, np.float64)
     longer[places] = values
     return longer

@@ -10,7 +10,6 @@ That gives the pieces' transfer matrices, and the messages follow from those.
 
 import copy
 from abc import ABC, abstractmethod
-from typing import Any
 
 import numpy as np
 
@@ -30,7 +29,7 @@ from hidmark.transitions.ages import Ages
 from hidmark.transitions.by_row import Gather
 
 _ROUNDING = 1e-12
-_ATTEMPTS = 4
+_ATTEMPTS, _MOST_WARM_UP_FACTOR = 4, 4
 _FEW_STATES, _LONGEST_MIXING = 16, 64
 #: The fewest rows for which transfer matrices repay their planning.
 _SHORTEST_TRANSFERRED = 10_000
@@ -92,7 +91,7 @@ class Pass(ABC):
         return 0
 
     @abstractmethod
-    def run_block(self, block: Block, space: Workspace) -> Any:
+    def run_block(self, block: Block, space: Workspace) -> Statistics:
         """Run a block for its results. What is returned is summed over the blocks, as statistics are."""
 
     @abstractmethod
@@ -118,7 +117,7 @@ class Pass(ABC):
             else gathered.setdefault(name, self.data.gather_beside(name, block, space))
         )
 
-    def run(self) -> tuple[FloatArray, Any]:
+    def run(self) -> tuple[FloatArray, Statistics]:
         """Return each sequence's score, and the sum of what `run_block` returned."""
         layout = self.layout
         results = self._run_cut() if layout.n_seams else self._run_tasks(layout.tasks)
@@ -129,23 +128,24 @@ class Pass(ABC):
             return self.ends.scores, total
         return np.bincount(layout.pieces[:, SEQUENCE], self.ends.scores).astype(np.float64, copy=False), total
 
-    def _run_tasks(self, tasks: list[list[Block]]) -> list[Any]:
+    def _run_tasks(self, tasks: list[list[Block]]) -> list[Statistics]:
         if self.data.batch.n_rows * self.layout.size.work < _LONG_JOB:
             return parallel_map(self._run_task, tasks)
         with progress.task("Going through the data", len(tasks)) as advance:
             return parallel_map(lambda task: (self._run_task(task), advance(1))[0], tasks)
 
-    def _run_task(self, task: list[Block]) -> Any:
+    def _run_task(self, task: list[Block]) -> Statistics:
         total = None
         with Workspace.borrow() as space:
             for block in task:
                 total = add(total, self.run_block(block, space))
         return total
 
-    def _run_cut(self) -> list[Any]:
+    def _run_cut(self) -> list[Statistics]:
         layout = self.layout
         if layout.size.forgets:
-            self._relay(layout.warm_ups[:1], layout.warm_ups[1:])
+            leading, trailing = layout.warm_ups(self.data.warm_up_factor)
+            self._relay([leading], [trailing])
             if (results := self._run_until_settled()) is not None:
                 return results
         elif layout.size.transfers and (pairs := self.chain.pairs) and self._transfer(pairs):
@@ -162,10 +162,12 @@ class Pass(ABC):
     def _run_until_settled(self) -> list[Statistics] | None:
         tasks = self.layout.tasks
         results = self._run_tasks(tasks)
-        for _ in range(_ATTEMPTS):
+        for attempt in range(_ATTEMPTS):
             stale = self._stale_tasks()
             if not stale:
                 return results
+            if not attempt and 4 * len(stale) > len(tasks):
+                self.data.warm_up_factor = min(2 * self.data.warm_up_factor, _MOST_WARM_UP_FACTOR)
             for index, result in zip(stale, self._run_tasks([tasks[index] for index in stale])):
                 results[index] = result
         return None
@@ -181,7 +183,7 @@ class Pass(ABC):
         shares = np.empty((len(pieces), n + 2, n))
         return bool(cross_seams(matrices, paired.ends.scores, pieces, self.ends, self.maximizes, shares))
 
-    def _relay(self, forward: Any, backward: Any) -> None:
+    def _relay(self, forward: list[list[Block]], backward: list[list[Block]]) -> None:
         """Run lists of blocks one after another, each on the messages of those before."""
         ends = self.ends
         legs = [(leg, False) for leg in forward] + [(leg, True) for leg in backward if self.goes_back]
