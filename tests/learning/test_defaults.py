@@ -44,6 +44,12 @@ def test_many_columns_get_only_the_covariance_that_they_support(rows, columns, s
     assert share_right(fit.model, fresh, Z[:rows]) > 0.96
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_the_luck_of_a_sample_does_not_choose_the_covariance_of_all_the_rows(seed):
+    x = np.random.default_rng(seed).normal(size=(400_000, 2)) + 4 * (np.arange(400_000) // 50 % 2)[:, None]
+    assert hm.fit(x, 2).model.emission.covariance == "diag"
+
+
 def test_correlations_are_kept_where_they_matter(rng):
     a, b = rng.normal(size=(2, 600))
     assert hm.fit(np.c_[a, np.where(Z, 0.9, -0.9) * a + 0.4 * b], 2).model.emission.covariance == "full"

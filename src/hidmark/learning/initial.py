@@ -32,6 +32,7 @@ _SCANT_ROWS = 3
 _FEW_TERMS = 4
 #: In many columns, a form is fitted only if its first step gains this share of BIC's penalty, beyond fitting noise.
 _SHARE_OF_PENALTY = 0.25
+_LUCKY_DEVIATIONS = 3
 _SETTLING = ((None, 30),)
 
 
@@ -74,7 +75,8 @@ class Initializer:
         if not is_ample and has_rows and any(form is emission for form in chosen.values()):
             found.append(self._found(template))
         runs = [(run, name) for name, form in chosen.items() for run in self._settled(found, template, form)]
-        run, name = min(runs, key=lambda pair: (_is_singular(pair[0]), self._bic(pair[0])))
+        fewest = min(map(_size, chosen.values()))
+        run, name = min(runs, key=lambda pair: (_is_singular(pair[0]), self._bic(pair[0], fewest)))
         return self._finished(run), [f"BIC chose {name}."] * may_choose
 
     def _within_reach(self, diagonal: Candidate, forms: dict[str, Emission]) -> dict[str, Emission]:
@@ -96,10 +98,15 @@ class Initializer:
         runner = next(searched, None) or runner_for(self._starts(template.replace(emission=form)), self.race)
         return runner.advance([runner.take_over(run) for run in found], _SETTLING[0][1])
 
-    def _bic(self, run: Candidate) -> float:
-        """Of all the rows. In the sample and in the whole alike, each parameter gains half a nat by fitting noise."""
-        size, ratio = _size(run.template.emission), self.n_rows / self.sample.batch.n_rows
-        return size * math.log(self.n_rows) - (2 * run.objective - size) * ratio - size
+    def _bic(self, run: Candidate, fewest: int) -> float:
+        """Of all the rows, for a form that may have more than the `fewest` parameters.
+
+        In the sample and in the whole alike, each further one gains half a nat by fitting noise. The sample's luck
+        in that is scaled up with its real gain, so only what luck cannot explain is taken to grow with the rows.
+        """
+        extra, ratio = _size(run.template.emission) - fewest, self.n_rows / self.sample.batch.n_rows
+        luck = extra + _LUCKY_DEVIATIONS * math.sqrt(2 * extra)
+        return extra * math.log(self.n_rows) - 2 * run.objective * ratio + luck * (ratio - 1)
 
     def best(self, template: HMM) -> HMM:
         """The best plain HMM with the template's zeros and form."""
