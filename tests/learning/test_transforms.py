@@ -43,6 +43,19 @@ def test_a_change_spans_missing_rows_but_not_sequences():
     assert timed.log_likelihood({"t": [0, 1, 3], "p": [1.0, 1.01, 1.03]}) == pytest.approx(expected[0])
 
 
+@pytest.mark.parametrize("size", [1, 7])
+def test_online_em_takes_changes_across_its_updates(size):
+    online = hm.OnlineEM(PLAIN.replace(transform="log-returns"), block=50)
+    for first in range(0, 150, size):
+        online.update(PRICES[first : first + size])
+    by_hand = hm.OnlineEM(PLAIN, block=50).update(BY_HAND["log-returns"](PRICES[:150]))
+    np.testing.assert_allclose(online.model.emission.variances, by_hand.emission.variances)
+
+
+def test_a_level_that_drifts_is_told_to_try_its_changes():
+    assert "transform='differences'" in hm.fit(PRICES, 2).diagnostics[0].replace('"', "'")
+
+
 @pytest.mark.parametrize("lag", [0, 3])
 @pytest.mark.parametrize("kind", ["returns", "lagged returns", "steps", "speeds"])
 def test_a_stream_takes_the_tables_own_values(kind, lag):

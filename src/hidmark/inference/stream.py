@@ -36,7 +36,7 @@ class Reader(Protocol):
     @property
     def reads_times(self) -> bool: ...
 
-    def observations(self, data: Any) -> Observations: ...
+    def observations(self, data: object) -> Observations: ...
 
     def own_columns(self, batch: Batch) -> Batch: ...
 
@@ -88,7 +88,7 @@ class Stream(LatestScores):
         self._trace = self._filter.no_trace
         self._latest: tuple[FloatArray, FloatArray | None] = (np.empty((0, 0)), None)
 
-    def push(self, observation: Any) -> Any:
+    def push(self, observation: object) -> Any:
         """Take one row: a value, a list of values, or a dict of them by column.
 
         Return the (N,) probabilities of the row `lag` steps back, or None while there is no such row.
@@ -101,7 +101,7 @@ class Stream(LatestScores):
             return None
         return self._viewed(ready[0]) if self._is_viewed else ready[0]
 
-    def extend(self, rows: Any) -> Any:
+    def extend(self, rows: object) -> Any:
         """Take several rows. Return the (ready, N) probabilities of those that are now `lag` steps old.
 
         Rows that raise an error leave the stream as it was.
@@ -149,7 +149,7 @@ class Stream(LatestScores):
         places = np.arange(joined.n_rows) if observed.kept is None else observed.kept
         first, new = (0 if self._history is None else int(places[-count - 1]) + 1), places[-count:]
         earlier, trace = self._trace, self._traced(observed, first, count)
-        self._history = self._still_needed(joined, observed)
+        self._history = still_needed(self._reader, joined, observed)
         self._trace = trace[new - first]
         self._latest = observed.values[new], None if observed.labels is None else observed.labels[new]
         self.steps += count
@@ -162,14 +162,6 @@ class Stream(LatestScores):
             own = trace[part.start - first : part.stop - first]
             answers += self._window_for(moves).add_many(moves, earlier, earlier := own, asks[part])
         return np.concatenate(answers)
-
-    def _still_needed(self, joined: Batch, observed: Observations) -> Batch:
-        """The rows that later ones look back to: for their gap, their lags or their change."""
-        first, transforms = max(joined.n_rows - max(self._filter.emission.roles.lags, 1), 0), self._reader.transforms
-        if transforms is None:
-            return joined.windows(np.array([first]), np.array([joined.n_rows - first]))
-        rows = transforms.needed_rows(observed.unpadded or observed.batch, first)
-        return joined.windows(rows, np.ones_like(rows)).joined()
 
     def _traced(self, observed: Observations, first: int, count: int) -> FloatArray:
         opens = np.zeros(len(observed.values), bool)
@@ -190,7 +182,7 @@ class Stream(LatestScores):
         return answers.get("", answers)
 
 
-def continued(history: Batch | None, rows: Any, reader: Reader) -> tuple[Batch, int]:
+def continued(history: Batch | None, rows: object, reader: Reader) -> tuple[Batch, int]:
     """A stream's latest rows followed by new ones, with their times if the model uses them; and how many are new."""
     batch = copy.copy(Batch.of(rows))
     if len(batch) > 1:
@@ -210,7 +202,16 @@ def continued(history: Batch | None, rows: Any, reader: Reader) -> tuple[Batch, 
     return joined, batch.n_rows
 
 
-def one_row(row: Any) -> Any:
+def still_needed(model: Streamed, joined: Batch, observed: Observations) -> Batch:
+    """The rows that later ones look back to: for their gap, their lags or their change."""
+    first = max(joined.n_rows - max(model.emission.roles.lags, 1), 0)
+    if model.transforms is None:
+        return joined.windows(np.array([first]), np.array([joined.n_rows - first]))
+    rows = model.transforms.needed_rows(observed.unpadded or observed.batch, first)
+    return joined.windows(rows, np.ones_like(rows)).joined()
+
+
+def one_row(row: Any) -> object:
     """A value, a list of values or a dict of them, as a sequence of length one."""
     if isinstance(row, np.ma.MaskedArray):  # a list of it would lose the mask
         return row[None]

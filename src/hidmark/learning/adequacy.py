@@ -25,6 +25,8 @@ _SURVIVALS, _LEAST_DIVERGENCE = np.array([0.9, 0.75, 0.5, 0.25, 0.1]), 0.045
 #: With more steps than this to a row, too little of each stay is seen.
 _LONGEST_MEAN_GAP = 3
 _MOST_NAMED = 3
+#: Residuals that follow each other this closely belong to a level that drifts, whose changes may be the thing to model.
+_WANDERING = 0.9
 _WITH_LAGS = {"bernoulli", "categorical", "poisson", "negative-binomial", "gamma"}
 
 
@@ -59,14 +61,17 @@ def _autocorrelated(model: Model, observed: Observations, n_lags: int) -> Iterat
         "be too narrow."
     )
     cycles = _cycles_in(residuals[:, columns[0]], observed.batch)
-    yield Doubt(finding, tuple(_for_autocorrelation(model, LAGS[worst], cycles)))
+    wanders = values[0, columns[0]] > _WANDERING
+    yield Doubt(finding, tuple(_for_autocorrelation(model, LAGS[worst], cycles, wanders)))
 
 
-def _for_autocorrelation(model: Model, lag: int, cycles: list[str]) -> Iterator[Remedy]:
+def _for_autocorrelation(model: Model, lag: int, cycles: list[str], wanders: bool) -> Iterator[Remedy]:
     if not isinstance(model, HMM):
         yield "a model with more states or more lags"
         return
     families = {name.removesuffix(" regression") for name in model.column_families.values()}
+    if wanders and not model.transforms and families == {"gaussian"}:
+        yield Option("transform", "differences")
     options = RegressionOptions(lags=max(lag, model.emission.roles.lags + 1))
     if not model.is_continuous and families <= {"gaussian", "regression"}:
         yield options

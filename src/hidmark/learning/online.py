@@ -1,7 +1,6 @@
 """Online EM: learning from an endless stream, in constant memory."""
 
 from collections.abc import Collection
-from typing import Any
 
 import numpy as np
 
@@ -10,10 +9,10 @@ from hidmark.arrays import FloatArray, safe_log, whole_number
 from hidmark.data.batch import Batch
 from hidmark.emissions import Family
 from hidmark.emissions.fitting import settings_for
-from hidmark.emissions.statistics import LEAST_COUNT, add, scale
+from hidmark.emissions.statistics import LEAST_COUNT, Statistics, add, scale
 from hidmark.errors import DataError, ModelError
 from hidmark.inference import Chain, Counts, Observations
-from hidmark.inference.stream import continued
+from hidmark.inference.stream import continued, still_needed
 from hidmark.learning.expectation import InMemory, joined
 from hidmark.models.constraints import Constraints, Prior, frozen_names
 from hidmark.models.hmm import HMM
@@ -50,24 +49,23 @@ class OnlineEM:
         self._family, self._constraints = emission, Constraints(frozen_names([*frozen, "start"], model.parts()), prior)
         self._current, self._waiting = model.conformed(self._constraints), list[Observations]()
         self._history: Batch | None = None
-        self._recent: Any = None
-        self._average: Any = None
-        self._last_row: Any = None
+        self._recent: Statistics = None
+        self._average: Statistics = None
+        self._last_row: FloatArray | None = None
 
     @property
     def model(self) -> HMM:
         """The estimate from all the whole blocks so far."""
         return self._current if self._average is None else self._current.maximize(self._average, self._constraints)
 
-    def update(self, rows: Any) -> HMM:
+    def update(self, rows: object) -> HMM:
         """Take the next rows, any number of them, and return the estimate."""
         model = self._current
         both, n_new = continued(self._history, _in_time_order(rows, model), model)
         observed = model.observations(both)
         model.emission.check_support(observed.values, observed.batch)
-        # Lags, and the gap before the next row, reach back to these rows.
-        if memory := min(max(model.emission.roles.lags, int(model.uses_times)), both.n_rows):
-            self._history = both.windows(np.array([both.n_rows - memory]), np.array([memory]))
+        if model.emission.roles.lags or model.uses_times or model.transforms:
+            self._history = still_needed(model, both, observed)
         first = both.n_rows - n_new
         if first and observed.kept is not None:
             first = int(observed.kept[first - 1]) + 1
@@ -101,14 +99,13 @@ class OnlineEM:
             # A missing row stands for the last one, so that the move out of it is counted.
             shared = model.chain.emission_of if model.chain.shares_emissions else None
             chain = Chain(safe_log(self._last_row), model.chain.transitions, None, shared)
-            blank = np.where(model.emission.bounds[0] == -np.inf, 0.0, np.nan)
-            longer = _rows(joined([_blank_row(blank, block), block]), 0, None)
+            longer = _rows(joined([_blank_row(model.blank_row, block), block]), 0, None)
             counts = inference.expected_counts(chain, model.emission, longer)[1]
         self._last_row = counts.end
         return counts
 
 
-def _in_time_order(rows: Any, model: HMM) -> Batch:
+def _in_time_order(rows: object, model: HMM) -> Batch:
     batch = model.arranged(rows)
     if batch.by and len(batch) > 1:
         raise DataError(f"Online EM follows one sequence, but these rows have {len(batch)} values of {batch.by!r}.")
