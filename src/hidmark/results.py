@@ -2,7 +2,7 @@
 
 import importlib.util
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Self
@@ -15,7 +15,7 @@ from hidmark.data.wide import widened
 from hidmark.errors import HMMError
 
 
-def make_frame(columns: dict[str, Any], backend: str | None = None) -> Any:
+def make_frame(columns: dict[str, AnyArray], backend: str | None = None) -> Any:
     """A "pandas", "polars" or "pyarrow" frame; by default the first of those that is installed."""
     import narwhals
 
@@ -26,7 +26,7 @@ def make_frame(columns: dict[str, Any], backend: str | None = None) -> Any:
     return narwhals.from_dict(plain, backend=chosen).to_native()
 
 
-def label_array(names: tuple[Any, ...]) -> AnyArray:
+def label_array(names: tuple[Hashable, ...]) -> AnyArray:
     """State or symbol names as an array that codes can index."""
     numeric = all(type(name) in (int, float) for name in names)
     return np.array(names) if numeric else np.fromiter(names, object, len(names))
@@ -36,7 +36,7 @@ class View(NamedTuple):
     """One hidden variable of a model. `name` is empty if the model has no other."""
 
     name: str
-    states: tuple[Any, ...]
+    states: tuple[Hashable, ...]
     #: Its state in each state of the model's chain; None if they are the same.
     codes: IntArray | None = None
 
@@ -51,7 +51,7 @@ class View(NamedTuple):
         return chain_path if self.codes is None else self.codes[chain_path]
 
 
-def probability_columns(states: tuple[Any, ...], probs: FloatArray) -> dict[str, AnyArray]:
+def probability_columns(states: tuple[Hashable, ...], probs: FloatArray) -> dict[str, AnyArray]:
     each = {f"p_{name}": column for name, column in zip(states, probs.T)}
     return {"state": label_array(states)[probs.argmax(axis=1)], **each}
 
@@ -69,7 +69,7 @@ def variable_columns(tables: dict[str, dict[str, AnyArray]]) -> dict[str, AnyArr
 class Segment(NamedTuple):
     """A stay in one state, over the steps `start` to `stop - 1` of a sequence."""
 
-    label: Any
+    label: Hashable
     start: int
     stop: int
     state: int
@@ -81,7 +81,7 @@ class Result:
     """One value per row of a batch. For a Batch, `result[i]` is sequence i's result."""
 
     batch: Batch
-    state_names: tuple[Any, ...]
+    state_names: tuple[Hashable, ...]
 
     #: The fields that have an entry for each row, and those that have a number for each sequence.
     by_row: ClassVar[tuple[str, ...]] = ()
@@ -297,7 +297,7 @@ class LatestScores(ABC):
         return float(self.scores.surprise[-1:].sum())
 
 
-def unused_name(name: str, taken: Any) -> str:
+def unused_name(name: str, taken: Iterable[str]) -> str:
     """`name`, or else the first of `name_2`, `name_3`, ... that is not among `taken` in any letter case."""
     folded = {other.casefold() for other in taken}
     options = (name if count == 1 else f"{name}_{count}" for count in range(1, len(folded) + 2))

@@ -11,7 +11,7 @@ from hidmark.data.batch import Batch
 from hidmark.emissions import Emission
 from hidmark.errors import DataError
 from hidmark.learning import fit
-from hidmark.learning.fitting import take_roles
+from hidmark.learning.roles import take_roles
 from hidmark.models.hmm import HMM
 from hidmark.results import Result, label_array
 from hidmark.runtime import progress

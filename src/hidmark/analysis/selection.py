@@ -14,9 +14,9 @@ from hidmark.errors import DataError, ModelError
 from hidmark.io.tables.folders import Files
 from hidmark.learning import Fit, fit
 from hidmark.learning.doubt import Doubt, Option
-from hidmark.learning.fitting import take_roles
 from hidmark.learning.options import MOST_STATES
 from hidmark.learning.outcome import warn_about
+from hidmark.learning.roles import take_roles
 from hidmark.learning.workers import Workers, workers_for
 from hidmark.results import make_frame
 

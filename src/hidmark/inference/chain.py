@@ -1,9 +1,10 @@
 """The hidden part of a model, as the recursions take it."""
 
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from hidmark.arrays import FloatArray, IntArray, check_shape
 from hidmark.errors import ModelError
@@ -33,7 +34,13 @@ class Chain:
     emission_of : (N,) array. Which of the emission's states each state uses; by default its own.
     """
 
-    def __init__(self, log_start: Any, transitions: Transitions, log_end: Any = None, emission_of: Any = None) -> None:
+    def __init__(
+        self,
+        log_start: ArrayLike,
+        transitions: Transitions,
+        log_end: ArrayLike | None = None,
+        emission_of: ArrayLike | None = None,
+    ) -> None:
         self.n_states = n_states = transitions.n_states
         self.transitions = transitions
         self.log_start = np.asarray(log_start, np.float64)

@@ -30,7 +30,7 @@ class Counts(NamedTuple):
     """The expected counts of an E-step. They add and scale (see `emissions.statistics`)."""
 
     start: FloatArray  # (N,)
-    transitions: Any  # in the shape of the transitions' `weights`; with covariates or rates, their own statistics
+    transitions: Statistics  # in the shape of their `weights`; with covariates or rates, their own statistics
     end: FloatArray  # (N,)
     emission: Statistics
 
@@ -105,7 +105,7 @@ class _SumProduct(Pass):
 
     def _recurse(
         self, block: Block, x: FloatArray, log_density: FloatArray, mode: int, space: Workspace
-    ) -> tuple[Any, ...]:
+    ) -> tuple[FloatArray, FloatArray, Statistics]:
         """Return the (N, rows) posterior, the counts of first and last states, and those of transitions.
 
         The posterior takes the place of the log-densities, unless states share them. Ages are summed over.
@@ -179,7 +179,7 @@ class _SumProduct(Pass):
         pending: IntArray,
         run_scaled: Callable[..., bool],
         run_exact: Callable[..., None],
-    ) -> Any:
+    ) -> Statistics:
         by_row: Any = self.by_row
         gather, n_arcs = self.gatherer(block, space), len(by_row.arcs.sources)
         looked_up = by_row.looked_up(gather, mode == COUNT, space) if self.scales and len(block.lanes) > 1 else None

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from hidmark.arrays import whole_number
+from hidmark.arrays import Seed, whole_number
 from hidmark.data.batch import Batch
 from hidmark.data.transforms import Transforms, kinds_by_column
 from hidmark.emissions import Gaussian
@@ -15,9 +15,10 @@ from hidmark.emissions.ties import leaders_of, pool, ties_among
 from hidmark.errors import DataError, ModelError, argument
 from hidmark.inference import Observations
 from hidmark.learning.expectation import InMemory
-from hidmark.learning.fitting import fit, take_roles
+from hidmark.learning.fitting import fit
 from hidmark.learning.outcome import Fit
 from hidmark.learning.race import Race
+from hidmark.learning.roles import take_roles
 from hidmark.learning.sources import Source
 from hidmark.learning.starts import Starts
 from hidmark.learning.timing import choose_step
@@ -31,12 +32,12 @@ _STAGES = ((None, 8), (4, 15), (2, 40))
 
 
 def fit_autoregression(
-    data: Any,
+    data: object,
     n_states: int,
     lags: int,
     *,
     shared: Any = ("coefficients", "variances"),
-    seed: Any = 0,
+    seed: Seed = 0,
     restarts: int = 10,
     tol: float | None = 1e-7,
     **options: Any,

@@ -1,7 +1,7 @@
 """The faults of a fit that its parameters and its last counts show, with no further pass over the data."""
 
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Hashable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from hidmark.arrays import FloatArray
 from hidmark.emissions import Emission, ZeroInflated
 from hidmark.emissions.composite import Composite
 from hidmark.emissions.protocols import CanCollapse, HasDoubts, HasFloors, HasTerms, offers
+from hidmark.emissions.statistics import Statistics
 from hidmark.inference import Counts
 from hidmark.learning.doubt import Doubt, Option
 from hidmark.models.base import Model
@@ -24,7 +25,7 @@ class _Leaf(NamedTuple):
     emission: Emission
     columns: tuple[str, ...]
     x: FloatArray
-    stats: Any
+    stats: Statistics
 
 
 def _leaves(leaf: _Leaf) -> Iterator[_Leaf]:
@@ -43,7 +44,7 @@ def _families(model: Model, x: FloatArray, counts: Counts) -> Iterator[_Leaf]:
     return _leaves(_Leaf(model.emission, names, x, counts.emission))
 
 
-def collapsed_states(model: DiscreteModel, x: FloatArray, counts: Counts, unused: list[Any]) -> Iterator[Doubt]:
+def collapsed_states(model: DiscreteModel, x: FloatArray, counts: Counts, unused: list[Hashable]) -> Iterator[Doubt]:
     """`x` is a sample of the encoded rows."""
     for emission, columns, own, _ in _families(model, x, counts):
         floors = emission.default_settings(own) if offers(emission, HasFloors) else None

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from hidmark import inference
-from hidmark.arrays import FloatArray, IntArray
+from hidmark.arrays import FloatArray, IntArray, Seed
 from hidmark.data.batch import Batch
 from hidmark.emissions.outliers import is_wild
 from hidmark.inference import Counts, Observations
@@ -83,7 +83,7 @@ class InMemory:
         batch, values = self.observed.batch, self.observed.values
         return [f"{batch.locate(row, sources[k])} is {values[row, k]:g}" for row, k in self._wild_cells(fences)]
 
-    def sample(self, share: float, seed: Any, whole: bool, fences: FloatArray) -> Observations:
+    def sample(self, share: float, seed: Seed, whole: bool, fences: FloatArray) -> Observations:
         """About this share of the data (see `spread_windows`), with every label that occurs and any wild cells."""
         if share > 0.5:
             return self.observed

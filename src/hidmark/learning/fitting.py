@@ -1,31 +1,27 @@
 """`fit`: from data to the best model."""
 
-import copy
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from dataclasses import fields
 from functools import partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
+from numpy.typing import ArrayLike
 
-from hidmark.data.batch import Batch
+from hidmark.arrays import Seed
 from hidmark.data.cycles import Cycles, named_cycles
 from hidmark.data.grid import Grid
-from hidmark.emissions.choice import covariates_of
-from hidmark.errors import DataError, ModelError, argument
-from hidmark.io.tables.folders import Files, reported
-from hidmark.io.tables.frames import FrameTable
+from hidmark.io.tables.folders import Files, Reader
 from hidmark.io.tables.joining import Rules
-from hidmark.io.tables.models import plan_for_fitting
 from hidmark.learning import variational
 from hidmark.learning.checkpoint import Checkpoint
 from hidmark.learning.cycles import best_placed
 from hidmark.learning.em import Run
 from hidmark.learning.options import FitOptions
 from hidmark.learning.outcome import Fit, warn_about
+from hidmark.learning.roles import as_names, take_roles
 from hidmark.learning.sources import Source
+from hidmark.learning.template import with_covariates
 from hidmark.learning.training import Training
-from hidmark.learning.transforming import with_track
 from hidmark.learning.workers import Workers, workers_for
 from hidmark.models.base import Model
 from hidmark.models.constraints import Prior
@@ -33,11 +29,14 @@ from hidmark.models.hmm import HMM
 from hidmark.runtime import progress
 from hidmark.runtime.files import PathLike
 
+if TYPE_CHECKING:
+    from distributed import Client
+
 
 def fit(
-    data: Any,
+    data: object,
     n_states: int | None = None,
-    emission: Any = None,
+    emission: object = None,
     *,
     columns: Collection[str] | None = None,
     by: str | None = None,
@@ -45,19 +44,19 @@ def fit(
     transform: str | Mapping[str, str] | None = None,
     track: Collection[str] | None = None,
     step: str | float = "auto",
-    exact: Any = None,
-    seed: Any = 0,
-    init: Any = None,
-    labels: Any = None,
-    inputs: Any = None,
+    exact: Hashable | Iterable[Hashable] = None,
+    seed: Seed = 0,
+    init: Model | None = None,
+    labels: object = None,
+    inputs: object = None,
     start: str | None = None,
-    topology: Any = None,
+    topology: object = None,
     end: bool = False,
     covariates: Collection[str] = (),
     cycles: Cycles | None = None,
     durations: str | None = None,
     max_duration: int | None = None,
-    tied: Any = None,
+    tied: ArrayLike | None = None,
     prior: Prior | None = None,
     frozen: Collection[str] | None = None,
     free: Collection[str] | None = None,
@@ -65,7 +64,7 @@ def fit(
     restarts: int | None = None,
     max_iter: int = 1000,
     tol: float | None = 1e-5,
-    client: Any = None,
+    client: "Client | None" = None,
     checkpoint: PathLike | None = None,
     warn: bool = True,
 ) -> Fit:
@@ -111,11 +110,9 @@ def fit(
     warn : whether to give a FitWarning for each of the result's `diagnostics`
     """
     given: dict[str, Any] = locals() | {"end": bool(end), "cycles": named_cycles(cycles), "cycles_in": ()}
-    given |= {
-        name: _names(given[name]) for name in ("covariates", "frozen", "free", "track") if given[name] is not None
-    }
+    given |= {name: as_names(given[name]) for name in ("covariates", "frozen", "free", "track")}
     options = FitOptions(**{field.name: given[field.name] for field in fields(FitOptions)})
-    data, workers = _with_roles(data, options, columns, by, time), workers_for(client)
+    data, workers = take_roles(data, emission, given), workers_for(client)
     attempt = partial(_fit, Source(data, labels, workers, partial(_reader, options), _file_rules(options)), workers)
     result = best_placed(options, attempt) if options.cycles else attempt(options)
     if warn and tol is not None:  # plain steps were asked for as they are
@@ -138,72 +135,11 @@ def _fit(source: Source, workers: Workers, options: FitOptions, found: HMM | Non
         return training.outcome(*variational.refine(run.model, training.evidence, options.max_iter, options.tol, prior))
 
 
-def _names(names: Collection[str]) -> tuple[str, ...]:
-    return (names,) if isinstance(names, str) else tuple(names)
-
-
-def take_roles(data: Any, emission: Any, options: dict[str, Any]) -> Any:
-    """`data` as `fit` would arrange it, for those who cut it up first. `columns`, `by` and `time` leave `options`."""
-    roles = [options.pop(name, None) for name in ("columns", "by", "time")]
-    covariates, track = _names(options.get("covariates", ())), options.get("track") and _names(options["track"])
-    beside = _Beside(options.get("init"), options.get("labels"), emission, covariates, track)
-    return _with_roles(data, beside, *roles)
-
-
-class _Beside(NamedTuple):
-    """The options that name columns besides the observations."""
-
-    init: Model | None
-    labels_column: object
-    emission: object
-    covariates: tuple[str, ...]
-    track: tuple[str, ...] | None
-
-
-def _with_roles(
-    data: Any, options: FitOptions | _Beside, columns: Collection[str] | None, by: str | None, time: str | None
-) -> Any:
-    """Files or a Batch, with these columns, split by this id and sorted by this time."""
-    is_unspecified = columns is None and options.emission is None and options.init is None
-    columns = None if columns is None else _names(columns)
-    labels = [options.labels_column] if isinstance(options.labels_column, str) else []
-    if columns == () and not (labels or options.track):
-        raise ModelError(f"With no columns, the states must be seen: name their column with {argument('labels')}.")
-    if (files := Files.of(data, options.init)) is not None:
-        files = copy.copy(files)
-        files.columns = files.columns if columns is None else list(columns or labels)
-        files.columns = with_track(options.track, files.columns, options.emission, options.init)
-        files.by, files.time = files.by if by is None else by, files.time if time is None else time
-        return files
-    batch = Batch.of(data)
-    if is_unspecified and batch.names and not isinstance(data, Batch | np.ndarray):
-        return _with_guessed_roles(batch, options, by, time)
-    columns = with_track(options.track, columns, options.emission, options.init)
-    if by is not None or time is not None:
-        if not batch.single:
-            raise DataError("by= and time= are for a frame. A Batch is split and sorted already.")
-        by, time = (
-            getattr(options.init, key, None) if name is None else name for key, name in (("by", by), ("time", time))
-        )
-        batch = Batch.from_frame(batch, by or None, time or None, repeats=getattr(options.init, "takes_repeats", False))
-    elif options.init is not None:
-        batch = options.init.arranged(batch)
-    beside = [*labels, *options.covariates, *covariates_of(options.emission), *getattr(options.init, "covariates", ())]
-    return batch if columns is None else batch.select(list(dict.fromkeys([*columns, *beside])))
-
-
-def _with_guessed_roles(frame: Batch, options: FitOptions | _Beside, by: str | None, time: str | None) -> Batch:
-    table, labels = FrameTable(frame), options.labels_column if isinstance(options.labels_column, str) else None
-    plan = plan_for_fitting(
-        table, with_track(options.track, None), None, by, time, labels, options.covariates, table.index_levels
-    )
-    return reported(plan).batch(table)
-
-
-def _reader(options: FitOptions, files: Files) -> Any:
+def _reader(options: FitOptions, files: Files) -> Reader:
+    labels = options.labels if isinstance(options.labels, str) else None
     if options.init is None:
-        return files.reader_for_fitting(options.emission, options.labels, options.covariates)
-    return files.reader_for_model(options.with_covariates(options.init), options.labels)
+        return files.reader_for_fitting(options.emission, labels, options.covariates)
+    return files.reader_for_model(with_covariates(options, options.init), labels)
 
 
 def _file_rules(options: FitOptions) -> Rules:

@@ -1,8 +1,7 @@
 """Learning from rows whose states are known. With every row labelled, an E-step is just counting."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Hashable, Iterator
 from itertools import islice, permutations
-from typing import Any
 
 import numpy as np
 
@@ -17,7 +16,7 @@ from hidmark.models.hmm import HMM
 _MOST_ORDERS = 24
 
 
-def split_off_labels(batch: Batch, labels: Any) -> tuple[Batch, Batch | None]:
+def split_off_labels(batch: Batch, labels: object) -> tuple[Batch, Batch | None]:
     """The observations and the labels, which are given beside them or named as one of their columns."""
     if isinstance(labels, str):
         known = batch.select([labels])  # with no other column, they are the observations too
@@ -25,7 +24,7 @@ def split_off_labels(batch: Batch, labels: Any) -> tuple[Batch, Batch | None]:
     return batch, None if labels is None else label_column(labels, batch)
 
 
-def label_column(labels: Any, data: Batch) -> Batch:
+def label_column(labels: object, data: Batch) -> Batch:
     """`labels` as one column over the rows of `data`: from a list per sequence, a Batch, or one flat list."""
     if not data.single and isinstance(labels, list | tuple) and len(labels) == len(data) and np.ndim(labels[0]) == 1:
         labels = Batch(labels)
@@ -39,7 +38,7 @@ def label_column(labels: Any, data: Batch) -> Batch:
     return data.with_values([column], given.names or ("labels",))
 
 
-def state_names(labels: Batch, n_states: int | None) -> tuple[Any, ...]:
+def state_names(labels: Batch, n_states: int | None) -> tuple[Hashable, ...]:
     """The distinct labels in order, and names for any further states."""
     if is_missing(labels.column(0)).all():
         raise DataError("Every label is missing. To fit without labels, leave them out.")

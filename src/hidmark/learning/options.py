@@ -1,37 +1,25 @@
-"""The options of `fit`, and the blank model that they describe."""
+"""The options of `fit`, and which of them go together."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from hidmark.arrays import whole_number
-from hidmark.data.batch import Batch
+from hidmark.arrays import Seed, whole_number
 from hidmark.data.cycles import Cycles
-from hidmark.data.design import Design
 from hidmark.data.grid import Grid
 from hidmark.data.transforms import checked_kind
-from hidmark.emissions import Categorical, Emission, Family, Gaussian, GaussianMixture, Poisson
-from hidmark.emissions.choice import covariates_of, family_for
-from hidmark.emissions.conditional import Conditional
-from hidmark.emissions.families.categorical import label_codes
-from hidmark.emissions.parametric import Parametric
-from hidmark.emissions.seasonal import with_cycles
-from hidmark.errors import DataError, ModelError, argument
-from hidmark.learning import structure
-from hidmark.learning.labels import state_names
+from hidmark.errors import ModelError, argument
 from hidmark.models.base import Model
 from hidmark.models.constraints import Prior
-from hidmark.models.hmm import HMM, checked_exact
 from hidmark.models.semi_markov import DURATION_FAMILIES, SemiMarkov
-from hidmark.transitions import CovariateTransitions, Rates
+from hidmark.runtime.files import PathLike
 
 MOST_STATES = 2000
 EMISSION, TRANSITIONS = "emission", "transitions"
-#: Each is paid for in every move.
-_MOST_HARMONICS_OF_MOVES = 3
 #: The options that not every model takes, and their values when they are not given.
 _OPTIONAL = {"end": False, "covariates": (), "method": "em"} | dict.fromkeys(
     [
@@ -68,18 +56,18 @@ class FitOptions:
     """See `fit`. They are checked here, before any work: each takes effect, or is refused."""
 
     n_states: int | None
-    emission: Any
-    seed: Any
+    emission: object
+    seed: Seed
     init: Any
-    labels: Any
-    inputs: Any
+    labels: object
+    inputs: object
     start: str | None
-    topology: Any
+    topology: object
     end: bool
     covariates: tuple[str, ...]
     durations: str | None
     max_duration: int | None
-    tied: Any
+    tied: ArrayLike | None
     prior: Prior | None
     frozen: tuple[str, ...] | None
     free: tuple[str, ...] | None
@@ -87,11 +75,11 @@ class FitOptions:
     restarts: int | None
     max_iter: int
     tol: float | None
-    checkpoint: Any
-    step: Any
-    exact: Any
+    checkpoint: PathLike | None
+    step: str | float
+    exact: Hashable | Iterable[Hashable]
     transform: str | Mapping[str, str] | None = None
-    track: tuple[str, str] | None = None
+    track: tuple[str, ...] | None = None
     cycles: Cycles | None = None
     #: The parts that take the cycles in this one of the fits that `learning.cycles` compares.
     cycles_in: tuple[str, ...] = ()
@@ -117,7 +105,7 @@ class FitOptions:
             Grid.parse(self.step)
         if self.is_continuous and (refused := self._discrete_options()):
             raise ModelError(f"Continuous time cannot be combined with {self._spelled(min(refused))}.")
-        if self.exact is not None and not (self.is_continuous and isinstance(self.labels_column, str)):
+        if self.exact is not None and not (self.is_continuous and self.labels_column):
             raise ModelError(f"{argument('exact')} needs continuous time, and a column's name as {argument('labels')}.")
         for pair in _CONFLICTS:
             if given.issuperset(pair) and not ("start" in pair and self.start == "free"):
@@ -159,8 +147,8 @@ class FitOptions:
         return self.init is None and not (self._discrete_options() or self.covariates or TRANSITIONS in self.cycles_in)
 
     @property
-    def labels_column(self) -> Any:
-        return getattr(self.init, "labels", None) if self.labels is None else self.labels
+    def labels_column(self) -> str | None:
+        return labels_column(self.labels, self.init)
 
     def _spelled(self, name: str) -> str:
         return argument(name, value if isinstance(value := getattr(self, name), str) else None)
@@ -198,149 +186,13 @@ class FitOptions:
         with np.printoptions(precision=17, threshold=10_000):
             return hashlib.sha256(repr(options).encode()).hexdigest()
 
-    def template(self, batch: Batch, known: Batch | None) -> tuple[HMM, Family | None]:
-        """A model that reads the data as the fitted one will, with no learning in it; and its emission's family."""
-        choice, n_states = self.emission, self.n_states
-        if isinstance(choice, Emission):
-            if n_states not in (None, choice.n_states):
-                raise ModelError(f"n_states is {n_states}, but the emission has {choice.n_states} states.")
-            n_states = choice.n_states
-        states = self._state_names(known, n_states)
-        n_states = n_states if states is None else whole_number("The number of labels", len(states), 1, MOST_STATES)
-        if n_states is None:
-            raise ModelError("fit needs n_states, or else init= or labels=.")
-        if n_states > batch.n_rows:
-            raise DataError(f"{batch.n_rows} rows are too few to fit {n_states} states.")
-        regressors, is_seen = covariates_of(choice), known is not None and self._has_no_emission(batch, known)
-        if is_seen and known is not None:
-            if choice is not None:
-                raise ModelError(f"There are no columns for {argument('emission')}, besides the labels.")
-            batch, choice = known, Categorical(np.eye(n_states), states)
-        if isinstance(choice, Mapping) and batch.names:
-            batch = batch.select(list(dict.fromkeys([*choice, *regressors])))
-        elif self.covariates and not is_seen:
-            batch = batch.without([name for name in self.covariates if name not in regressors])
-        family = None if isinstance(choice, Emission) else family_for(choice, batch)
-        if self.cycles and EMISSION in self.cycles_in:
-            family = with_cycles(family, batch, self.cycles)
-        emission = choice if family is None else _shaped(family.blank(batch, n_states), batch)
-        if isinstance(emission, Conditional) and batch.names and family is not None:
-            # Later data need not have the columns that the regression leaves unused.
-            emission = emission.replace(columns=None)
-        if batch.names and all(own := emission.roles.names):
-            batch = batch.select(list(map(str, own)))
-        names = {
-            "states": states,
-            "columns": batch.names or (batch.name and (batch.name,)),
-            "by": batch.by,
-            "time": batch.time,
-        }
-        names |= {"labels": self.labels} if is_seen or self.exact is not None else {}
-        allowed = structure.allowed_moves(self.topology, states or tuple(range(n_states)), self.is_continuous)
-        if self.topology is None and self.exact is not None and known is not None and states is not None:
-            # A way out of a state that no row follows is not estimable, and lets the likelihood grow without bound.
-            followed = np.delete(label_codes(known, states), known.offsets[1:] - 1)
-            final = [k for k in map(states.index, checked_exact(self.exact, states) or ()) if k not in followed]
-            allowed[final] = np.eye(n_states, dtype=bool)[final]
-        return structure.blank_model(emission, allowed, self.end, batch, **names), family
 
-    def _has_no_emission(self, batch: Batch, known: Batch) -> bool:
-        return isinstance(self.labels, str) and set(batch.names or [None]) <= {*(known.names or ()), *self.covariates}
-
-    def _state_names(self, known: Batch | None, n_states: int | None) -> tuple[Any, ...] | None:
-        """From the labels and from a topology's moves; None if neither names any."""
-        moves = structure.named_moves(self.topology)
-        if moves:
-            named = {str(name): name for move in moves for name in move}
-            named |= {} if known is None else {str(name): name for name in state_names(known, None)}
-            return state_names(Batch.of({"states": np.array(list(named.values()), object)}), n_states)
-        if known is None:
-            return None
-        if n_states is None and not isinstance(self.topology, str | None):
-            n_states = np.shape(self.topology)[0]
-        states = state_names(known, n_states)
-        exact = checked_exact(self.exact, states) or ()
-        last = ~(structure.allowed_moves(self.topology, states, True) & ~np.eye(len(states), dtype=bool)).any(axis=1)
-        if exact and len(exact) == last.sum() and len(state_names(known, None)) == len(exact):
-            # No other state is named, so those that are entered at known times are the ones that are never left.
-            others, ends = (iter(names) for names in ([name for name in states if name not in exact], exact))
-            return tuple(next(ends if is_last else others) for is_last in np.ravel(last))
-        return states
-
-    def starting_model(self, preview: Batch) -> Any:
-        """`init`, with the data's id and time columns, and with any exact states."""
-        changes = {name: getattr(preview, name) for name in ("by", "time") if getattr(preview, name)}
-        changes |= {} if self.exact is None else {"labels": self.labels_column, "exact": self.exact}
-        changes |= {} if self.transform is None else {"transform": self.transform}
-        return (
-            self.init.replace(**changes)
-            if any(getattr(self.init, k) != own for k, own in changes.items())
-            else self.init
-        )
-
-    def family_beside_init(self, batch: Batch) -> Family:
-        """The fitting options that `emission=` gives when there is an `init`."""
-        init: Any = self.init
-        batch = batch.select(init.table_columns) if init.table_columns and batch.names else batch
-        batch = init.transforms.apply(batch) if init.transforms else batch
-        family = family_for(self.emission, batch)
-        _check_form(family, family.blank(batch, init.n_states), init.emission)
-        return family
-
-    def design(self, template: Model, preview: Batch, known: Batch | None) -> Design:
-        """That of the transitions' covariates and cycles."""
-        if TRANSITIONS not in self.cycles_in:
-            return Design.of(preview, self.covariates)
-        own = known if known and template.labels else template.own_columns(preview)
-        own = template.transforms.apply(own.select(template.table_columns or ())) if template.transforms else own
-        explained = own if own is known or not own.names else own.select(template.observed_columns)
-        return Design.of(preview, self.covariates, self.cycles, explained, _MOST_HARMONICS_OF_MOVES)
-
-    def with_covariates(self, model: Any, ranges: Any = None, design: Design | None = None) -> Any:
-        """`model`, with transitions that can depend on the `design`, whose terms span `ranges`."""
-        design = design or Design(self.covariates)
-        if isinstance(model, HMM) and model.operator.covariates:
-            own = model.operator.design
-            if self.covariates not in ((), own.columns):
-                raise ModelError(f"init has the covariates {own.columns}, not {self.covariates}.")
-            if design.cycles:
-                raise ModelError(f"The transitions of init have covariates, so they cannot gain {argument('cycles')}.")
-            return model if ranges is None else model.replace(transitions=model.transitions.with_ranges(ranges))
-        if not design.terms:
-            return model
-        if model.step == "continuous":
-            return model.replace(transitions=Rates(model.transitions.rates, ranges=ranges, design=design))
-        return model.replace(transitions=CovariateTransitions.constant(model.matrix, design, ranges))
-
-
-def _shaped(emission: Emission, batch: Batch) -> Emission:
-    """For flat data, parameters of shape (N,) and not (N, 1), so that samples are flat too."""
-    if not batch.flat or not isinstance(emission, Gaussian | GaussianMixture | Parametric | Poisson):
-        return emission
-    by_column = (name for name in emission.parameters if name not in ("weights", "covariances"))
-    return emission.replace(**{name: emission.parameters[name][..., 0] for name in by_column})
-
-
-def _check_choice(name: str, value: Any, choices: tuple[str | None, ...]) -> None:
+def _check_choice(name: str, value: object, choices: tuple[str | None, ...]) -> None:
     if not isinstance(value, str | None) or value not in choices:
         raise ModelError(f"{argument(name)} is {value!r}, but must be one of: {', '.join(filter(None, choices))}.")
 
 
-def _check_form(family: Family, asked: Any, own: Any) -> None:
-    """Refuse a `family`, whose blank is `asked`, that has another form than the starting model's `own` emission."""
-    if not issubclass(type(own), (family.kind, type(asked))):
-        raise ModelError(f"{argument('emission')} is {family.kind.__name__}, but that of init is {type(own).__name__}.")
-    for name, option in family.options.items():
-        if name == "families":
-            for column, part in option.items():
-                _check_form(part, asked[column], own.parts.get(column))
-        elif name == "base":
-            _check_form(option, asked.base, own.base)
-        elif name in family.kind.structure_options and _form(asked, name) != _form(own, name):
-            raise ModelError(f"The emission has {argument(name, option)}, but that of init has {_form(own, name)!r}.")
-
-
-def _form(emission: Any, option: str) -> Any:
-    if option in ("covariates", "cycles"):  # other data may have other levels, or call for other harmonics
-        return emission.design.columns if option == "covariates" else tuple(emission.cycles)
-    return emission.weights.shape[1] if option == "components" else getattr(emission, option, None)
+def labels_column(labels: object, init: Model | None) -> str | None:
+    """The name of the column of known states, if they come in one."""
+    labels = getattr(init, "labels", None) if labels is None else labels
+    return labels if isinstance(labels, str) else None

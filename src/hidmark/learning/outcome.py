@@ -3,8 +3,8 @@
 import math
 import warnings
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -17,6 +17,7 @@ from hidmark.learning.doubt import Doubt, Option
 from hidmark.learning.em import Run
 from hidmark.learning.excerpt import excerpt
 from hidmark.models.base import Model
+from hidmark.models.constraints import Constraints
 from hidmark.models.discrete import DiscreteModel
 from hidmark.models.hmm import HMM
 
@@ -56,9 +57,9 @@ class Fit:
     excerpt: tuple[Model, Observations] | None = None
     #: The training data and the constraints, for standard errors. The data is left out when a Fit is pickled.
     evidence: Any = None
-    constraints: Any = None
+    constraints: Constraints = field(default_factory=Constraints)
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {**vars(self), "_departures": self._departures, "evidence": None, "excerpt": None}
 
     @cached_property
@@ -87,13 +88,13 @@ class Fit:
         return self.n_parameters * math.log(self.n_observations) - 2 * self.log_likelihood
 
     @property
-    def unused_states(self) -> list[Any]:
+    def unused_states(self) -> list[Hashable]:
         """The states that the data never visits. Their parameters are not estimates."""
         least = _LEAST_USE * min(self.occupancy.sum() / self.n_states, 1.0)
         return [name for name, steps in zip(self.model.states, self.occupancy) if steps < least]
 
     def __repr__(self) -> str:
-        ending = f"converged in {self.n_iter} steps" if self.converged else f"not converged after {self.n_iter} steps"
+        ending = "converged" if self.converged else f"not converged after {self.n_iter} steps"
         return f"Fit({self.n_states} states, log_likelihood={self.log_likelihood:.4f}, bic={self.bic:.4f}, {ending})"
 
     def __str__(self) -> str:

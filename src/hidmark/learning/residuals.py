@@ -1,10 +1,8 @@
 """Pseudo-residuals: how surprising each observation was, on the scale of a standard normal."""
 
-from typing import Any
-
 import numpy as np
 
-from hidmark.arrays import FloatArray, IntArray
+from hidmark.arrays import FloatArray, IntArray, Seed
 from hidmark.inference import Observations
 from hidmark.models.base import Model
 from hidmark.models.discrete import DiscreteModel
@@ -16,7 +14,7 @@ _TAIL = 4.0
 LAGS = range(1, 21)
 
 
-def residuals(model: Model, data: Any, seed: Any = 0, *, inputs: Any = None) -> FloatArray:
+def residuals(model: Model, data: object, seed: Seed = 0, *, inputs: object = None) -> FloatArray:
     """(T, D) one-step-ahead pseudo-residuals, NaN where the data is missing.
 
     If the model is right, each column is independent standard normal noise. Where a value has a probability of its
@@ -26,7 +24,7 @@ def residuals(model: Model, data: Any, seed: Any = 0, *, inputs: Any = None) -> 
     return observed.shown(pseudo_residuals(model, observed, seed))
 
 
-def pseudo_residuals(model: Model, observed: Observations, seed: int = 0) -> FloatArray:
+def pseudo_residuals(model: Model, observed: Observations, seed: Seed = 0) -> FloatArray:
     """`residuals`, for the rows of `observed` in their own order."""
     from scipy.special import ndtri
 

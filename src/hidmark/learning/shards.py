@@ -6,11 +6,11 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial, reduce
 from operator import attrgetter
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
-from hidmark.arrays import FloatArray
+from hidmark.arrays import AnyArray, FloatArray, Seed
 from hidmark.data.batch import Batch
 from hidmark.emissions.statistics import add
 from hidmark.errors import naming
@@ -42,11 +42,11 @@ class _Held:
 class _Spooled:
     """A part whose numbers are kept in a temporary file, and mapped for each pass."""
 
-    def __init__(self, name: str, observed: Observations, file: Any) -> None:
+    def __init__(self, name: str, observed: Observations, file: BinaryIO) -> None:
         self.name, self._file, self._lengths = name, file, observed.batch.lengths
         self._places = [self._write(part) for part in observed.parts]
 
-    def _write(self, array: Any) -> tuple[Any, ...] | None:
+    def _write(self, array: AnyArray | None) -> tuple[Any, ...] | None:
         if array is None:
             return None
         offset = self._file.seek(-(-self._file.seek(0, 2) // 64) * 64)
@@ -63,7 +63,9 @@ def _hold(loader: Loader) -> _Held:
     return _Held(*loader())
 
 
-def _ask(method: str | Callable[[Observations], Observations], arguments: tuple[Any, ...], shard: Any) -> Any:
+def _ask(
+    method: str | Callable[[Observations], Observations], arguments: tuple[object, ...], shard: _Held | _Spooled
+) -> Any:
     with naming(shard.name):
         answer = getattr(shard.open(), method) if isinstance(method, str) else method(shard.open().observed)
         answer = answer(*arguments) if callable(answer) else answer
@@ -95,7 +97,7 @@ class Sharded:
         self.n_rows, self.n_sequences = sum(self._each("n_rows")), sum(self._each("n_sequences"))
         self.n_rows_read = n_rows_read
 
-    def _each(self, method: str, *arguments: Any) -> Iterator[Any]:
+    def _each(self, method: str, *arguments: object) -> Iterator[Any]:
         return self._workers.map(partial(_ask, method, arguments), self._shards)
 
     def expect(self, model: Model) -> tuple[float, Counts]:
@@ -131,5 +133,5 @@ class Sharded:
         """What `take` picks from each part, as one batch."""
         return joined(self._workers.map(partial(_ask, take, ()), self._shards))
 
-    def sample(self, share: float, seed: Any, whole: bool, fences: FloatArray) -> Observations:
+    def sample(self, share: float, seed: Seed, whole: bool, fences: FloatArray) -> Observations:
         return joined(self._each("sample", share, seed, whole, fences))

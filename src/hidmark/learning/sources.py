@@ -2,11 +2,10 @@
 
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any
 
 import numpy as np
 
-from hidmark.arrays import IntArray
+from hidmark.arrays import AnyArray, IntArray
 from hidmark.data.batch import Batch
 from hidmark.data.cells import is_missing
 from hidmark.data.walks import agreed_walks, random_walks
@@ -41,10 +40,15 @@ class Source:
     walks: Mapping[str, str] = {}
 
     def __init__(
-        self, data: Any, labels: Any, workers: Workers, plan: Callable[[Files], Reader], rules: Rules | None = None
+        self,
+        data: object,
+        labels: object,
+        workers: Workers,
+        plan: Callable[[Files], Reader],
+        rules: Rules | None = None,
     ) -> None:
         """If the data is files, `plan` gives their reader, and `rules` say which may be joined."""
-        self.labels, self.workers = labels, workers
+        self.labels, self.workers = labels if isinstance(labels, str) else None, workers
         self.files = Files.of(data)
         if self.files is None:
             self.batch, self.known = split_off_labels(Batch.of(data), labels)
@@ -68,7 +72,7 @@ class Source:
             return self.batch, self.known
         return _preview(self.batch, PREVIEW_ROWS), self.known and _preview(self.known, PREVIEW_ROWS)
 
-    def evidence(self, model: Model, inputs: Any = None) -> InMemory | Sharded:
+    def evidence(self, model: Model, inputs: object = None) -> InMemory | Sharded:
         """The data as `model` reads it."""
         if self.files is not None and inputs is not None:
             raise DataError("With files, the inputs are the model's input_columns.")
@@ -86,7 +90,7 @@ class Source:
         return Sharded([partial(tuple, part) for part in dealt], self.workers, observed.shown_batch.n_rows)  # type: ignore[misc]
 
 
-def _observe(model: Model, batch: Batch, known: Batch | None, inputs: Any = None) -> Observations:
+def _observe(model: Model, batch: Batch, known: Batch | None, inputs: object = None) -> Observations:
     if model.labels and known is not None:  # it reads them itself
         whole = batch if batch.names == known.names else _beside(batch, known)
         return model.observations(whole)
@@ -123,7 +127,7 @@ def _preview(batch: Batch, rows: int) -> Batch:
     return batch.windows(np.append(starts, extra), np.append(lengths, np.ones_like(extra)))
 
 
-def _unseen(column: Any, sample: Any) -> IntArray:
+def _unseen(column: AnyArray, sample: AnyArray) -> IntArray:
     """A row for each value that `sample` lacks, if the column could be one of symbols."""
     pages, rows = Pages(column), list[int]()
     if column.dtype.kind == "O":

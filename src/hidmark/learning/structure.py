@@ -1,7 +1,7 @@
 """The shape of a model that is fitted from nothing: its zeros, its ends, and the order of its states."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
@@ -25,7 +25,7 @@ _MOST_STATES_ARRANGED = 32
 _ROWS_COMPARED = 2000
 
 
-def named_moves(topology: Any) -> list[tuple[Any, Any]]:
+def named_moves(topology: object) -> list[tuple[Any, Any]]:
     """The pairs in a topology such as "1>2,2>1"; none for any other."""
     if not (isinstance(topology, str) and ">" in topology):
         return []
@@ -35,7 +35,7 @@ def named_moves(topology: Any) -> list[tuple[Any, Any]]:
     return [tuple(int(name) if name.isdecimal() else name for name in pair) for pair in pairs]  # type: ignore[misc]
 
 
-def allowed_moves(topology: Any, states: tuple[Any, ...], may_always_stay: bool = False) -> BoolArray:
+def allowed_moves(topology: object, states: tuple[Hashable, ...], may_always_stay: bool = False) -> BoolArray:
     """Where transitions may be non-zero, from a topology's name, its list of moves, or a matrix with its zeros."""
     n = len(states)
     if topology is None:

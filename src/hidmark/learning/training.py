@@ -25,6 +25,7 @@ from hidmark.learning.quasi_newton import QuasiNewton
 from hidmark.learning.race import Finish
 from hidmark.learning.search import STARTS_PER_SEARCH
 from hidmark.learning.sources import Source
+from hidmark.learning.template import design_of_moves, family_beside_init, starting_model, with_covariates
 from hidmark.learning.transforming import transformed_template
 from hidmark.learning.workers import Workers
 from hidmark.models.base import Model
@@ -76,9 +77,9 @@ class Training:
         if options.init is None:
             template, self.family, said = transformed_template(options, preview, known, source.walks)
         else:
-            template, said = options.starting_model(preview), []
-            self.family = None if options.emission is None else options.family_beside_init(preview)
-        self._design = options.design(template, preview, known)
+            template, said = starting_model(options, preview), []
+            self.family = None if options.emission is None else family_beside_init(options, preview)
+        self._design = design_of_moves(options, template, preview, known)
         self._timing = timing.timing_for(template, options, preview)
         self.choices = [*source.said, *(preview.choices or ()), *said, *self._timing.said]
         if options.init is None and (options.is_continuous or self._timing.has_rival):
@@ -103,7 +104,7 @@ class Training:
         options = self.options
         if is_continuous and model.step != "continuous":
             model = timing.in_continuous_time(model, self._allowed, self._mean_gap, exact=options.exact)
-        model = options.with_covariates(model, ranges, self._design)
+        model = with_covariates(options, model, ranges, self._design)
         if options.durations and isinstance(model, SemiMarkov):
             return model.replace(family=options.durations)
         return with_durations(model, options.durations, options.max_duration) if options.durations else model
@@ -157,7 +158,7 @@ class Training:
         options, template, n_rows = self.options, self.template, self.evidence.n_rows
         rng, one_way = np.random.default_rng(options.seed), structure.runs_one_way(template.transitions > 0)
         size = min(max(_ROWS_PER_STATE * template.n_states, _SMALLEST_SAMPLE), _LARGEST_SAMPLE)
-        sample = self.evidence.sample(size / n_rows, rng.integers(2**32), one_way, self._fences)
+        sample = self.evidence.sample(size / n_rows, int(rng.integers(2**32)), one_way, self._fences)
         try:
             template.emission.check_support(sample.values, sample.batch)
         except DataError:

@@ -14,6 +14,7 @@ from hidmark.emissions import Emission, Family, Gaussian, GaussianMixture, Stude
 from hidmark.emissions.choice import covariates_of, named_family
 from hidmark.errors import ModelError, argument
 from hidmark.learning.options import FitOptions
+from hidmark.learning.template import blank_template
 from hidmark.models.hmm import HMM
 
 #: Unasked, only the families that take any real number are given changes.
@@ -35,7 +36,7 @@ def with_track(
 def transformed_template(
     options: FitOptions, preview: Batch, known: Batch | None, walks: Mapping[str, str]
 ) -> tuple[HMM, Family | None, list[str]]:
-    """`options.template` for the transformed preview, and what was chosen. `walks` are the plain random walks."""
+    """`blank_template` for the transformed preview, and what was chosen. `walks` are the plain random walks."""
     track, said = None, []
     names = preview.names or (
         (preview.name or "x",) if preview.n_columns == 1 else tuple(f"x{k}" for k in range(preview.n_columns))
@@ -61,8 +62,8 @@ def transformed_template(
     else:
         kinds = {}
     if not (kinds or track):
-        return *options.template(preview, known), said
-    template, family = options.template(Transforms(names, kinds, track).apply(preview), known)
+        return *blank_template(options, preview, known), said
+    template, family = blank_template(options, Transforms(names, kinds, track).apply(preview), known)
     if not isinstance(options.transform, Mapping):  # a regression may have left some columns unused
         kinds = {name: kind for name, kind in kinds.items() if name in template.observed_columns}
     return template.replace(transform=kinds, track=track), family, said
@@ -79,12 +80,12 @@ def _numeric_responses(
     options: FitOptions, preview: Batch, names: Sequence[str], track: Track | None = None
 ) -> list[str]:
     others = [*options.covariates, *covariates_of(options.emission), *(track.measures if track else ())]
-    is_named = isinstance(options.emission, Mapping) and preview.names and track is None
+    named = list(options.emission) if isinstance(options.emission, Mapping) and preview.names and not track else None
     return [
         name
         for place, name in enumerate(names)
         if find_name(name, others) is None
-        and (not is_named or find_name(name, list(options.emission)) is not None)
+        and (named is None or find_name(name, named) is not None)
         and _holds_numbers(preview, preview.index_of(name) if preview.names else place)
     ]
 

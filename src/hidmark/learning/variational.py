@@ -36,7 +36,7 @@ class Beliefs(NamedTuple):
     transitions: Dirichlet
     emission: Any  # a Dirichlet or a NormalWishart
 
-    def chain(self, entry: Any = 0.0) -> Chain:
+    def chain(self, entry: float | FloatArray = 0.0) -> Chain:
         """The expected log probabilities, with `entry` added to every way into each state."""
         log_start, leaving = self.start.expected_log, self.transitions.expected_log
         n = len(log_start)
@@ -139,7 +139,7 @@ def default_prior(model: HMM, counts: Counts, extra: Prior) -> Beliefs:
     return Beliefs(_flat(model.start, extra.start), _flat(leaving, added), belief)
 
 
-def _flat(probs: FloatArray, extra: Any = 0.0) -> Dirichlet:
+def _flat(probs: FloatArray, extra: float | FloatArray = 0.0) -> Dirichlet:
     possible = probs > 0
     concentration = possible / possible.sum(axis=-1, keepdims=True) + possible * extra
     if (concentration[possible] <= 0).any():

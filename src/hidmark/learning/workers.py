@@ -2,10 +2,15 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, TypeVar
 
 from hidmark.runtime import progress
 from hidmark.runtime.threads import limited_to
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+T = TypeVar("T")
 
 
 class Workers:
@@ -13,22 +18,22 @@ class Workers:
 
     remote = False
 
-    def submit(self, function: Callable[..., Any], *handles: Any) -> Any:
+    def submit(self, function: Callable[..., object], *handles: object) -> object:
         """A handle to the result of `function`, which stays where it was computed."""
         return function(*handles)
 
-    def map(self, function: Callable[..., Any], items: Sequence[Any], *handles: Any) -> Iterator[Any]:
+    def map(self, function: Callable[..., T], items: Sequence[object], *handles: object) -> Iterator[T]:
         """`function(item, *handles)` for each item, in order. Items may be handles too."""
         return (function(item, *handles) for item in items)
 
-    def each(self, description: str, function: Callable[..., Any], items: Sequence[Any]) -> Iterator[Any]:
+    def each(self, description: str, function: Callable[..., T], items: Sequence[object]) -> Iterator[T]:
         """`map`, with a progress bar."""
         with progress.task(description, len(items)) as advance:
             for result in self._one_by_one(function, items):
                 advance(1)
                 yield result
 
-    def _one_by_one(self, function: Callable[..., Any], items: Sequence[Any]) -> Iterator[Any]:
+    def _one_by_one(self, function: Callable[..., T], items: Sequence[object]) -> Iterator[T]:
         return self.map(function, items)
 
 
@@ -37,26 +42,26 @@ class Cluster(Workers):
 
     remote = True
 
-    def __init__(self, client: Any) -> None:
+    def __init__(self, client: "Client") -> None:
         self.client = client
 
-    def submit(self, function: Callable[..., Any], *handles: Any) -> Any:
+    def submit(self, function: Callable[..., object], *handles: object) -> object:
         return self.client.submit(partial(_in_worker, function), *handles, pure=False)
 
-    def map(self, function: Callable[..., Any], items: Sequence[Any], *handles: Any) -> Iterator[Any]:
+    def map(self, function: Callable[..., T], items: Sequence[object], *handles: object) -> Iterator[T]:
         return iter(self.client.gather([self.submit(function, item, *handles) for item in items]))
 
-    def _one_by_one(self, function: Callable[..., Any], items: Sequence[Any]) -> Iterator[Any]:
-        waiting = [self.submit(partial(function, item)) for item in items][::-1]
+    def _one_by_one(self, function: Callable[..., T], items: Sequence[object]) -> Iterator[T]:
+        waiting = [self.client.submit(partial(_in_worker, function, item), pure=False) for item in items][::-1]
         while waiting:
             yield waiting.pop().result()
 
 
-def _in_worker(function: Callable[..., Any], *arguments: Any) -> Any:
+def _in_worker(function: Callable[..., T], *arguments: object) -> T:
     # Dask runs a task on each of a worker's threads already.
     with limited_to(1):
         return function(*arguments)
 
 
-def workers_for(client: Any) -> Workers:
+def workers_for(client: "Client | None") -> Workers:
     return Workers() if client is None else Cluster(client)

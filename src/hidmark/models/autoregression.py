@@ -6,7 +6,7 @@ last `lags + 1` regimes, newest first, each with a regression of its own.
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from hidmark.emissions import Gaussian, Regression
 from hidmark.emissions.families.regression import guarded_noise
 from hidmark.emissions.least_squares import solve_normal
 from hidmark.emissions.links import LINKS, Link, multinomial_logit, tied
-from hidmark.emissions.statistics import Moments
+from hidmark.emissions.statistics import Moments, Statistics
 from hidmark.emissions.ties import Ties, checked_ties, leaders_of, pool
 from hidmark.errors import ModelError
 from hidmark.inference import Chain, Counts
@@ -183,7 +183,7 @@ class SwitchingAutoregression(DiscreteModel):
         links["transitions"] = multinomial_logit(self.transitions)
         return {name: link for name, link in links.items() if name not in constraints.frozen}
 
-    def slopes(self, counts: Counts, constraints: Constraints) -> dict[str, Any]:
+    def slopes(self, counts: Counts, constraints: Constraints) -> dict[str, Statistics]:
         """Those of the histories' regressions, by the chain rule."""
         own = self.emission.slopes(counts.emission)
         by_slope = own["coefficients"][:, 0] - own["intercepts"] * self.means[self.histories[:, 1:]]

@@ -1,7 +1,7 @@
 """What every kind of model has: it reads data, scores it, can be fitted, and can be saved."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -59,7 +59,7 @@ class Model(Value, ABC):
     #: Whether many rows may share a time, as those of several sensors do. Otherwise an id column is wanting.
     takes_repeats: ClassVar[bool] = False
 
-    states: tuple[Any, ...]
+    states: tuple[Hashable, ...]
     emission: Emission
     columns: tuple[str, ...] | None
     by: str | None
@@ -77,7 +77,7 @@ class Model(Value, ABC):
     def n_states(self) -> int:
         return len(self.states)
 
-    def _set_names(self, columns: Any, count: int, by: str | None, time: str | None) -> None:
+    def _set_names(self, columns: str | Iterable[str] | None, count: int, by: str | None, time: str | None) -> None:
         if not all(name is None or isinstance(name, str) for name in (by, time)):
             raise ModelError("by and time must be the names of columns.")
         self.set_fields(columns=column_names("columns", columns, count), by=by, time=time)
@@ -182,11 +182,11 @@ class Model(Value, ABC):
 
     # Data
 
-    def batch(self, frame: Any) -> Batch:
+    def batch(self, frame: object) -> Batch:
         """Split and sort a data frame by this model's id and time columns."""
         return Batch.from_frame(frame, by=self.by or None, time=self.time or None, repeats=self.takes_repeats)
 
-    def arranged(self, data: Any) -> Batch:
+    def arranged(self, data: object) -> Batch:
         """`data` as a Batch. A frame is split and sorted by those of this model's id and time columns that it has."""
         batch = Batch.of(data)
         if batch.single and batch.names and self.columns and (span := find_span(self.columns[0], batch.names)):
@@ -200,14 +200,14 @@ class Model(Value, ABC):
             batch.single = len(batch) == 1
         return batch
 
-    def given_rows(self, given: Any, times: Any = None) -> Batch | None:
+    def given_rows(self, given: object, times: object = None) -> Batch | None:
         """The rows to forecast or to draw, with covariates or times: a Batch, a frame, or the bare times."""
         if times is not None:
             if given is not None or self.covariates or not self.uses_times:
                 raise ModelError(
                     "times= is for a model with a step, rates or cycles. With covariates, the times go in given=."
                 )
-            given = np.atleast_1d(times)
+            given = np.atleast_1d(np.asarray(times))
         if given is None:
             return None
         batch, time = Batch.of(given), self.time or "time"
@@ -222,7 +222,7 @@ class Model(Value, ABC):
         batch.single, batch.in_frame_order = len(batch) == 1, not isinstance(given, Batch)
         return batch
 
-    def observations(self, data: Any, inputs: Any = None) -> Observations:
+    def observations(self, data: object, inputs: object = None) -> Observations:
         """`data` ready for the recursions, with a frame's columns matched by name. This is where a path is read."""
         if isinstance(data, Observations):
             return data
@@ -232,7 +232,7 @@ class Model(Value, ABC):
         observed.in_frame_order = not isinstance(data, Batch)
         return observed
 
-    def _observe(self, batch: Batch, inputs: Any) -> Observations:
+    def _observe(self, batch: Batch, inputs: object) -> Observations:
         driving = self.driving_columns if inputs is None else ()
         covariates = read_covariates(batch, driving) if driving else self._read_inputs(inputs, batch)
         batch = self._emitted(batch, driving)
@@ -256,7 +256,7 @@ class Model(Value, ABC):
     def _encode(self, batch: Batch) -> FloatArray:
         return self.emission.encode(batch)
 
-    def _read_inputs(self, inputs: Any, batch: Batch) -> FloatArray | None:
+    def _read_inputs(self, inputs: object, batch: Batch) -> FloatArray | None:
         if inputs is not None:
             raise DataError("The model has no control for inputs.")
         return None
@@ -282,7 +282,7 @@ class Model(Value, ABC):
         with encoded(part, self.encoder) as observed:
             return self.log_likelihoods(observed)
 
-    def log_likelihood(self, data: Any, inputs: Any = None) -> Any:
+    def log_likelihood(self, data: object, inputs: object = None) -> Any:
         """log P(observations): a float, or an array with one for each sequence of a Batch. -inf if impossible."""
         if inputs is None and (files := Files.of(data, self)) is not None:
             return np.concatenate(list(map(self._score_part, self._parts_of(files))))
@@ -306,7 +306,7 @@ class Model(Value, ABC):
     def predictive_cdf(self, observed: Observations) -> FloatArray:
         """(2, T, D): P(X < x) and P(X <= x) for each cell, given the rows before it."""
 
-    def fit(self, data: Any, frozen: Collection[str] | None = None, **options: Any) -> "hidmark.Fit":
+    def fit(self, data: object, frozen: Collection[str] | None = None, **options: Any) -> "hidmark.Fit":
         """`hm.fit`, from this model. Its zeros stay zero, and the parts named in `frozen` stay as they are."""
         return hidmark.fit(data, init=self, frozen=frozen, **options)
 
@@ -362,7 +362,7 @@ class Model(Value, ABC):
         return self.with_estimates(**values)
 
     @abstractmethod
-    def slopes(self, counts: Statistics, constraints: Constraints) -> dict[str, Any]:
+    def slopes(self, counts: Statistics, constraints: Constraints) -> dict[str, Statistics]:
         """What each link's `pull` takes, from an E-step at this model. Any that is not known is left out."""
 
     @abstractmethod
@@ -382,7 +382,7 @@ class Model(Value, ABC):
         return model
 
 
-def column_names(what: str, names: Any, count: int) -> tuple[str, ...] | None:
+def column_names(what: str, names: str | Iterable[object] | None, count: int) -> tuple[str, ...] | None:
     if names is None:
         return None
     return distinct_names(what, [names] if isinstance(names, str) else map(str, names), count)

@@ -1,8 +1,7 @@
 """A model's free parameters as one unconstrained vector."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from functools import cache
-from typing import Any
 
 import numpy as np
 
@@ -46,7 +45,7 @@ class Coordinates:
         return _joined(np.full(size, np.nan) if piece is None else piece for piece, size in zip(pieces, self.sizes))
 
 
-def _joined(pieces: Any) -> FloatArray:
+def _joined(pieces: Iterable[FloatArray]) -> FloatArray:
     return np.concatenate([np.empty(0), *pieces])
 
 

@@ -3,14 +3,13 @@
 import os
 from abc import abstractmethod
 from collections.abc import Iterator
-from contextlib import nullcontext
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
 from hidmark import inference
-from hidmark.arrays import AnyArray, FloatArray, IntArray, whole_number
+from hidmark.arrays import AnyArray, FloatArray, IntArray, Seed, whole_number
 from hidmark.data.batch import Batch
 from hidmark.data.design import Design
 from hidmark.data.grid import padded_counts
@@ -28,9 +27,10 @@ from hidmark.io.tables.parts import Part
 from hidmark.io.tables.stretches import Encoder, by_stretch, encoded
 from hidmark.models.base import Model
 from hidmark.models.constraints import Constraints
-from hidmark.models.forecast import Forecast, forecast, predictive_cdf
+from hidmark.models.forecast import Forecast, forecast
+from hidmark.models.predictive import predictive_cdf
 from hidmark.results import Path, Posterior, Sample, View, per_sequence
-from hidmark.runtime.files import new_array_file
+from hidmark.runtime.files import PathLike, new_array_file
 from hidmark.runtime.pages import scratch_array
 from hidmark.transitions.stationary import stationary_distribution
 
@@ -66,10 +66,10 @@ class DiscreteModel(Model):
     def maximize(self, counts: Counts, constraints: Constraints) -> Self:
         """The M-step."""
 
-    def _as_posterior(self, batch: Batch, probs: FloatArray, log_likelihood: Any) -> Any:
+    def _as_posterior(self, batch: Batch, probs: FloatArray, log_likelihood: float | FloatArray) -> Any:
         return Posterior(batch, self.states, probs, log_likelihood)
 
-    def _as_path(self, batch: Batch, path: IntArray, log_prob: Any) -> Any:
+    def _as_path(self, batch: Batch, path: IntArray, log_prob: float | FloatArray) -> Any:
         return Path(batch, self.states, path, log_prob)
 
     def _as_sample(self, batch: Batch, path: IntArray, x: AnyArray) -> Any:
@@ -93,7 +93,7 @@ class DiscreteModel(Model):
     def designs(self) -> tuple[Design, ...]:
         return (*super().designs, self.chain.transitions.design)
 
-    def _observe(self, batch: Batch, inputs: Any) -> Observations:
+    def _observe(self, batch: Batch, inputs: object) -> Observations:
         self._read_inputs(inputs, batch)
         reads_labels = self.labels is not None and batch.names is not None
         own = self._emitted(batch, [*self.driving_columns, *[self.labels or ""] * reads_labels])
@@ -188,11 +188,11 @@ class DiscreteModel(Model):
     def _short_paths(self) -> Short:
         return Short(self.path_chain, self.emission, self.plain_rows)
 
-    def log_likelihood(self, data: Any, inputs: Any = None) -> Any:
+    def log_likelihood(self, data: object, inputs: object = None) -> Any:
         score = self._short.log_likelihood(data) if inputs is None else None
         return super().log_likelihood(data, inputs) if score is None else score
 
-    def viterbi(self, data: Any) -> Path:
+    def viterbi(self, data: object) -> Path:
         """The most probable path. Ties go to the lowest state."""
         if found := self._short_paths.best_path(data):
             return self._as_path(Batch.of(data), self.view.path(found[1]), found[0])
@@ -202,41 +202,52 @@ class DiscreteModel(Model):
             observed.shown_batch, observed.shown(self.view.path(path)), per_sequence(scores, observed.batch)
         )
 
-    def best_paths(self, data: Any, count: int) -> list[Path]:
+    def best_paths(self, data: object, count: int) -> list[Path]:
         """The `count` most probable paths of one sequence, best first; fewer if fewer are possible."""
         observed = self.observations(data)
         scores, paths = ranked_paths(self.path_chain, self.emission, observed, count)
         shown = observed.shown(self.view.path(paths).T).T
         return [self._as_path(observed.shown_batch, path, float(score)) for score, path in zip(scores, shown)]
 
-    def sample_paths(self, data: Any, count: int, seed: Any = None) -> IntArray:
+    def sample_paths(self, data: object, count: int, seed: Seed = None) -> IntArray:
         """(count, T) paths of one sequence, each drawn with its probability given the observations."""
         observed, rng = self.observations(data), np.random.default_rng(seed)
         return observed.shown(self.view.path(drawn_paths(self.chain, self.emission, observed, count, rng)).T).T
 
-    def smooth(self, data: Any, out: Any = None) -> Posterior:
+    def smooth(self, data: object, out: FloatArray | PathLike | None = None) -> Posterior:
         """The probability of each state at each step, given the whole sequence.
 
         `out` is a (T, N) array to fill, or the name of a .npy file to write block by block.
         """
         return self._posterior(data, True, out)
 
-    def filter(self, data: Any, out: Any = None) -> Posterior:
+    def filter(self, data: object, out: FloatArray | PathLike | None = None) -> Posterior:
         """The probability of each state at each step, given the past and the present only. `out` is as for `smooth`."""
         return self._posterior(data, False, out)
 
-    def _posterior(self, data: Any, smooth: bool, out: Any) -> Posterior:
+    def _posterior(self, data: object, smooth: bool, out: FloatArray | PathLike | None) -> Posterior:
         if out is None and (found := self._short.posterior(data, smooth)):
             return self._as_posterior(Batch.of(data), self.view.probs(found[1]), found[0])
         observed = self.observations(data)
-        batch, is_file = observed.shown_batch, isinstance(out, str | os.PathLike)
-        with new_array_file(out, (batch.n_rows, self.n_states)) if is_file else nullcontext(out) as target:
-            direct = None if observed.is_rearranged else target
-            scores, probs = inference.posteriors(self.chain, self.emission, observed, smooth, direct, self.view)
-            probs = observed.shown(probs)
-            if target is not direct:
-                target[...], probs = probs, target
-        return self._as_posterior(batch, np.load(out, mmap_mode="r") if is_file else probs, per_sequence(scores, batch))
+        batch = observed.shown_batch
+        if isinstance(out, str | os.PathLike):
+            with new_array_file(out, (batch.n_rows, self.n_states)) as target:
+                scores, _ = self._probabilities(observed, smooth, target)
+            probs = np.load(out, mmap_mode="r")
+        else:
+            scores, probs = self._probabilities(observed, smooth, out)
+        return self._as_posterior(batch, probs, per_sequence(scores, batch))
+
+    def _probabilities(
+        self, observed: Observations, smooth: bool, out: FloatArray | None
+    ) -> tuple[FloatArray, FloatArray]:
+        """Each sequence's score, and the probabilities for the caller's own rows."""
+        direct = None if observed.is_rearranged else out
+        scores, probs = inference.posteriors(self.chain, self.emission, observed, smooth, direct, self.view)
+        if out is None or out is direct:
+            return scores, observed.shown(probs)
+        out[...] = observed.shown(probs)
+        return scores, out
 
     def decode_stretches(self, part: Part, method: str) -> Iterator[Path | Posterior]:
         """`viterbi`, `smooth` or `filter`, for a sequence that is too long for memory: each stretch's result."""
@@ -261,13 +272,13 @@ class DiscreteModel(Model):
 
     def forecast(
         self,
-        data: Any,
+        data: object,
         steps: int | None = None,
         level: float = 0.95,
-        given: Any = None,
-        seed: Any = 0,
+        given: object = None,
+        seed: Seed = 0,
         *,
-        times: Any = None,
+        times: object = None,
     ) -> Forecast:
         """The states and observations of the `steps` steps after each sequence, if it goes on; by default of one.
 
@@ -301,11 +312,11 @@ class DiscreteModel(Model):
     def sample(
         self,
         length: int | None = None,
-        seed: Any = None,
+        seed: Seed = None,
         *,
         sequences: int | None = None,
-        given: Any = None,
-        times: Any = None,
+        given: object = None,
+        times: object = None,
     ) -> Sample:
         """Draw one sequence of `length` steps, or as many as `sequences`.
 

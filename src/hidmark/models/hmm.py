@@ -1,11 +1,12 @@
 """The hidden Markov model."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from hidmark.arrays import (
     FloatArray,
@@ -21,7 +22,7 @@ from hidmark.data.tracks import Track
 from hidmark.emissions import Categorical, Emission, fitting
 from hidmark.emissions.families.categorical import dirichlet_log_prior
 from hidmark.emissions.links import LINKS, Link, multinomial_logit
-from hidmark.emissions.statistics import LEAST_COUNT, proportions
+from hidmark.emissions.statistics import LEAST_COUNT, Statistics, proportions
 from hidmark.errors import ModelError, argument
 from hidmark.inference import Chain, Counts
 from hidmark.models.base import Estimate
@@ -59,14 +60,14 @@ class HMM(DiscreteModel):
     start: FloatArray
     transitions: Any
     emission: Emission
-    states: tuple[Any, ...]
+    states: tuple[Hashable, ...]
     end: FloatArray | None
     columns: tuple[str, ...] | None
     by: str | None
     time: str | None
     step: str | float | None
     labels: str | None
-    exact: tuple[Any, ...] | None
+    exact: tuple[Hashable, ...] | None
     transform: dict[str, str] | None
     track: Track | None
 
@@ -77,17 +78,17 @@ class HMM(DiscreteModel):
 
     def __init__(
         self,
-        start: Any,
+        start: ArrayLike,
         transitions: Any,
         emission: Emission | None = None,
-        states: Any = None,
-        end: Any = None,
-        columns: Any = None,
+        states: Iterable[Hashable] | None = None,
+        end: ArrayLike | None = None,
+        columns: str | Iterable[str] | None = None,
         by: str | None = None,
         time: str | None = None,
         step: str | float | None = None,
         labels: str | None = None,
-        exact: Any = None,
+        exact: Hashable | Iterable[Hashable] = None,
         transform: str | Mapping[str, str] | None = None,
         track: Track | None = None,
     ) -> None:
@@ -230,7 +231,7 @@ class HMM(DiscreteModel):
             operator = operator.with_parameter(changes.pop("transitions", operator.parameter), totals)
         return self._with_operator(operator, constraints, **changes)
 
-    def slopes(self, counts: Counts, constraints: Constraints) -> dict[str, Any]:
+    def slopes(self, counts: Counts, constraints: Constraints) -> dict[str, Statistics]:
         start, moves, ends, stats = self._with_prior(counts, constraints.prior)
         if constraints.stationary:
             moves = moves + self.matrix * start_influence(self.matrix, self.start, start)
@@ -246,7 +247,9 @@ class HMM(DiscreteModel):
         return named | emission_estimates(self.emission)
 
 
-def _checked_transitions(operator: Transitions, end: Any, n_states: int) -> tuple[Transitions, FloatArray | None]:
+def _checked_transitions(
+    operator: Transitions, end: ArrayLike | None, n_states: int
+) -> tuple[Transitions, FloatArray | None]:
     if operator.n_states != n_states:
         raise ModelError(f"transitions has {operator.n_states} states, but start has {n_states}.")
     if (operator.covariates or operator.is_continuous) and end is not None:
@@ -262,7 +265,7 @@ def _checked_transitions(operator: Transitions, end: Any, n_states: int) -> tupl
     return operator, end
 
 
-def _any(counts: Any) -> bool:
+def _any(counts: Statistics) -> bool:
     return bool(counts if isinstance(counts, float) else counts.nnz if hasattr(counts, "nnz") else np.any(counts))
 
 
@@ -278,9 +281,12 @@ def _check_prior(prior: Prior, model: HMM) -> None:
         raise ModelError("Rates, and transitions with covariates, take no prior.")
 
 
-def checked_exact(exact: Any, states: tuple[Any, ...], is_possible: bool = True) -> tuple[Any, ...] | None:
+def checked_exact(
+    exact: Hashable | Iterable[Hashable], states: tuple[Hashable, ...], is_possible: bool = True
+) -> tuple[Hashable, ...] | None:
     """The states' own names, from those or from their spellings."""
-    names = [] if exact is None else [exact] if isinstance(exact, str | int) else list(exact)
+    is_several = isinstance(exact, Iterable) and not isinstance(exact, str)
+    names = [] if exact is None else list(cast(Iterable[Hashable], exact)) if is_several else [exact]
     if names and not is_possible:
         raise ModelError(
             f"{argument('exact')} needs continuous time, and the name of a column as {argument('labels')}."

@@ -1,10 +1,12 @@
 """Hidden semi-Markov models, in which each state has its own distribution of durations."""
 
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from hidmark.arrays import (
     FloatArray,
@@ -18,6 +20,7 @@ from hidmark.arrays import (
 )
 from hidmark.emissions import Emission
 from hidmark.emissions.links import LINKS, Link
+from hidmark.emissions.statistics import Statistics
 from hidmark.errors import ModelError
 from hidmark.inference import Chain, Counts
 from hidmark.models.base import Estimate
@@ -60,12 +63,12 @@ class SemiMarkov(HMM):
 
     def __init__(
         self,
-        start: Any,
+        start: ArrayLike,
         transitions: Any,
         emission: Emission,
-        durations: Any,
-        states: Any = None,
-        tail: Any = None,
+        durations: ArrayLike,
+        states: Iterable[Hashable] | None = None,
+        tail: ArrayLike | None = None,
         family: str = "free",
         **table: Any,
     ) -> None:
@@ -182,7 +185,7 @@ class SemiMarkov(HMM):
             values | (self.fields_for(values["hazards"]) if "hazards" in values else {}), constraints
         )
 
-    def slopes(self, counts: Counts, constraints: Constraints) -> dict[str, Any]:
+    def slopes(self, counts: Counts, constraints: Constraints) -> dict[str, Statistics]:
         counts, stays = self.fold(counts)
         slopes = super().slopes(counts, constraints)
         if self.family == "free":

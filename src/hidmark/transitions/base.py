@@ -9,6 +9,7 @@ import numpy as np
 from hidmark.arrays import AnyArray, FloatArray, IntArray
 from hidmark.data.design import Design
 from hidmark.emissions.links import Link, multinomial_logit
+from hidmark.emissions.statistics import Statistics
 from hidmark.kernels.recursions.arcs import Arcs, mixing_steps
 from hidmark.transitions.by_row import ByRow, Drivers, Powers, split_log_weights
 from hidmark.transitions.ties import TiedTransitions
@@ -125,10 +126,10 @@ class Transitions(ABC):
         rows = np.broadcast_to(self.by_source(np.arange(self.n_states)), self.weights.shape)
         return multinomial_logit(self.weights, rows.ravel(), ties.groups.ravel() if ties else None)
 
-    def uses(self, counts: Any) -> FloatArray:
+    def uses(self, counts: Statistics) -> FloatArray:
         """From an E-step's counts, the expected number of times that each move is made."""
         return counts
 
-    def maximize(self, counts: Any, totals: FloatArray, least: float, ties: TiedTransitions | None) -> Self:
+    def maximize(self, counts: Statistics, totals: FloatArray, least: float, ties: TiedTransitions | None) -> Self:
         """The M-step."""
         return self.with_weights(self.normalized(ties.pooled(counts) if ties else counts, totals, least))

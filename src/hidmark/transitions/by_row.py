@@ -3,11 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import cache
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
 from hidmark.arrays import FloatArray, IntArray, safe_log
+from hidmark.emissions.statistics import Statistics
 from hidmark.kernels.densities.categorical import look_up, tally
 from hidmark.kernels.recursions.arcs import Arcs, split_weights
 from hidmark.kernels.recursions.generators import split_probabilities
@@ -45,14 +46,14 @@ class ByRow(ABC):
     def block_log_weights(self, gather: Gather, n_rows: int, space: Workspace) -> FloatArray: ...
 
     @abstractmethod
-    def statistics(self, gather: Gather, weights: FloatArray, uses: FloatArray, space: Workspace) -> Any:
+    def statistics(self, gather: Gather, weights: FloatArray, uses: FloatArray, space: Workspace) -> Statistics:
         """From the expected `uses` of each arc, which may be overwritten. Unless dense, `weights` are logarithms."""
 
     def split(self, weights: FloatArray, space: Workspace) -> tuple[FloatArray, FloatArray]:
         """The block's weights as the exact recursion takes them."""
         return split_log_weights(weights)
 
-    def total(self, statistics: Any) -> Any:
+    def total(self, statistics: Statistics) -> Statistics:
         """The E-step's transition counts, from the sum of `statistics` over the blocks."""
         return statistics
 

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from hidmark.arrays import (
     BoolArray,
@@ -86,10 +87,10 @@ class Rates(Value):
 
     def __init__(
         self,
-        rates: Any,
-        coefficients: Any = None,
+        rates: ArrayLike,
+        coefficients: ArrayLike | None = None,
         covariates: Any = (),
-        ranges: Any = None,
+        ranges: ArrayLike | None = None,
         design: Design | None = None,
     ) -> None:
         given = parameter("rates", rates, 2)

@@ -4,6 +4,7 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from hidmark.arrays import FloatArray, IntArray, check_shape, read_only, safe_log
 from hidmark.emissions.statistics import NO_DATA
@@ -18,7 +19,7 @@ class Sparse(Transitions):
         self.n_states, self.sources, self.targets, self.weights = n_states, sources, targets, weights
 
     @classmethod
-    def of(cls, n_states: int, sources: Any, targets: Any, weights: Any) -> Self:
+    def of(cls, n_states: int, sources: ArrayLike, targets: ArrayLike, weights: ArrayLike) -> Self:
         """From arcs in any order. Those that join the same two states are added."""
         sources, targets = np.asarray(sources, np.int64), np.asarray(targets, np.int64)
         if len(sources) and not 0 <= min(sources.min(), targets.min()) <= max(sources.max(), targets.max()) < n_states:

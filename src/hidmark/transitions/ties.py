@@ -1,7 +1,5 @@
 """Transitions that share one probability."""
 
-from typing import Any
-
 import numpy as np
 
 from hidmark.arrays import FloatArray, check_shape
@@ -14,7 +12,7 @@ class TiedTransitions:
     Rows that share a label must hold the same labels, in any order. Pooling their counts is then exact.
     """
 
-    def __init__(self, labels: Any, n_states: int) -> None:
+    def __init__(self, labels: object, n_states: int) -> None:
         labels = np.asarray(labels)
         check_shape("tied", labels, (n_states, n_states), "the states")
         self.groups = np.unique(labels, return_inverse=True)[1].reshape(labels.shape)
