@@ -94,6 +94,14 @@ def test_a_stream_takes_missing_cells_however_they_are_spelled():
         assert_allclose(PLANE.stream().push(row).mean, expected)
 
 
+def test_a_stream_reads_a_time_that_is_in_two_columns():
+    model = hm.LinearGaussian(0, 1, 1, 1, 1, 1, columns="x", time="Date+Time", step="1h")
+    rows = pd.DataFrame({"Date": "2024-03-01", "Time": ["01:00", "02:00", "09:00"], "x": [1.0, 2, 0]})
+    stream = model.stream()
+    assert_allclose([stream.push(row).mean for row in rows.to_dict("records")], model.filter(rows).means)
+    assert_allclose(stream.log_likelihood, model.replace(step=None, time=None).log_likelihood([1, 2, *[np.nan] * 6, 0]))
+
+
 def test_a_stack_of_noises_is_fitted_by_one_factor():
     weights = np.random.default_rng(0).uniform(0.2, 5, (2000, 1, 1))
     truth = hm.LinearGaussian(0, "diffuse", 1, 0.1, 1, 3 * weights)

@@ -1,4 +1,8 @@
-"""Safeguarded Newton steps for M-steps that have no closed form: many small problems, solved side by side."""
+"""Projected Newton steps with a line search, for M-steps that have no closed form.
+
+Many small problems are solved side by side, with derivatives by finite differences. Regressions, whose derivatives
+are sums over the rows, have `newton` instead.
+"""
 
 import itertools
 from collections.abc import Callable
@@ -12,7 +16,7 @@ _SPACING = 1e-3
 #: The multiples of a Newton step that are tried. Staying put comes first, so that it wins a tie.
 _LENGTHS = np.array([0, 1, 1 / 2, 1 / 8, 1 / 64, 3])[:, None, None]
 _LONGEST_STEP = 2.0
-#: After a gain per row this small the next would be about its square, and EM's next step can have that.
+#: Convergence is quadratic, so after a gain per row this small the rest can wait for the next M-step.
 _SMALL_GAIN = 1e-3
 _MOST_STEPS = 50
 

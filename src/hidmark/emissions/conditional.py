@@ -123,7 +123,7 @@ class Conditional(StandardEmission):
         }
 
     def _with_estimates(self, table: FloatArray, changes: Mapping[str, object]) -> Self:
-        """`replace`, without the checks: for a fit's own values, which are valid, and which on short data they slow."""
+        """`replace`, without the checks: a fit's own values are valid, and on short data the checks would slow it."""
         new, cached = object.__new__(type(self)), _cached_names(type(self))
         kept = {name: own for name, own in vars(self).items() if name in _OF_STRUCTURE or name not in cached}
         estimates = {
@@ -151,7 +151,7 @@ class Conditional(StandardEmission):
         return len(set(self._term_leaders[:, 1 + term].tolist()))
 
     def _term_scatter(self, scatter: FloatArray, sizes: FloatArray) -> TermScatter:
-        """From those of all the terms."""
+        """The covariates' part of the scatter of all the terms, lags included."""
         count = len(self.covariates)
         counts = [self.intercepts[0].size * self.count_slopes(term) for term in range(count)]
         return TermScatter(self.terms[:count], counts, scatter[:count, :count], sizes[:count])
@@ -173,7 +173,7 @@ class Conditional(StandardEmission):
         """(rows, N, D): each state's means, or its probability of each symbol but the first, given encoded rows."""
 
     def _slope_features(self, residuals: FloatArray, x: FloatArray) -> FloatArray:
-        """The residuals show other intercepts, and their products with the terms other slopes."""
+        """Features to cluster. Residuals tell intercepts apart, and their products with the terms tell slopes apart."""
         sources = [*self.design.sources.values(), *["lags"] * self.lags * self.intercepts[0].size]
         switching = self._term_leaders[:, 1:].any(axis=0) & ~np.isin(sources, list(self.cycles))
         terms = x[:, len(self.response) :][:, switching]
@@ -264,7 +264,7 @@ class Conditional(StandardEmission):
         rows[:, first : first + len(self.covariates)] = self.design.matrix(given, places)
         return rows
 
-    def _along(self, paths: IntArray, covariates: object) -> FloatArray:
+    def _predictors_along(self, paths: IntArray, covariates: object) -> FloatArray:
         """(paths, steps, D) linear predictors, without the lags."""
         return self.linear_predictors(self.unseen(covariates, paths.shape[1]))[np.arange(paths.shape[1]), paths]
 

@@ -51,9 +51,9 @@ def checked_matrices(values: object, shape: tuple[int, ...], structure: str | No
     structure = check_structure(structure or ("tied" if given.ndim == 2 else "full"), ("full", "tied"))
     matrices = given.reshape(-1, shape[1], shape[1])
     sd = np.sqrt(np.abs(matrices.diagonal(axis1=1, axis2=2)))
-    lopsided = np.abs(matrices - matrices.transpose(0, 2, 1)) > 1e-6 * sd[:, :, None] * sd[:, None, :]
-    if lopsided.any():
-        raise ModelError(f"covariances[{np.argwhere(lopsided)[0, 0]}] is not symmetric.")
+    asymmetric = np.abs(matrices - matrices.transpose(0, 2, 1)) > 1e-6 * sd[:, :, None] * sd[:, None, :]
+    if asymmetric.any():
+        raise ModelError(f"covariances[{np.argwhere(asymmetric)[0, 0]}] is not symmetric.")
     matrices = (matrices + matrices.transpose(0, 2, 1)) / 2
     if not _positive_definite(matrices):
         state = next(state for state, matrix in enumerate(matrices) if not _positive_definite(matrix))

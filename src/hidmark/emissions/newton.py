@@ -16,11 +16,11 @@ from hidmark.emissions.least_squares import pool_systems, solve_normal
 from hidmark.kernels.densities.logit import PAIRS_AT_ONCE, SCRATCH_WIDTH, choice_sums, logit_sums, weighted_products
 from hidmark.runtime.workspace import Workspace
 
-#: Each row is taken to have this much curvature at least, or an outcome that never happens would be chased for ever.
+#: A ridge on each row's curvature. Without it, the log-odds of an outcome that never happens would diverge.
 _LEAST_CURVATURE = 1e-10
 #: Small groups are summed together, which fills the tiles, for as long as their rows stay in cache.
 _SCRATCH_ROWS = 48
-#: Outcomes that overlap leave at least about one row's curvature in every direction.
+#: Without separation, the information is at least about one row's in every direction.
 _FLAT_ROW, _FLAT_STATE, _LEAST_WALD = 1e-4, 0.1, 4.0
 
 
@@ -164,7 +164,7 @@ class Expansion:
         return np.abs(step[:, 0] + ((low + high) / 2 - centre) @ step) + (high - low) / 2 @ np.abs(step)
 
     def separated(self, table: FloatArray) -> BoolArray:
-        """Whether each state has a direction in which it has lost its curvature. Collinear ones do not count."""
+        """Whether each state shows separation: a direction with no information that is not merely collinear."""
         scales = np.sqrt(np.maximum(self.products.diagonal(axis1=1, axis2=2), 1e-300))
         spreads, axes = np.linalg.eigh(self.products / scales[:, :, None] / scales[:, None, :])
         is_real, d = spreads > 1e-8, self.linear.shape[2]

@@ -88,8 +88,8 @@ class Parametric(StandardEmission):
         shape = getattr(self, next(iter(self.links))).shape
         return self.replace(**{name: self.as_tied(name, value).reshape(shape) for name, value in values.items()})
 
-    def differences(self, objective: Callable[..., FloatArray], values: Values) -> Values:
-        """`slopes` of an objective as `newton_update` takes it. All states and columns move at once."""
+    def numerical_slopes(self, objective: Callable[..., FloatArray], values: Values) -> Values:
+        """Central differences of an objective as `newton_update` takes it, for all states and columns at once."""
         slopes, steps = {}, np.array([_DIFFERENCE, -_DIFFERENCE])[:, None, None]
         with np.errstate(all="ignore"):
             for name, value in values.items():
@@ -106,7 +106,7 @@ class Parametric(StandardEmission):
         limits: Limits,
         frozen: Collection[str],
     ) -> Values:
-        """`values`, with those in `limits` moved uphill. Those that are shared alike move together.
+        """`values`, after Newton steps in those that `limits` names. Parameters with the same ties take a joint step.
 
         `objective(**values)` is each state and column's weighted log-likelihood, and broadcasts over a first axis.
         """
@@ -152,7 +152,7 @@ class ExponentialFamily(Parametric):
     def natural(*args: Any, **values: Any) -> tuple[FloatArray, ...]:
         """The coefficient of each feature, from the parameters by name."""
 
-    def solved(self, sums: FloatArray, **settings: Any) -> Values:
+    def closed_form(self, sums: FloatArray, **settings: Any) -> Values:
         """The parameters that have a closed form given the others, from (features, N, D) sums."""
         return {}
 
@@ -185,12 +185,12 @@ class ExponentialFamily(Parametric):
 
     def update(self, stats: FloatArray, frozen: Collection[str], **settings: object) -> Self:
         sums, limits = self._sums(stats), self.limits(**settings)
-        solved = {name: value for name, value in self.solved(sums, **settings).items() if name not in frozen}
+        solved = {name: value for name, value in self.closed_form(sums, **settings).items() if name not in frozen}
         best = self.newton_update(self._objective(sums), sums[0], self.values | solved, limits, frozen)
         return self.with_values(best)
 
     def slopes(self, stats: FloatArray) -> Values:
-        return self.differences(self._objective(self._sums(stats)), self.values)
+        return self.numerical_slopes(self._objective(self._sums(stats)), self.values)
 
 
 def features_of(block: FloatArray, kinds: IntArray, space: Workspace, missing: float = 0.0) -> FloatArray:

@@ -83,7 +83,7 @@ class TermScatter(NamedTuple):
     names: Sequence[str]
     counts: Sequence[int]  # of each term's coefficients
     scatter: FloatArray  # (K, K), about the means
-    sizes: FloatArray  # scatter that is tiny beside these is rounding error
+    sizes: FloatArray  # (K,) the terms' magnitudes: scatter that is tiny beside these is rounding error
 
 
 @runtime_checkable

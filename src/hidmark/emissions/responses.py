@@ -173,7 +173,7 @@ class NegativeBinomialResponse(LogLinear):
     plain, spread = NegativeBinomial(np.ones(1), np.ones(1)), "sizes"
 
     def log_density(self, y: FloatArray, eta: FloatArray, spread: FloatArray) -> FloatArray:
-        """That of a mean of 1, whose gamma functions the plain family has in a table, and the change from it."""
+        """The plain family's at a mean of 1, which has its gamma functions in a table, plus the terms in the mean."""
         change = y * eta - (y + spread) * (np.log1p(self.mean(eta) / spread) - np.log1p(1 / spread))
         return change + densities_of(_with_mean_one(tuple(spread.ravel())), y[:, None])
 

@@ -20,7 +20,7 @@ from hidmark.emissions.statistics import Floats
 _LOG_TWO, _LOG_ROOT_TWO_PI = math.log(2), 0.5 * math.log(2 * math.pi)
 #: Below this, one minus a CDF has too few digits left, and the density is summed instead.
 _FAR = 1e-10
-#: The cap for rows between states (see `mixed`) raises no false-alarm rate by more than one part in this many.
+#: The cap for rows between states (see `_mixture_tail`) raises no false-alarm rate by more than one part in this many.
 _CAP_MARGIN = 100
 _FAR_ROWS_AT_ONCE = 64
 # Nodes of the trapezoid rule, on a log scale, in which it converges fast whatever the tail's length.
@@ -135,7 +135,7 @@ def _log_chi_square_tail(squares: FloatArray, dof: FloatArray) -> FloatArray:
     return log_prob
 
 
-def mixed(log_weights: FloatArray, log_lower: FloatArray, log_upper: FloatArray) -> FloatArray:
+def _mixture_tail(log_weights: FloatArray, log_lower: FloatArray, log_upper: FloatArray) -> FloatArray:
     """Twice the mixture's smaller tail, from each state's two.
 
     A value between two distant states is in neither of those, so the result is capped by the states' own tails.
@@ -218,10 +218,12 @@ def ordered_tail(cell: Cell, log_weights: FloatArray) -> Tail:
             return np.zeros(len(mass))
         return _variance_within(np.einsum("sknr,nr->skr", atoms, shares))
 
-    return Tail(np.where(_is_open(cell.values, mass), mixed(log_weights, *sides), np.nan), 2 * mass, lost_variance)
+    return Tail(
+        np.where(_is_uncertain(cell.values, mass), _mixture_tail(log_weights, *sides), np.nan), 2 * mass, lost_variance
+    )
 
 
-def _is_open(values: FloatArray, mass: FloatArray) -> BoolArray:
+def _is_uncertain(values: FloatArray, mass: FloatArray) -> BoolArray:
     return ~np.isnan(values) & (mass < 1 - 1e-12)
 
 
@@ -268,7 +270,7 @@ def ranked_tail(chances: FloatArray, codes: FloatArray, log_chance: FloatArray) 
         edges = np.maximum.accumulate(ranked.cumsum(axis=0) * ends_tie, axis=0) / 2
         return 2 * _variance_within(np.stack([np.vstack([0 * own, edges[:-1]]), edges]))
 
-    return Tail(np.where(_is_open(codes, own), log_prob, np.nan), as_rare - rarer, lost_variance)
+    return Tail(np.where(_is_uncertain(codes, own), log_prob, np.nan), as_rare - rarer, lost_variance)
 
 
 def normal_tails(scores: FloatArray, log_densities: FloatArray, log_weights: FloatArray) -> list[Tail]:
@@ -279,7 +281,9 @@ def normal_tails(scores: FloatArray, log_densities: FloatArray, log_weights: Flo
     for score, log_density in zip(scores, log_densities):
         smaller = log_ndtr(-np.abs(score))
         larger, is_low = np.log1p(-np.exp(smaller)), score < 0
-        tails.append(Tail(mixed(log_weights, np.where(is_low, smaller, larger), np.where(is_low, larger, smaller))))
+        tails.append(
+            Tail(_mixture_tail(log_weights, np.where(is_low, smaller, larger), np.where(is_low, larger, smaller)))
+        )
         log_weights = log_weights + log_density
     return tails
 

@@ -36,7 +36,7 @@ class Bernoulli(ExponentialFamily):
     def natural(probs: FloatArray) -> tuple[FloatArray, ...]:
         return safe_log(probs), safe_log(1 - probs)
 
-    def solved(self, sums: FloatArray, least_count: float = LEAST_COUNT, **settings: object) -> Values:
+    def closed_form(self, sums: FloatArray, least_count: float = LEAST_COUNT, **settings: object) -> Values:
         ones, zeros = (self.pooled("probs", counts) for counts in sums)
         return {"probs": chances(ones, zeros, self.values["probs"], least_count)}
 

@@ -43,7 +43,7 @@ class Exponential(ExponentialFamily):
     def natural(means: FloatArray) -> tuple[FloatArray, ...]:
         return -np.log(means), -1 / means
 
-    def solved(self, sums: FloatArray, min_variance: Floats = 0.0, **settings: object) -> Values:
+    def closed_form(self, sums: FloatArray, min_variance: Floats = 0.0, **settings: object) -> Values:
         weight, total = (self.pooled("means", part) for part in sums)
         least = np.sqrt(np.maximum(min_variance, 1e-300))
         return {"means": ratio(np.maximum(total, least * weight), weight, self.values["means"])}

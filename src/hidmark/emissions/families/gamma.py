@@ -51,7 +51,7 @@ class Gamma(ExponentialFamily):
         rates = shapes / means
         return shapes * np.log(rates) - log_gamma(shapes), -rates, shapes - 1
 
-    def solved(self, sums: FloatArray, **settings: object) -> Values:
+    def closed_form(self, sums: FloatArray, **settings: object) -> Values:
         weight, total = (self.pooled("means", part * self.values["shapes"]) for part in sums[:2])
         return {"means": np.maximum(ratio(total, weight, self.values["means"]), POSITIVE.low)}
 

@@ -169,7 +169,7 @@ class GLM(Conditional):
             sums = (self._spread_slopes(stats), stats.spread[0], stats.products[:, 0, 0])
             slope, information, weight = (self.pooled(name, part) for part in sums)
             step = np.sign(slope) * np.minimum(np.log1p(np.abs(slope) / (information + NO_DATA)), 1.0)
-            # A state with so few rows that it could pass through them does not narrow.
+            # With too few rows a state could fit them exactly, so its dispersion may not shrink.
             highest = np.maximum(np.where(weight >= 2 * len(self.support), largest_spread, 0.0), self.spread)
             changes[name] = changes["spread"] = np.clip(self.spread * np.exp(step), _LEAST_SPREAD, highest)
         return self._with_estimates(table, changes)
@@ -204,7 +204,7 @@ class GLM(Conditional):
 
     def doubts(self, stats: Expansion, states: Sequence[object]) -> Iterator[str]:
         separated = stats.separated(self._table) & (stats.products[:, 0, 0] > 0.5) & self.discrete[0]
-        # What a state shares is settled by the others too.
+        # Where all slopes are shared, they diverge only if every state is separated.
         separated &= separated.all() or self._term_leaders[:, 1:].any()
         if named := [name for name, own in zip(states, separated) if own]:
             where = f"In the states {named}, some" if self.n_states > 1 else "Some"
@@ -245,13 +245,15 @@ class GLM(Conditional):
     ) -> AnyArray:
         """With no `history`, the terms of the first lags are zero."""
         paths = np.atleast_2d(np.array(states, np.int64))
-        eta = self._along(paths, covariates)
+        eta = self._predictors_along(paths, covariates)
         spread = self.spread[paths][..., None]
-        drawn = self._with_lags(paths, eta, spread, history, rng) if self.lags else self._law.draw(eta, spread, rng)
+        drawn = (
+            self._draw_with_lags(paths, eta, spread, history, rng) if self.lags else self._law.draw(eta, spread, rng)
+        )
         values: AnyArray = drawn.reshape(np.shape(states)).astype(np.int64 if self.discrete[0] else np.float64)
         return label_array(self.symbols)[values] if self.symbols else values
 
-    def _with_lags(
+    def _draw_with_lags(
         self, paths: AnyArray, eta: FloatArray, spread: FloatArray, history: object, rng: np.random.Generator
     ) -> FloatArray:
         recent, drawn = np.zeros((len(paths), self.lags, eta.shape[2])), np.empty_like(spread)

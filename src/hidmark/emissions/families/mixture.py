@@ -172,7 +172,7 @@ class GaussianMixture(StandardEmission):
         return self.replace(weights=weights, **self._fields_of(components))
 
     def _without_spikes(self, best: Gaussian, counts: FloatArray, fewest: int) -> Gaussian:
-        """A component with so few rows that it could sit on them keeps its spread, if the `best` is narrower."""
+        """A component with too few rows could collapse onto them, so its covariance may not shrink."""
         name = "variances" if best.is_diagonal else "covariances"
         few = best.pooled(name, counts) < fewest
         if not few.any():

@@ -88,7 +88,7 @@ class NegativeBinomial(Parametric):
         return self.with_values(self.newton_update(objective, weight, values, limits, frozen))
 
     def slopes(self, stats: Histogram) -> dict[str, FloatArray]:
-        return self.differences(_objective(stats, 0.0)[0], self.values)
+        return self.numerical_slopes(_objective(stats, 0.0)[0], self.values)
 
     def features(self, x: FloatArray) -> FloatArray:
         """Like a square root for small counts, and like a logarithm for large ones."""

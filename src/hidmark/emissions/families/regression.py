@@ -206,25 +206,25 @@ class Regression(Conditional):
     def simulate(
         self, states: ArrayLike, rng: np.random.Generator, history: object = None, covariates: object = None
     ) -> FloatArray:
-        """With no `history`, it starts from the level at which the first state would rest."""
+        """With no `history`, it starts from the first state's stationary mean."""
         paths = np.atleast_2d(np.array(states, np.int64))
-        before = self._levels()[paths[:, :1]] if history is None or not self.lags else self._latest(history)
+        before = self._stationary_means()[paths[:, :1]] if history is None or not self.lags else self._latest(history)
         series = np.empty((len(paths), self.lags + paths.shape[1], len(self.response)))
         series[:, : self.lags] = before
         series[:, self.lags :] = self.noise.sample(paths.ravel(), rng).reshape(*paths.shape, -1)
-        series[:, self.lags :] += self._along(paths, covariates) - self._table[paths, :, 0]
+        series[:, self.lags :] += self._predictors_along(paths, covariates) - self._table[paths, :, 0]
         add_lags(np.ascontiguousarray(paths), self._lag_terms, series)
         return series[:, self.lags :].reshape(np.shape(states) + self.intercepts.shape[1:])
 
-    def _levels(self) -> FloatArray:
-        pull = np.eye(len(self.response)) - self._lag_terms.sum(axis=2)
-        return (np.linalg.pinv(pull) @ self._table[:, :, :1])[:, :, 0]
+    def _stationary_means(self) -> FloatArray:
+        lag_polynomial = np.eye(len(self.response)) - self._lag_terms.sum(axis=2)
+        return (np.linalg.pinv(lag_polynomial) @ self._table[:, :, :1])[:, :, 0]
 
 
 def guarded_noise(
     squares: FloatArray, weight: FloatArray, previous: FloatArray, terms: int, floor: ArrayLike
 ) -> FloatArray:
-    """(N, D, D) covariances of residuals. A state with so few rows that it could pass through them keeps its own."""
+    """(N, D, D) covariances of residuals. They do not shrink in a state whose few rows could be fitted exactly."""
     cells = (slice(None), 0) if squares.shape[1] == 1 else slice(None)
     best = estimate(squares[cells], weight, previous[cells], False, floor, (0.0, 0.0)).reshape(previous.shape)
     few = weight[:, 0] < 2 * terms

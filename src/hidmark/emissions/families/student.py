@@ -85,7 +85,9 @@ class StudentT(Parametric):
 
     def slopes(self, stats: StudentStatistics) -> Values:
         unit = self.values["scales"]
-        slopes = self.differences(_lower_bound(stats.sums, self.values, unit), self.values | {"locations": 0 * unit})
+        slopes = self.numerical_slopes(
+            _lower_bound(stats.sums, self.values, unit), self.values | {"locations": 0 * unit}
+        )
         return slopes | {"locations": slopes["locations"] / unit}
 
     def default_settings(self, x: FloatArray) -> dict[str, FloatArray]:
@@ -95,13 +97,13 @@ class StudentT(Parametric):
         return self.values["scales"] ** 2 <= NEAR_FLOOR * min_variance
 
     def features(self, x: FloatArray) -> FloatArray:
-        """Outliers are drawn in, or each would get a cluster of its own."""
+        """Values are winsorised, or each outlier would get a cluster of its own."""
         cut = (np.isfinite(x).sum(axis=0) * _TAIL).astype(np.int64)
         ordered, columns = np.sort(x, axis=0), np.arange(x.shape[1])
         return np.clip(x, ordered[cut, columns], ordered[np.isfinite(x).sum(axis=0) - 1 - cut, columns])
 
     def restart(self, block: FloatArray, weights: FloatArray, rng: np.random.Generator, **settings: object) -> Self:
-        """A step reaches only so far, so it starts from the moments."""
+        """An M-step only improves locally, so a new state starts from a Gaussian's moments."""
         names = {"locations": "means", "scales": "variances"}
         ties = {names[name]: groups for name, groups in (self.shared or {}).items() if name in names}
         normal = Gaussian(np.zeros_like(self.values["dof"]), 1.0, covariance="diag", shared=ties)
@@ -125,7 +127,7 @@ def _log_normaliser(scales: FloatArray, dof: FloatArray) -> FloatArray:
 
 
 def _lower_bound(sums: FloatArray, origin: Values, unit: FloatArray) -> Callable[..., FloatArray]:
-    """A function of the parameters that is never above the objective, and has its first three derivatives at `origin`.
+    """A minorant of the objective, as in an MM algorithm, that has its first three derivatives at `origin`.
 
     New parameters multiply each 1 + z**2 by 1 + t, where t is a quadratic in z over 1 + z**2. The sums give those of
     t, t**2 and t**3, and log(1 + t) is at most t - t**2 / 2 + t**3 / 3. So raising this never lowers the objective.

@@ -47,7 +47,7 @@ class VonMises(ExponentialFamily):
         constant = -concentrations - np.log(2 * np.pi * i0e(concentrations))
         return constant, concentrations * np.cos(means), concentrations * np.sin(means)
 
-    def solved(self, sums: FloatArray, **settings: object) -> Values:
+    def closed_form(self, sums: FloatArray, **settings: object) -> Values:
         weight, cosine, sine = (self.pooled("means", part * self.values["concentrations"]) for part in sums)
         return {"means": np.where(weight > NO_DATA, np.arctan2(sine, cosine), self.values["means"])}
 

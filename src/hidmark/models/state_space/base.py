@@ -262,7 +262,7 @@ class StateSpaceModel(Model):
         gaps = NO_GAPS
         if self.uses_times and (line := timeline(batch, future, int(ahead.lengths[0]), self.grid)):
             is_ahead = np.arange(line.n_rows) % line.lengths[0] > 0
-            ahead.time, ahead.times = batch.time, clock.time_column(line)[is_ahead]
+            ahead.time, ahead.zone, ahead.times = batch.time, batch.zone, clock.time_column(line)[is_ahead]
             gaps = (self.grid.steps_between(line) if self.grid else line.gaps())[is_ahead]
         places = batch.n_rows + np.arange(ahead.n_rows)
         unseen = self._unseen_rows(ahead, planned, gaps, places, lambda row: f"Step {ahead.column(0)[row]} ahead")

@@ -25,15 +25,15 @@ def checked_covariance(name: str, values: object, size: int, may_stack: bool = F
     if (lowest := _variances(stack).min()) < 0:
         row = _variances(stack).argmin() // size
         raise ModelError(f"{place(int(row))} has the variance {lowest:g}, but none can be negative.")
-    doubtful = np.flatnonzero(_cholesky(stack, only_checks=True)[1])
-    if len(doubtful) and (stack != stack.mT).any():
-        if (lopsided := _differ(stack, stack.mT)).any():
-            raise ModelError(f"{place(int(lopsided.argmax()))} must be symmetric.")
+    inexact = np.flatnonzero(_cholesky(stack, only_checks=True)[1])
+    if len(inexact) and (stack != stack.mT).any():
+        if (asymmetric := _differ(stack, stack.mT)).any():
+            raise ModelError(f"{place(int(asymmetric.argmax()))} must be symmetric.")
         stack = (stack + stack.mT) / 2
-        doubtful = np.flatnonzero(_cholesky(stack, only_checks=True)[1])
-    if len(doubtful):
-        stack, roots = stack.copy(), _root_by_eigenvectors(stack[doubtful])
-        for row in doubtful[_differ(stack[doubtful], roots @ roots.mT)]:
+        inexact = np.flatnonzero(_cholesky(stack, only_checks=True)[1])
+    if len(inexact):
+        stack, roots = stack.copy(), _root_by_eigenvectors(stack[inexact])
+        for row in inexact[_differ(stack[inexact], roots @ roots.mT)]:
             stack[row] = _before_rounding(place(row), stack[row])
     return read_only(stack.reshape(given.shape))
 

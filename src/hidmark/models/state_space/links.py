@@ -72,7 +72,7 @@ def scale_link(stack: FloatArray, is_held: bool) -> Link:
 
 
 def scale_pins(modes: Sequence["SingleMode"], held: Sequence[Collection[str]]) -> Iterator[str]:
-    """One entry of the first mode for each scale of the state that the parts `held` in each mode leave open.
+    """Entries of the first mode to fix, so that the state's scale is identified given what each mode has `held`.
 
     Parts of the state that held dynamics tie together share a scale. If they reach the rest of the model through a
     single entry, that one is pinned, and they keep their units. Otherwise the variance of their noise is.

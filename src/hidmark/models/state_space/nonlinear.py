@@ -173,7 +173,7 @@ class NonlinearGaussian(SingleMode):
     def _smooth(
         self, rows: Rows, steps: range, sigma: Sigma, resumes: bool, out: Estimates
     ) -> tuple[float, float, int]:
-        """On the tape, each row has two: its move, and its observation."""
+        """Each row has two records on the tape: its prediction, and its update."""
         n, d, count, own = self.n_states, self.n_columns, 2 * len(steps), slice(steps.start, steps.stop)
         with Workspace.borrow() as space:
             tape = blank_tape(space, count, 1, n, d)

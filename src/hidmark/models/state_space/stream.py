@@ -1,6 +1,6 @@
 """Live use: the state as the observations arrive, in constant memory."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from itertools import starmap
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from hidmark.arrays import FloatArray, read_only, whole_number
 from hidmark.data.clock import Time, gap_between, read_time, time_of
+from hidmark.data.joined import joined_cell, joined_parts
 from hidmark.data.names import if_present
 from hidmark.emissions.families.gaussian import MEASUREMENT
 from hidmark.errors import DataError
@@ -94,9 +95,8 @@ class StateStream(LatestScores):
         model, is_named = self.model, hasattr(observation, "keys")
         if time is not None and not model.uses_times:
             raise DataError("This model takes rows as steps, so it has no use for time=.")
-        has_time = is_named and model.grid is not None and if_present(model.time, list(map(str, observation.keys())))
-        if time is None and (model.is_continuous or has_time):
-            time = time_of(observation if is_named else {}, model.time)
+        if time is None and self._uses_times:
+            time = self._time_in(observation if is_named else {})
         if observation is None:
             observation = [None] * self._n_columns
         rows = self._plain_row(observation, inputs, is_named)
@@ -108,6 +108,13 @@ class StateStream(LatestScores):
             return None
         mean, covariance = answers.means[0], answers.covariances[0]
         return SwitchingBelief(mean, covariance, answers.probs[0]) if model.mode_names else Belief(mean, covariance)
+
+    def _time_in(self, row: Mapping[str, object]) -> object:
+        """A row's time, which may be spread over several cells. On a grid, a row need not have one."""
+        name, columns = self.model.time, list(map(str, row.keys()))
+        if parts := joined_parts(name or "", columns):
+            return joined_cell(parts, [str(row[part]) for part in parts])
+        return time_of(row, name) if self.model.is_continuous or if_present(name, columns) else None
 
     def _plain_row(self, observation: Any, inputs: object, is_named: bool) -> Rows | None:
         """A row of valid numbers needs none of the general reader, which takes far longer than the step itself."""
