@@ -12,6 +12,7 @@ import numpy as np
 from hidmark.arrays import AnyArray, FloatArray, IntArray
 from hidmark.data.batch import Batch
 from hidmark.data.wide import widened
+from hidmark.data.zones import as_shown
 from hidmark.errors import HMMError
 
 
@@ -310,8 +311,7 @@ def per_sequence(scores: FloatArray, batch: Batch) -> Any:
 
 
 def time_column(batch: Batch) -> dict[str, AnyArray]:
-    """For rows that were drawn or forecast. Dates at midnight are given as days."""
+    """For rows that were drawn or forecast."""
     if batch.time is None or batch.times is None:
         return {}
-    days = batch.times.astype("datetime64[D]") if batch.times.dtype.kind == "M" else batch.times
-    return {batch.time: batch.as_given(days if (days == batch.times).all() else batch.times)}
+    return {batch.time: batch.as_given(as_shown(batch.times, batch.zone))}

@@ -191,3 +191,22 @@ def test_a_fit_with_covariates_on_uneven_visits_says_that_rows_are_steps():
     assert "takes rows as steps. With step='continuous', the covariates act on rates" in " ".join(fit.choices).replace(
         '"', "'"
     )
+
+
+@pytest.mark.parametrize("zone", ["Asia/Tokyo", "America/Chicago"])
+def test_a_forecasts_table_has_the_datas_own_clock(zone, run):
+    days = pd.bdate_range("2023-01-02", periods=301, tz=zone)
+    table = dated(days[:-1])
+    table.to_csv("t.csv", index=False)
+    model = hm.fit(table, 2).model
+    assert str(model.forecast(table).to_frame().t[0]) == str(days[-1])
+    model.save("m.json")
+    assert str(days[-1]) in run("forecast", "m.json", "t.csv").out
+
+
+def test_a_stream_and_a_forecast_read_a_time_in_two_columns():
+    table = dated(pd.date_range("2024-01-01", periods=200, freq="h").delete(slice(50, 70)))
+    table = table.assign(date=table.t.dt.date, hour=table.t.dt.hour).drop(columns="t")
+    model = hm.fit(table, 2).model
+    np.testing.assert_allclose(model.stream().extend(table), model.filter(table).probs)
+    assert model.forecast(table, given={"date": ["2024-02-01"], "hour": [5]}).times == np.datetime64("2024-02-01T05")

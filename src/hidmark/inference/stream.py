@@ -184,7 +184,7 @@ class Stream(LatestScores):
 
 def continued(history: Batch | None, rows: object, reader: Reader) -> tuple[Batch, int]:
     """A stream's latest rows followed by new ones, with their times if the model uses them; and how many are new."""
-    batch = copy.copy(Batch.of(rows))
+    batch = copy.copy(Batch.of(rows).with_index([reader.by, reader.time]))
     if len(batch) > 1:
         raise DataError("A stream follows one sequence. Open one for each.")
     if reader.reads_times and reader.time and batch.times is None and if_present(reader.time, batch.names or ()):

@@ -210,7 +210,7 @@ class Model(Value, ABC):
             given = np.atleast_1d(np.asarray(times))
         if given is None:
             return None
-        batch, time = Batch.of(given), self.time or "time"
+        batch, time = Batch.of(given).with_index([self.by, self.time]), self.time or "time"
         are_times = self.uses_times and batch.n_columns == 1 and not self.covariates
         names = batch.names or ((time,) if are_times else ())
         by, own = if_present(self.by, names), if_present(time, names) if self.time or self.uses_times else None

@@ -93,6 +93,7 @@ def forecast(
     rows = timeline(batch, future, steps, _pace(model, batch)) if model.uses_times else None
     if rows is not None:
         ahead.time, ahead.times = batch.time, np.delete(np.asarray(rows.times), rows.offsets[:-1])
+        ahead.zone = batch.zone
     if model.has_cycles:
         future = ahead if future is None else future
         future.times = ahead.times
