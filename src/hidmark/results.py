@@ -93,6 +93,11 @@ class Result:
         """The result for each hidden variable, by the name of its `View`."""
         return {"": self}
 
+    @property
+    def times(self) -> AnyArray | None:
+        """Each row's time, if the data has times."""
+        return None if self.batch.times is None else self.batch.as_given(self.batch.times)
+
     def _sequence(self, index: int, rows: slice) -> dict[str, Any]:
         """The fields of one sequence's result."""
         return {name: getattr(self, name)[rows] for name in self.by_row} | {

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.linalg import expm
+from scipy.stats import kstest
 
 import hidmark as hm
 from hidmark.learning.checkpoint import Checkpoint
@@ -224,3 +225,17 @@ def test_a_fit_resumes_to_the_steps_of_an_unbroken_one(tmp_path, monkeypatch, st
         init.fit(table, checkpoint=tmp_path / "saved.json")
     assert (tmp_path / "saved.json").exists()
     assert init.fit(table, checkpoint=tmp_path / "saved.json").history == init.fit(table).history
+
+
+@pytest.mark.parametrize("unit", [1.0, np.timedelta64(24, "h")])
+def test_a_sample_enters_an_exact_state_between_visits(unit):
+    rates = hm.Rates([[0, 0.1], [0, 0]], np.full((2, 2, 1), np.log(3)), ["smokes"])
+    model = hm.HMM([1, 0], rates, states=["alive", "dead"], by="id", time="t", labels="state", exact=["dead"])
+    origin, ids = (0.0 if unit == 1.0 else np.datetime64("2024-01-01")), np.arange(2000).repeat(3)
+    visits = {"id": ids, "t": origin + np.tile([0, 5, 200], 2000) * unit, "smokes": ids % 2}
+    sample = model.sample(given=visits, seed=0)
+    assert sample.states.sum() == 2000
+    lifetimes = (sample.times[sample.states == 1] - origin) / unit * (0.1 * 3 ** (np.arange(2000) % 2))
+    assert kstest(lifetimes, "expon").pvalue > 0.01
+    with pytest.raises(hm.ModelError, match="can be left"):
+        model.replace(transitions=hm.Rates([[0, 1], [1, 0]])).sample(times=[0, 1])

@@ -27,11 +27,13 @@ from hidmark.io.tables.parts import Part
 from hidmark.io.tables.stretches import Encoder, by_stretch, encoded
 from hidmark.models.base import Model
 from hidmark.models.constraints import Constraints
+from hidmark.models.exact_times import ended_exactly
 from hidmark.models.forecast import Forecast, forecast
 from hidmark.models.predictive import predictive_cdf
 from hidmark.results import Path, Posterior, Sample, View, per_sequence
 from hidmark.runtime.files import PathLike, new_array_file
 from hidmark.runtime.pages import scratch_array
+from hidmark.transitions import Continuous
 from hidmark.transitions.stationary import stationary_distribution
 
 #: A gap is crossed by a power of the matrix in a chain of up to this many states. Each row then has N * N weights.
@@ -323,6 +325,7 @@ class DiscreteModel(Model):
         With end probabilities a sequence stops when it ends, and `length` is an optional limit. A model with
         covariates needs them `given`, as a frame or a Batch, and draws one observation for each of its rows.
         A model that uses times draws at the `times`, or at those in `given`; by default a unit or a step apart.
+        A sequence that enters an `exact` state ends with a row at the time of that entry.
         """
         rng, given = np.random.default_rng(seed), self.given_rows(given, times)
         if given is None and self.has_cycles:
@@ -340,6 +343,8 @@ class DiscreteModel(Model):
         else:
             batch = given
             path = np.concatenate([self._path_given(sequence, rng) for sequence in batch])
+            if isinstance(transitions := self.chain.transitions, Continuous) and transitions.exact:
+                batch, path = ended_exactly(transitions, self.drivers(batch), path, rng)
         emitting = self.chain.emission_of[path]
         if self.emission.roles.are_conditional:
             simulate, each = offering(self.emission, Simulates).simulate, np.split(emitting, batch.offsets[1:-1])

@@ -52,11 +52,6 @@ class Forecast(Result):
         return self.hidden.variables[key] if isinstance(key, str) else super().__getitem__(key)
 
     @property
-    def times(self) -> AnyArray | None:
-        """The time of each step ahead, if the model and the data have times."""
-        return self.batch.times
-
-    @property
     def labels(self) -> list[Any]:
         """The most probable state at each step."""
         return label_array(self.state_names)[self.probs.argmax(axis=1)].tolist()

@@ -10,6 +10,7 @@ from hidmark.transitions.sparse import Sparse
 from hidmark.transitions.topologies import banded, cyclic, left_right
 
 __all__ = [
+    "Continuous",
     "CovariateTransitions",
     "Dense",
     "Rates",
