@@ -51,6 +51,15 @@ def test_each_sequence_has_its_own_order(run):
     assert fitted(run, "t.csv").by == "site"
 
 
+def test_the_format_of_the_date_is_enough_beside_hours_that_end_at_24(run):
+    Path("t.csv").write_text(
+        "Date,Hour,x\n" + "".join(f"0{1 + k // 6}/02/2024,{4 + k % 6 * 4},{X[k]}\n" for k in range(36))
+    )
+    assert "--date-format" in run("fit", "t.csv", "--states", 2).err
+    assert fitted(run, "t.csv", "--date-format", "%d/%m/%Y").step == "4h"
+    assert "2024-02-07 04:00:00" in run("forecast", "m.json", "t.csv", "--date-format", "%d/%m/%Y").out
+
+
 def test_a_merged_id_belongs_to_each_of_its_rows(cells, tmp_path):
     book = openpyxl.Workbook()
     for row in (["id", "x"], ["a", 0], [None, 2.5], [None, 0], ["b", 4], [None, 5]):

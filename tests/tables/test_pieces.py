@@ -202,7 +202,8 @@ def test_a_long_sequence_is_never_in_memory(monkeypatch, in_pieces):
     monkeypatch.setattr(pieces, "PIECE_CELLS", 40_000)
     model = TRUTH.replace(by="", time="t")
     model.viterbi(np.zeros(n_rows))  # the engine keeps its working memory
-    hm.decode(model, np.zeros(9))  # and what is imported stays
+    log(50_000)[["t", "x"]].to_parquet("short.parquet")
+    hm.decode(model, "short.parquet", "out.parquet")  # and so do imports and kernels
     tracemalloc.start()
     try:
         hm.decode(model, "t.parquet", "out.parquet")

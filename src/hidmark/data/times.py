@@ -1,7 +1,7 @@
 """Reading times, however they are spelled."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
@@ -107,7 +107,7 @@ def sort_key(cell: str, date_format: str | None = None) -> Any:
             with suppress(OverflowError):
                 return datetime(1970, 1, 1) + timedelta(microseconds=_microseconds(duration))
     readings = {}
-    for name in [date_format] if date_format else _formats_like(cell) if looks_like_time(cell) else ():
+    for name in _formats_like(cell, date_format) if date_format or looks_like_time(cell) else ():
         with suppress(ValueError, OverflowError, re.error):
             readings[name] = _in_utc(datetime.strptime(cell, name))
     return Moment(readings) if readings else None
@@ -145,8 +145,8 @@ def as_times(
     if date_format is None and not looks_like_time(cells[0]):
         return np.asarray(read_numbers(column, locate, required=True, from_file=from_file))
     cells = [" ".join(str(cell).split()) for cell in cells]
-    if date_format is None and _PERIOD.fullmatch(cells[0]) and all(periods := list(map(_PERIOD.fullmatch, cells))):
-        return _times_of_periods([period for period in periods if period])
+    if date_format is None and len(periods := _leading_matches(_PERIOD, cells)) == len(cells):
+        return _times_of_periods(periods)
     advice = f"Say how, as in {file_argument('date_format', '%d/%m/%Y')}." if from_file else "Convert them to dates."
     readings = _readings(cells, date_format)
     whole = [_as_dates(np.asarray(times), name) for name, times in readings.items() if not np.ma.is_masked(times)]
@@ -202,10 +202,13 @@ def _times_of_objects(column: AnyArray, locate: Callable[[int], str], elapsed: b
     return times[ranks]
 
 
+def _leading_matches(pattern: re.Pattern[str], cells: list[object]) -> list[re.Match[str]]:
+    return list(filter(None, takewhile(bool, (pattern.fullmatch(str(cell).strip()) for cell in cells))))
+
+
 def _as_durations(cells: list[object], locate: Callable[[int], str]) -> AnyArray | None:
     """None unless the cells are lengths of time, some of which count days or over 23 hours, as no clock does."""
-    found = (_DURATION.fullmatch(str(cell).strip()) for cell in cells)
-    durations = list(filter(None, takewhile(bool, found)))
+    durations = _leading_matches(_DURATION, cells)
     if not any(own[1] or int(own[2]) > 23 for own in durations):
         return None
     if (row := len(durations)) < len(cells):
@@ -264,15 +267,14 @@ def _in_one_century(times: AnyArray) -> AnyArray:
     return (months + 12 * (placed - years)).astype("datetime64[us]") + (times - months)
 
 
-def _readings(cells: list[str], date_format: str | None) -> dict[str, Any]:
+def _readings(cells: list[str], date_format: str | None) -> Mapping[str, AnyArray]:
     """The cells as microseconds, masked where they fail, under each format that could fit the first of them."""
     import duckdb
 
     if date_format is None and is_iso(cells[0]):
         parsers = {"ISO": iso_in_sql("cell")}
     else:
-        formats = [date_format] if date_format else _formats_like(cells[0])
-        parsers = {name: f"try(epoch_us(try_strptime(cell, {sql_text(name)})))" for name in formats}
+        parsers = {name: _format_in_sql(name) for name in _formats_like(cells[0], date_format)}
     if not parsers:
         return {}
     columns = ", ".join(f"{parser} AS t{index}" for index, parser in enumerate(parsers.values()))
@@ -284,8 +286,17 @@ def _readings(cells: list[str], date_format: str | None) -> dict[str, Any]:
             raise DataError(f"The date format {date_format!r} is not valid: {error}") from None
 
 
-def _formats_like(cell: str) -> tuple[str, ...]:
-    """The formats that fit a time of this shape, whatever its digits are."""
+def _format_in_sql(date_format: str) -> str:
+    """A day's last hour may end at 24:00, as in ISO dates."""
+    parsed = f"try_strptime(replace(cell, ' 24:00', ' 00:00'), {sql_text(date_format)})"
+    return f"try(epoch_us({parsed} + to_days(contains(cell, ' 24:00')::INTEGER)))"
+
+
+def _formats_like(cell: str, date_format: str | None) -> tuple[str, ...]:
+    """The formats that fit a time of this shape, whatever its digits are. The caller's need not give the clock's."""
+    if date_format:
+        lacks_clock = ":" in cell and not re.search("%-?[HIXTc]", date_format)
+        return (date_format, *(f"{date_format} {clock}" for clock in _CLOCKS if lacks_clock))
     return _formats_that_fit(re.sub(r"\d+", lambda digits: "2001" if len(digits[0]) > 2 else "01", cell[:100]))
 
 

@@ -5,7 +5,7 @@ from itertools import takewhile
 
 from hidmark.data.cells import fold
 from hidmark.data.joined import joined_name
-from hidmark.errors import DataError
+from hidmark.data.times import sort_key
 from hidmark.io.tables.frames import Tabular
 
 #: From the coarsest unit to the finest. A date and a clock time are known by their cells, and the others by name.
@@ -26,16 +26,11 @@ def finer_parts(table: Tabular, names: list[str], clocks: list[str]) -> list[str
 
 
 def joined_time(table: Tabular, clocks: list[str]) -> str | None:
-    """The name of the finest time that several of `clocks` give together, if they can be read so."""
+    """The name of the finest time that several of `clocks` give together, if it is written in a known way."""
     columns = {unit_of(table, name): name for name in reversed(clocks)}
     layouts = ([columns[unit] for unit in takewhile(columns.__contains__, layout)] for layout in _LAYOUTS)
-    for parts in sorted((own for own in layouts if len(own) > 1), key=lambda own: -table.n_distinct(*own)):
-        try:
-            if table.holds_dates(name := joined_name(parts)) and len(table.times(name)):
-                return name
-        except DataError:
-            continue
-    return None
+    ranked = sorted((parts for parts in layouts if len(parts) > 1), key=lambda parts: -table.n_distinct(*parts))
+    return next((name for name in map(joined_name, ranked) if sort_key(table.cell(0, name)) is not None), None)
 
 
 def unit_of(table: Tabular, name: str) -> str:

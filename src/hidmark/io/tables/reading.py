@@ -122,16 +122,18 @@ class Table:
         return joined_name(joined_parts(name, self.names)) or self.names[self._place(name)]
 
     def field(self, name: str) -> str:
-        """The expression for a column, or for several that `name` joins."""
-        if parts := joined_parts(name, self.names):
-            return joined_in_sql(parts, list(map(self.field, parts)))
-        return self.fields[self._place(name)]
-
-    def _type(self, name: str) -> str:
-        return self.types.get(self.field(name), "VARCHAR")
+        """A column's name in the database. One that joins several is made when it is first asked for."""
+        if not (parts := joined_parts(name, self.names)):
+            return self.fields[self._place(name)]
+        fields = list(map(self.field, parts))
+        if (field := "_".join(fields)) not in self.types:
+            self.database.execute(f"ALTER TABLE cells ADD COLUMN {field} VARCHAR")
+            self.database.execute(f"UPDATE cells SET {field} = {joined_in_sql(parts, fields)}")
+            self.types[field] = "VARCHAR"
+        return field
 
     def is_text(self, name: str) -> bool:
-        return self._type(name) == "VARCHAR"
+        return self.types[self.field(name)] == "VARCHAR"
 
     def is_all_numbers(self, name: str) -> bool:
         """Whether the column is known to hold only plain numbers, from having been read."""
@@ -139,7 +141,7 @@ class Table:
         return numbers is not None and not np.isnan(numbers).any()
 
     def is_nested(self, name: str) -> bool:
-        kind = self._type(name)
+        kind = self.types[self.field(name)]
         return kind.startswith(_NESTED_TYPES) or kind.endswith("]")
 
     def row_number(self, row: int) -> int | str:
@@ -252,7 +254,7 @@ class Table:
 
     def _is_spelled(self, name: str) -> bool:
         # A long decimal would lose digits as a float.
-        return self._type(name).startswith(("VARCHAR", "DECIMAL"))
+        return self.types[self.field(name)].startswith(("VARCHAR", "DECIMAL"))
 
     def ids_coded(self, name: str) -> tuple[AnyArray, IntArray]:
         """A column as `WORDS`: its distinct values, and each row's place among them. Few strings are made."""
