@@ -4,13 +4,24 @@ An observation depends on the regimes of its lags too. So the recursions run on 
 last `lags + 1` regimes, newest first, each with a regression of its own.
 """
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
 import numpy as np
 
-from hidmark.arrays import AnyArray, FloatArray, IntArray, check_shape, distributions, parameter, read_only, safe_log
+from hidmark.arrays import (
+    AnyArray,
+    FloatArray,
+    IntArray,
+    check_shape,
+    distinct_names,
+    distributions,
+    parameter,
+    read_only,
+    safe_log,
+)
 from hidmark.emissions import Gaussian, Regression
 from hidmark.emissions.families.regression import guarded_noise
 from hidmark.emissions.least_squares import solve_normal
@@ -46,7 +57,7 @@ class SwitchingAutoregression(DiscreteModel):
     coefficients : (n_states, lags) array, or (lags,) for all regimes
     variances : (n_states,) array, or a number for all regimes
     shared : the parameters that a fit keeps equal across regimes. By default, those given once for all.
-    columns, by, time, step, transform : as for HMM
+    columns, by, time, step, transform, states : as for HMM
     """
 
     transitions: FloatArray
@@ -59,6 +70,7 @@ class SwitchingAutoregression(DiscreteModel):
     time: str | None = None
     step: str | float | None = None
     transform: dict[str, str] | None = None
+    states: tuple[Hashable, ...] = ()
 
     fit_options = ("transform",)
 
@@ -73,12 +85,8 @@ class SwitchingAutoregression(DiscreteModel):
         check_shape("transitions", transitions, (n, n), "the means")
         values = {"means": means, "coefficients": slopes, "variances": Gaussian(means, self.variances).variances}
         self.set_fields(**values, shared=checked_ties(once if self.shared is None else self.shared, values))
-        self.set_fields(transitions=transitions)
+        self.set_fields(transitions=transitions, states=distinct_names("states", self.states or range(n), n))
         self._set_names(self.columns, 1, self.by, self.time)
-
-    @cached_property
-    def states(self) -> tuple[int, ...]:  # type: ignore[override]
-        return tuple(range(len(self.means)))
 
     @property
     def lags(self) -> int:
