@@ -4,10 +4,11 @@ import argparse
 import os
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 
-from benchmarks import peers
+from benchmarks import peers, recorded
 from benchmarks.limits import least_time, peaks
 from benchmarks.peers import OPERATIONS
 from benchmarks.timing import best_time, geometric_mean, milliseconds, print_header, print_row
@@ -80,21 +81,25 @@ def restart_with_avx2_only():
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--suites", nargs="+", default=list(SUITES), choices=list(SUITES))
+    parser.add_argument("--suites", nargs="*", default=list(SUITES), choices=list(SUITES))
     parser.add_argument("--peers", nargs="*", default=list(peers.PEERS), choices=list(peers.PEERS))
     parser.add_argument("--avx2", action="store_true", help="as on a processor without AVX-512")
+    parser.add_argument("--real", type=Path, metavar="DATA", help="also the real inputs of recorded.py")
     arguments = parser.parse_args()
     if arguments.avx2:
         restart_with_avx2_only()
     print("Each cell: hidmark's ms / the fastest peer's ms (its initial) = ratio")
-    for suite in arguments.suites:
+    suites = {name: SUITES[name] for name in arguments.suites}
+    suites |= {"real": recorded.workloads(arguments.real)} if arguments.real else {}
+    for suite, workloads in suites.items():
         print()
         print_header(f"workload ({suite})", *OPERATIONS)
         ratios, shares = [], {}
-        for workload in SUITES[suite]:
+        for workload in workloads:
             cells = measure(workload, arguments.peers)
             ratios += [theirs / ours for ours, theirs, _ in cells]
-            shares[workload] = [least_time(workload, name) / cell[0] for name, cell in zip(OPERATIONS, cells)]
+            if suite == "main":
+                shares[workload] = [least_time(workload, name) / cell[0] for name, cell in zip(OPERATIONS, cells)]
             print_row(workload, *(describe(*cell) for cell in cells))
         if arguments.peers:
             print(f"\nGeometric mean {geometric_mean(ratios):.1f}x; lowest {min(ratios):.1f}x.")

@@ -12,8 +12,7 @@ from functools import partial
 from pathlib import Path
 
 import pycrfsuite
-from nltk.probability import LidstoneProbDist
-from nltk.tag import hmm, perceptron, tnt
+from nltk.tag import tnt
 
 from benchmarks.timing import best_time, print_header, print_row
 from hidmark.apps import tagging
@@ -32,16 +31,12 @@ CRF_SETTINGS = {
 }
 
 
-def peers(training):
-    """Each peer, and how many sentences it is given. The slow ones get fewer, and the perceptron one epoch."""
+def peers(training, scratch):
     trigram = tnt.TnT()
     trigram.train(training)
-    yield "NLTK TnT", trigram, None
-    linear = perceptron.PerceptronTagger(load=False)
-    linear.train(training, nr_iter=1)
-    yield "NLTK perceptron, one epoch", linear, None
-    smoothed = hmm.HiddenMarkovModelTrainer().train_supervised(training, lambda f, n: LidstoneProbDist(f, 0.1, n))
-    yield "NLTK HMM, 300 sentences", smoothed, 300
+    yield "NLTK TnT", trigram.tag_sents
+    for name, pair in CRF_SETTINGS.items():
+        yield f"crfsuite, {name}", train_crf(*pair, f"{scratch}/model", training)
 
 
 def measure(tag, test):
@@ -52,10 +47,10 @@ def measure(tag, test):
     return accuracy, best_time(partial(tag, sentences), least=2) / len(truth)
 
 
-def parts_of_speech(folder):
+def parts_of_speech(folder, scratch):
     training, test = (tagging.read_tagged(folder / f"tagging/en_ewt-ud-{s}.conllu.gz") for s in ("train", "test"))
     tagger = tagging.train(training)
-    theirs = {name: measure(peer.tag_sents, test[:count]) for name, peer, count in peers(training)}
+    theirs = {name: measure(tag, test) for name, tag in peers(training, scratch)}
     ours = {
         "hidmark, all sentences in a call": measure(tagger.tag_sentences, test),
         "hidmark, a call a sentence": measure(lambda sentences: list(map(tagger.tag, sentences)), test),
@@ -137,7 +132,7 @@ def named_entities(folder, scratch):
 
 def main(folder):
     with tempfile.TemporaryDirectory() as scratch, limited_to(1):
-        parts_of_speech(folder)
+        parts_of_speech(folder, scratch)
         print()
         named_entities(folder, scratch)
 
