@@ -209,3 +209,18 @@ def test_the_commands_find_a_time_that_repeats(model, run):
     for options in ((), ("--lag", "3")):
         run("activity", "run", "m.json", "a.csv", *options, "-o", "out.csv")
         assert (pd.read_csv("out.csv").activity == frame.label).mean() > 0.93
+
+
+def test_a_date_and_a_time_in_columns_of_their_own(run):
+    frame = table([0], rounds=2, rate=20).drop(columns="session")
+    moments = pd.Timestamp("2024-03-01 23:59:40") + pd.to_timedelta(frame.pop("time"), unit="s")
+    frame = frame.assign(Date=moments.dt.strftime("%Y-%m-%d"), Time=moments.dt.strftime("%H:%M:%S.%f"))
+    frame.to_csv("a.csv", index=False)
+    assert run("activity", "train", "a.csv", "--labels", "label", "-o", "m.json", "--json").json["rate"] == 20
+    model, slower = hm.load("m.json"), frame[::2]
+    slower.to_csv("b.csv", index=False)
+    run("activity", "run", "m.json", "b.csv", "--lag", "9", "-o", "out.csv")
+    result = model.decode(slower)
+    assert result.rate == pytest.approx(10)
+    assert (pd.read_csv("out.csv").activity == result.labels).mean() > 0.98
+    assert live_labels(model, slower, lag=9, at_once=100) == pd.read_csv("out.csv").activity.tolist()

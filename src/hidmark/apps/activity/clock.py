@@ -9,7 +9,8 @@ import numpy as np
 from hidmark.apps.activity.features import hop_at
 from hidmark.apps.activity.kernels.resampling import hold_readings, interpolate, run_forwards, spread_bursts
 from hidmark.arrays import AnyArray, BoolArray, FloatArray, IntArray
-from hidmark.data.names import if_present
+from hidmark.data.joined import joined_parts
+from hidmark.data.names import find_name
 from hidmark.errors import DataError
 
 #: Steps: a step back that is only jitter, a gap that is too long to interpolate, and the length to which a gap is cut.
@@ -34,9 +35,16 @@ def named_as_times(names: Sequence[str]) -> list[str]:
     return [name for name in names if _TIME_NAME.fullmatch(name.strip())]
 
 
+def is_among(name: str, names: Sequence[str]) -> bool:
+    """Whether there is such a column, or all those that a name such as Date+Time joins."""
+    return find_name(name, names) is not None or bool(joined_parts(name, names))
+
+
 def clock_among(names: Sequence[str], remembered: str | None) -> str | None:
     """A model's time column or, since exports differ in what they call it, another that is named as one."""
-    return (if_present(remembered, names) or next(iter(named_as_times(names)), None)) if remembered else None
+    if not remembered or is_among(remembered, names):
+        return remembered or None
+    return next(iter(named_as_times(names)), None)
 
 
 def mean_wait(recordings: Sequence[FloatArray]) -> float | None:

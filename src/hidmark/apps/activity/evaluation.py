@@ -1,8 +1,9 @@
 """How well a model labels recordings whose activities are known."""
 
 import warnings
+from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -40,11 +41,11 @@ class Evaluation:
     accuracy: float
     accuracy_without_transitions: float
     hours: float
-    activities: dict[Any, Recall]
+    activities: dict[Hashable, Recall]
 
 
 def evaluate(
-    model: Recognizer, data: Any, labels: Any, *, rate: float | None = None, sensitivity: Sensitivity = None
+    model: Recognizer, data: object, labels: object, *, rate: float | None = None, sensitivity: Sensitivity = None
 ) -> Evaluation:
     """Compare the model with `labels`, given as for `train`. An activity that it never learned has recall 0.
 
@@ -70,9 +71,10 @@ def evaluate(
     return Evaluation(int(known.sum()), float(right[known].mean()), float(right_alone[known].mean()), hours, recalls)
 
 
-def _code(model: Recognizer, labels: list[Any]) -> tuple[list[Any], IntArray]:
+def _code(model: Recognizer, labels: list[Hashable]) -> tuple[list[Hashable], IntArray]:
     """The model's activities followed by any others, and each row's place among them or else -1."""
-    names, places = list(model.activities), {None: -1}
+    names = list(model.activities)
+    places: dict[Hashable, int] = {None: -1}
     for label in dict.fromkeys(labels):
         if label is not None:
             place = model.place_of(label)

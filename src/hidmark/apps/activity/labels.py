@@ -1,6 +1,6 @@
 """The known activity of each row."""
 
-from typing import Any
+from collections.abc import Hashable
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from hidmark.learning.labels import label_column
 MOST_ACTIVITIES = 500
 
 
-def labels_of(batch: Batch, labels: Any) -> list[Any]:
+def labels_of(batch: Batch, labels: object) -> list[Hashable]:
     """Each row's label, with None where it is unknown. Whole numbers are ints, even in a column with gaps."""
     column = batch.column(batch.index_of(labels)) if isinstance(labels, str) else label_column(labels, batch).column(0)
     if column.dtype.kind == "f":
@@ -23,13 +23,13 @@ def labels_of(batch: Batch, labels: Any) -> list[Any]:
     return list(map(tidy.__getitem__, cells))
 
 
-def tidy_label(cell: Any) -> Any:
+def tidy_label(cell: Hashable) -> Hashable:
     if isinstance(cell, str):
         return cell.strip() or None
     return None if is_missing_cell(cell) else int(cell) if isinstance(cell, float) and cell.is_integer() else cell
 
 
-def code_labels(labels: list[Any], unlabelled: Any) -> tuple[list[Any], IntArray]:
+def code_labels(labels: list[Hashable], unlabelled: Hashable) -> tuple[list[Hashable], IntArray]:
     """The activities in order, and each row's place among them or else -1."""
     found = {unlabelled if label is None else label for label in set(labels)} - {None}
     if len(found) < 2:

@@ -1,10 +1,10 @@
 """Recognising activities as the rows arrive."""
 
 import warnings
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Hashable, Mapping, Sized
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from hidmark.apps.activity.clock import Resampler, clock_among, likely_unit, mean_wait, plain_unit, starts_again
 from hidmark.apps.activity.features import HISTORY, REACH
@@ -32,7 +32,7 @@ class _Clock:
         self._stamps: list[AnyArray] = []
         self._rows: list[AnyArray] = []
         self._unit: float | None = None
-        self._first: Any = None
+        self._first = 0.0  # a whole number stays one, since nanoseconds since 1970 do not fit a float
         self._latest = 0.0
         self._watch = watch
 
@@ -40,8 +40,8 @@ class _Clock:
         """The new even rows, and the places among all such of the rows that are now settled."""
         self._stamps += [stamps] if len(stamps) else []
         self._rows.append(x)
-        if self._first is None:
-            self._first = stamps[0]
+        if self._unit is None:
+            self._first = self._stamps[0][0]
         times = np.concatenate([np.empty(0), *(part - self._first for part in self._stamps)])
         self._unit = self._unit or unit or self._find_unit(times, is_last)
         if self._unit is None:
@@ -99,13 +99,13 @@ class LiveRecognizer:
         self._was_outside: list[AnyArray] = []
         self._reported: set[tuple[int, int]] = set()
 
-    def push(self, row: Any) -> list[Any]:
+    def push(self, row: ArrayLike | Mapping[str, object]) -> list[Hashable]:
         """Add one row: its readings in order, or a dict by column. Return the labels that are now due."""
         return self.extend({name: [cell] for name, cell in row.items()} if isinstance(row, Mapping) else [row])
 
-    def extend(self, rows: Any) -> list[Any]:
+    def extend(self, rows: object) -> list[Hashable]:
         """Add an array or a frame of rows. Return the labels that are now due."""
-        if hasattr(rows, "__len__") and not len(rows):
+        if isinstance(rows, Sized) and not len(rows):
             return []
         batch = Batch.of(rows)
         x = self.model.readings(batch)
@@ -114,14 +114,14 @@ class LiveRecognizer:
             raise DataError(f"Either every row of a recording has the column {self._time!r}, or none.")
         if clock is not None:
             self._clock = self._clock or _Clock(self.model, clock, self._watch)
-            self._add(*self._clock.extend(*read_times(batch, clock), x, is_last=False))
+            self._add(*self._clock.extend(*read_times(batch.with_index([clock]), clock), x, is_last=False))
         else:
             places = self._n_rows + np.arange(len(x))
             self._watch.extend(places / self.model.rate, x)
             self._add(x, places)
         return self._advance(len(self._rows) // self.model.features.hop - REACH)
 
-    def flush(self) -> list[Any]:
+    def flush(self) -> list[Hashable]:
         """End the recording, and return the remaining labels. Further rows begin another."""
         if self._clock is not None:
             self._add(*self._clock.extend(np.empty(0), None, self._rows[:0], is_last=True))
@@ -134,7 +134,7 @@ class LiveRecognizer:
         self._rows, self._n_rows = np.concatenate([self._rows, rows]), self._n_rows + len(rows)
         self._waiting = np.concatenate([self._waiting, places // self.model.features.hop])
 
-    def _advance(self, stop: int) -> list[Any]:
+    def _advance(self, stop: int) -> list[Hashable]:
         if stop <= self._scored:
             return []
         steps = self.model.describe(self._rows, self._scored, stop)
@@ -157,7 +157,7 @@ class LiveRecognizer:
             message = f"{name!r} is {FAULTS[kind]}, and is taken as missing while it is."
             warnings.warn(message, SensorWarning, stacklevel=4)
 
-    def _labels(self, probs: FloatArray) -> list[Any]:
+    def _labels(self, probs: FloatArray) -> list[Hashable]:
         count = np.searchsorted(self._waiting, self._decoded + len(probs))
         states = self.model.stages.pooled(probs).argmax(axis=1)[self._waiting[:count] - self._decoded]
         self._waiting, self._decoded = self._waiting[count:], self._decoded + len(probs)

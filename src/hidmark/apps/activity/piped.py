@@ -2,17 +2,16 @@
 
 import math
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import suppress
 from datetime import UTC, date, datetime, time
-from typing import Any
 
 import numpy as np
 
-from hidmark.apps.activity.clock import clock_among
+from hidmark.apps.activity.clock import clock_among, is_among
 from hidmark.apps.activity.live import LiveRecognizer, TimeGoesBack
 from hidmark.apps.activity.recognizer import Recognizer, Sensitivity
-from hidmark.data.names import if_present, index_of
+from hidmark.data.names import index_of
 from hidmark.data.times import looks_like_time
 from hidmark.errors import DataError, HMMError, argument
 from hidmark.io.tables.live import LiveTable
@@ -34,14 +33,14 @@ class _Recording:
         # Even rows are passed on as each step ends. Uneven ones may end a step anywhere.
         self._at_once = live.model.features.hop if clock is None else max(live.model.features.hop // 3, 1)
 
-    def add(self, cells: list[str], readings: list[float], stamp: Stamp | None) -> list[Any]:
+    def add(self, cells: list[str], readings: list[float], stamp: Stamp | None) -> list[Hashable]:
         self.waiting.append(cells)
         self._readings.append(readings)
         self._stamps.append(stamp)
         self.latest = stamp
         return self.drain() if len(self._readings) == self._at_once else []
 
-    def drain(self) -> list[Any]:
+    def drain(self) -> list[Hashable]:
         readings, stamps, self._readings, self._stamps = self._readings, self._stamps, [], []
         if self._clock is None or not readings:
             return self.live.extend(readings)
@@ -59,8 +58,11 @@ def run_live(
     output: PathLike | None,
 ) -> None:
     """Write each row with its activity, once `lag` more seconds of its recording have come."""
-    by = if_present(model.by, table.names) if by is None else _named(table, by)
-    clock = clock_among(table.names, model.time) if time is None else _named(table, time)
+    if by is None:
+        by = model.by if model.by and is_among(model.by, table.names) else ""
+    clock = clock_among(table.names, model.time) if time is None else time or None
+    for name in filter(None, (by, clock)):
+        table.cell([""] * len(table.names), name)  # a column that is absent is refused before anything is written
     columns = [table.names[index_of(name, table.names)] for name in model.columns]
 
     def begin() -> _Recording:
@@ -69,7 +71,7 @@ def run_live(
     begin()  # bad options are refused before anything is written
     recordings = defaultdict[str, _Recording](begin)
 
-    def answer(recording: _Recording, labels: list[Any]) -> None:
+    def answer(recording: _Recording, labels: list[Hashable]) -> None:
         for label in labels:
             write([*recording.waiting.popleft(), str(label)])
 
@@ -80,7 +82,7 @@ def run_live(
     def arrivals() -> Iterator[tuple[_Recording, list[str], list[float], Stamp | None]]:
         try:
             for cells in table:
-                recording = recordings["" if by is None else cells[table.names.index(by)]]
+                recording = recordings[table.cell(cells, by) if by else ""]
                 readings = [table.value(cells, name, allowed=math.isfinite) for name in columns]
                 stamp = None if clock is None else _stamp(table, cells, clock, recording.latest)
                 yield recording, table.tidy(cells), readings, stamp
@@ -101,14 +103,9 @@ def run_live(
             ) from None
 
 
-def _named(table: LiveTable, name: str) -> str | None:
-    """The table's spelling of a column that the caller has named, or None for ""."""
-    return table.names[index_of(name, table.names)] if name else None
-
-
 def _stamp(table: LiveTable, cells: list[str], name: str, latest: Stamp | None) -> Stamp:
     """A row whose time is lost is taken to have come with the `latest` one before it."""
-    cell, date_format = cells[table.names.index(name)], table.options.date_format
+    cell, date_format = table.cell(cells, name), table.options.date_format
     if not date_format and not looks_like_time(cell):
         if not math.isnan(number := table.value(cells, name, allowed=math.isfinite)):
             return float(number)

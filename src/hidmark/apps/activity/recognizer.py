@@ -1,13 +1,14 @@
 """A classifier scores each step, and an HMM over the activities joins the scores up."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from hidmark.apps.activity.classifiers import Classifier, probabilities
 from hidmark.apps.activity.durations import with_stages
 from hidmark.apps.activity.features import REACH, Features, checked_rate
 from hidmark.apps.activity.network import Network
@@ -34,7 +35,8 @@ _OFTEN_OFF_SCALE = 0.1
 _STEPS_AT_ONCE = 1024
 _FURTHEST_FEATURE = 6
 _MOST_SENSITIVITY = 1e6
-Sensitivity = Mapping[Any, float] | None
+#: Factors for the odds of activities, which are named by words or by whole numbers.
+Sensitivity: TypeAlias = Mapping[str, float] | Mapping[int, float] | None
 
 
 class Stages(NamedTuple):
@@ -79,7 +81,7 @@ class Recognizer(Value):
     features: Features
     means: FloatArray
     spreads: FloatArray
-    classifier: Any
+    classifier: Classifier
     priors: FloatArray
     weight: float
     hmm: HMM
@@ -104,7 +106,7 @@ class Recognizer(Value):
             check_shape("output_bias", self.classifier.output_bias, self.priors.shape, "the activities")
 
     @property
-    def activities(self) -> tuple[Any, ...]:
+    def activities(self) -> tuple[Hashable, ...]:
         return self.hmm.states
 
     @property
@@ -133,7 +135,7 @@ class Recognizer(Value):
         return f"Recognizer(activities: {names}; columns: {columns}; {self.rate:g} Hz)"
 
     def decode(
-        self, data: Any, *, rate: float | None = None, transitions: bool = True, sensitivity: Sensitivity = None
+        self, data: object, *, rate: float | None = None, transitions: bool = True, sensitivity: Sensitivity = None
     ) -> Activities:
         """The most probable activity of each row, given the whole recording.
 
@@ -184,7 +186,7 @@ class Recognizer(Value):
             faults.append(steps.faults)
         return np.concatenate(scores), np.concatenate(faults)
 
-    def recordings(self, data: Any, rate: float | None = None) -> Recordings:
+    def recordings(self, data: object, rate: float | None = None) -> Recordings:
         """`data` split and timed by those of the model's id and time columns that it has."""
         recordings = Recordings.of(data, self.by, self.time, optional=True)
         if rate is None and recordings.times is None and (rate := other_rate(recordings.batch, self.rate)):
@@ -205,7 +207,7 @@ class Recognizer(Value):
             factors[place] = factor
         return factors
 
-    def place_of(self, name: Any) -> int | None:
+    def place_of(self, name: Hashable) -> int | None:
         """Which activity has this name; failing that, which has it in another letter case, or as text."""
         if name in self.activities:
             return self.activities.index(name)
@@ -268,11 +270,3 @@ def standardize(features: AnyArray, means: FloatArray, spreads: FloatArray) -> A
     features /= spreads.astype(np.float32)
     np.copyto(features, 0, where=np.isnan(features))
     return np.clip(features, -_FURTHEST_FEATURE, _FURTHEST_FEATURE, out=features)
-
-
-def probabilities(classifier: Any, features: AnyArray) -> FloatArray:
-    if hasattr(classifier, "predict_proba"):
-        return np.asarray(classifier.predict_proba(features), np.float64)
-    # Margins have no common scale, so a classifier without probabilities just casts a vote.
-    votes = classifier.predict(features)[:, None] == classifier.classes_
-    return 0.99 * votes + 0.01 / votes.shape[1]

@@ -3,7 +3,7 @@
 import copy
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from hidmark.apps.activity.clock import (
     MOST_STRETCH,
     Resampled,
     Resampler,
+    is_among,
     likely_unit,
     mean_wait,
     measured_order,
@@ -23,7 +24,6 @@ from hidmark.arrays import AnyArray, FloatArray
 from hidmark.data.batch import Batch
 from hidmark.data.cells import is_missing
 from hidmark.data.frames import index_levels
-from hidmark.data.names import find_name
 from hidmark.data.times import as_times
 from hidmark.errors import DataError, argument
 
@@ -49,14 +49,14 @@ class Recordings:
     unit: float | None = None
 
     @classmethod
-    def of(cls, data: Any, by: str | None, time: str | None, optional: bool = False) -> "Recordings":
+    def of(cls, data: object, by: str | None, time: str | None, optional: bool = False) -> "Recordings":
         """With `optional`, the data need not have the columns `by` and `time`."""
         if isinstance(data, Recordings):
             return data
-        batch = Batch.of(data)
-        if by and (not optional or (batch.single and _has(batch, by))):
+        batch = Batch.of(data).with_index([by, time])
+        if by and (not optional or (batch.single and is_among(by, batch.names or ()))):
             batch = Batch.from_frame(batch, by)
-        if not time or (optional and not _has(batch, time)):
+        if not time or (optional and not is_among(time, batch.names or ())):
             return cls(batch)
         stamps, unit = read_times(batch, time)
         parts = np.split(stamps, batch.offsets[1:-1])
@@ -141,10 +141,6 @@ def _rate_of(seconds_apart: float) -> float:
 
 def _agree(rate: float, other: float) -> bool:
     return 1 / _DISAGREEMENT < rate / other < _DISAGREEMENT
-
-
-def _has(batch: Batch, name: str) -> bool:
-    return find_name(name, batch.names or ()) is not None
 
 
 def read_times(batch: Batch, name: str) -> tuple[AnyArray, float | None]:

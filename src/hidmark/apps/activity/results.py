@@ -1,7 +1,8 @@
 """What decoding returns."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,11 +14,11 @@ from hidmark.results import Labelled, label_array
 class Episode(NamedTuple):
     """A stay in one activity, in seconds from the start of its recording."""
 
-    activity: Any
+    activity: Hashable
     start: float
     end: float
     confidence: float
-    recording: Any = 0
+    recording: Hashable = 0
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -47,7 +48,7 @@ class Activities(Labelled):
             episodes.append(Episode(label, float(begin), float(end), float(self.confidence[rows].mean()), recording))
         return episodes
 
-    def _sequence(self, index: int, rows: slice) -> dict[str, Any]:
+    def _sequence(self, index: int, rows: slice) -> dict[str, object]:
         recording = self.batch.ids[index] if self.batch.ids else index
         faults = tuple(fault for fault in self.faults if fault.recording == recording)
         return {name: getattr(self, name)[rows] for name in ("states", "confidence", "seconds")} | {"faults": faults}

@@ -1,7 +1,7 @@
 """Noticing a sensor that is dead, stuck, or on another scale than in training."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -37,7 +37,7 @@ class Fault(NamedTuple):
     kind: str
     start: float
     end: float
-    recording: object = 0
+    recording: Hashable = 0
 
 
 class SensorWarning(UserWarning):

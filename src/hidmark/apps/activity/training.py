@@ -1,19 +1,20 @@
 """Learning an activity model from labelled, or partly labelled, recordings."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
+from hidmark.apps.activity.classifiers import Classifier, probabilities
 from hidmark.apps.activity.durations import count_transitions, mark_surroundings, short_events
 from hidmark.apps.activity.examples import Examples, make_examples
 from hidmark.apps.activity.features import Features, checked_rate
 from hidmark.apps.activity.labels import code_labels, labels_of
 from hidmark.apps.activity.network import Lesson, Network
-from hidmark.apps.activity.recognizer import LEAST_PROBABILITY, Recognizer, probabilities, standardize
+from hidmark.apps.activity.recognizer import LEAST_PROBABILITY, Recognizer, standardize
 from hidmark.apps.activity.recordings import Recordings, finite_numbers, unknown_rate
 from hidmark.apps.activity.sensors import Ranges
-from hidmark.arrays import AnyArray, BoolArray, FloatArray, IntArray
+from hidmark.arrays import AnyArray, BoolArray, FloatArray, IntArray, Seed
 from hidmark.data.batch import Batch
 from hidmark.emissions import LogDensity
 from hidmark.errors import DataError, argument
@@ -34,17 +35,22 @@ _COPIES, _COPIES_FOR_OTHERS = 30, 2
 _BLURRED, _CLEAR_GAIN = 0.6, 0.2
 
 
+class _Trained(NamedTuple):
+    classifier: Classifier
+    priors: FloatArray  # each class's share of its training
+
+
 def train(
-    data: Any,
-    labels: Any,
+    data: object,
+    labels: object,
     *,
     rate: float | None = None,
     columns: Sequence[str] | None = None,
     by: str | None = None,
     time: str | None = None,
-    unlabelled: Any = None,
-    classifier: Any = None,
-    seed: Any = 0,
+    unlabelled: Hashable = None,
+    classifier: Classifier | None = None,
+    seed: Seed = 0,
 ) -> Recognizer:
     """Learn to recognise the labelled activities.
 
@@ -82,7 +88,7 @@ def train(
         known = [np.where(np.isin(own, alike), -1, own) for own in known]
     spreads /= _relevance(examples, means, spreads)
     standardize(examples.features, means, spreads)
-    (classifier, priors), factors = _best_classifier(examples, classifier, Lesson(len(names), _outages(features)), rng)
+    (trained, priors), factors = _best_classifier(examples, classifier, Lesson(len(names), _outages(features)), rng)
     transitions = count_transitions(known, len(names), features.hop)
     events = short_events(transitions)
     start = np.where(np.isin(np.arange(len(names)), events), _EVENT_AT_START, 1)
@@ -95,7 +101,7 @@ def train(
         features,
         means,
         spreads * factors,
-        classifier,
+        trained,
         priors / priors.sum(),
         weight,
         hmm,
@@ -127,7 +133,7 @@ def _outages(features: Features) -> AnyArray:
     return outages[~outages.all(axis=1)].astype(np.float32)
 
 
-def _readings(batch: Batch, columns: Sequence[str] | None, labels: Any) -> tuple[AnyArray, Sequence[str]]:
+def _readings(batch: Batch, columns: Sequence[str] | None, labels: object) -> tuple[AnyArray, Sequence[str]]:
     columns = [columns] if isinstance(columns, str) else columns
     if batch.names is None:
         columns = [f"column{index + 1}" for index in range(batch.n_columns)] if columns is None else columns
@@ -144,8 +150,10 @@ def _readings(batch: Batch, columns: Sequence[str] | None, labels: Any) -> tuple
     return finite_numbers(batch), batch.names or columns
 
 
-def _best_classifier(examples: Examples, template: Any, lesson: Lesson, rng: np.random.Generator) -> tuple[Any, Any]:
-    """What `_fit_classifier` gives, and a factor for each feature's spread.
+def _best_classifier(
+    examples: Examples, template: Classifier | None, lesson: Lesson, rng: np.random.Generator
+) -> tuple[_Trained, FloatArray | float]:
+    """The classifier, and a factor for each feature's spread.
 
     Varied copies help with new people, but blur activities that differ by just a tilt or a change of pace.
     """
@@ -154,7 +162,7 @@ def _best_classifier(examples: Examples, template: Any, lesson: Lesson, rng: np.
     if recorded.all() or not checks.any():
         return _fit_classifier(examples, np.ones_like(recorded), template, lesson, rng), 1.0
     varied = _fit_classifier(examples, ~kept_back, template, lesson, rng)
-    recall = _worst_recall(varied[0], examples, checks)
+    recall = _worst_recall(varied.classifier, examples, checks)
     if recall >= _BLURRED:
         return varied, 1.0
     examples = Examples._make(field[recorded] for field in examples)
@@ -163,7 +171,7 @@ def _best_classifier(examples: Examples, template: Any, lesson: Lesson, rng: np.
     factors = np.clip(np.median(within, axis=0) / (examples.features.std(axis=0) + 1e-9), 0.2, 1).astype(np.float64)
     standardize(examples.features, np.zeros_like(factors), factors)
     plain = _fit_classifier(examples, ~examples.is_kept_back, template, lesson, rng)
-    if _worst_recall(plain[0], examples, checks[recorded]) <= recall + _CLEAR_GAIN:
+    if _worst_recall(plain.classifier, examples, checks[recorded]) <= recall + _CLEAR_GAIN:
         return varied, 1.0
     return _fit_classifier(examples, np.ones(len(examples.classes), bool), template, lesson, rng), factors
 
@@ -182,24 +190,23 @@ def _relevance(examples: Examples, means: FloatArray, spreads: FloatArray) -> Fl
 
 
 def _fit_classifier(
-    examples: Examples, chosen: BoolArray, template: Any, lesson: Lesson, rng: np.random.Generator
-) -> tuple[Any, FloatArray]:
-    """The classifier, and each class's share of its training."""
+    examples: Examples, chosen: BoolArray, template: Classifier | None, lesson: Lesson, rng: np.random.Generator
+) -> _Trained:
     x, classes, rows, *_ = examples
     if template is not None:
         from sklearn.base import clone
 
         chosen = chosen & (classes < lesson.n_classes)
-        return clone(template).fit(x[chosen], classes[chosen]), np.bincount(classes[chosen]) / chosen.sum()
+        return _Trained(clone(template).fit(x[chosen], classes[chosen]), np.bincount(classes[chosen]) / chosen.sum())
     # Rare activities are drawn more often than they occur, though not as often as the common ones.
     shares = np.sqrt(np.bincount(classes, rows * chosen, 2 * lesson.n_classes))
     chances = rows * chosen / np.maximum(shares[classes], 1)
     named, negated = shares.reshape(2, -1)
     priors = named + negated @ ((1 - np.eye(len(named))) * named / (named.sum() - named)[:, None])
-    return Network.train(x, classes, chances / chances.sum(), lesson, rng), priors / priors.sum()
+    return _Trained(Network.train(x, classes, chances / chances.sum(), lesson, rng), priors / priors.sum())
 
 
-def _worst_recall(classifier: Any, examples: Examples, chosen: BoolArray) -> float:
+def _worst_recall(classifier: Classifier, examples: Examples, chosen: BoolArray) -> float:
     classes = examples.classes[chosen]
     right = probabilities(classifier, examples.features[chosen]).argmax(axis=1) == classes
     return min(float(right[classes == code].mean()) for code in np.unique(classes))

@@ -1,9 +1,9 @@
 """A code's distance spectrum, and the union bound on its bit-error rate."""
 
 from itertools import count
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from hidmark.apps.coding.code import ConvolutionalCode
 from hidmark.arrays import FloatArray, IntArray, whole_number
@@ -35,7 +35,7 @@ def spectrum(code: ConvolutionalCode, span: int = 16) -> dict[int, float]:
     return {int(distance): float(totals[distance]) for distance in distances[distances <= distances[0] + span]}
 
 
-def union_bound(code: ConvolutionalCode, ebn0: Any, soft: bool = True) -> FloatArray:
+def union_bound(code: ConvolutionalCode, ebn0: ArrayLike, soft: bool = True) -> FloatArray:
     """The bound for BPSK in white Gaussian noise, at each Eb/N0 in dB. It is tight only where errors are rare."""
     from scipy.special import bdtrc, erfc
 

@@ -1,7 +1,7 @@
 """Generators, puncturing masks, bits and soft values, as callers give them."""
 
 import re
-from typing import Any
+from collections.abc import Iterable
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -42,12 +42,12 @@ def _read_generator(item: object) -> int:
     return value
 
 
-def read_mask(given: Any, n_outputs: int) -> BoolArray:
+def read_mask(given: ArrayLike | None, n_outputs: int) -> BoolArray:
     """The (period, outputs) bits that are sent, from one run over the coded bits or from a row for each generator."""
     if given is None:
         return np.ones((1, n_outputs), bool)
     items = _SEPARATORS.split(given.strip()) if isinstance(given, str) else given
-    if not np.iterable(items):
+    if not isinstance(items, Iterable) or not np.iterable(items):
         raise ModelError(f'The puncturing mask is {given!r}, but must be text or a list, such as "111001".')
     rows = [
         item if isinstance(item, str) else "".join(str(bit * 1) for bit in np.ravel(item).tolist()) for item in items

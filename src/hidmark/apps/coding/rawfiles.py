@@ -1,16 +1,17 @@
 """Bits and soft values as radios store them, with no header, read and written a piece at a time."""
 
 import gzip
+import io
 import re
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, nullcontext
-from functools import partial
-from typing import IO, Any
+from contextlib import contextmanager
+from typing import IO
 
 import numpy as np
 
 from hidmark.apps.coding.code import ConvolutionalCode
+from hidmark.apps.coding.textfiles import ready_bytes
 from hidmark.arrays import AnyArray
 from hidmark.errors import FormatError, argument
 from hidmark.runtime.files import PathLike, open_bytes, replacing
@@ -86,15 +87,20 @@ def without_padding(
 
 def write_raw(pieces: Iterable[AnyArray], path: PathLike | None, format: str) -> None:
     """Write bits. As int8 or float32, 0 is sent as 1 and 1 as -1. A reader of a pipe gets each piece at once."""
-    with ExitStack() as stack:
-        stream: IO[bytes] = sys.stdout.buffer
-        if path is not None and str(path) != "-":
-            opener: Any = gzip.open if str(path).endswith(".gz") else open
-            stream = stack.enter_context(opener(stack.enter_context(replacing(path)), "wb"))
+    is_signed = format in ("int8", "float32")
+    with _created(path) as stream:
         for values in _packed(pieces) if format == "packed" else pieces:
-            signed = format in ("int8", "float32")
-            stream.write((1 - 2 * values.astype(_TYPES[format], copy=False) if signed else values).tobytes())
+            stream.write((1 - 2 * values.astype(_TYPES[format], copy=False) if is_signed else values).tobytes())
             stream.flush()
+
+
+@contextmanager
+def _created(path: PathLike | None) -> Iterator[IO[bytes] | io.BufferedIOBase]:
+    if path is None or str(path) == "-":
+        yield sys.stdout.buffer
+        return
+    with replacing(path) as draft, gzip.open(draft, "wb") if str(path).endswith(".gz") else open(draft, "wb") as stream:
+        yield stream
 
 
 def _packed(pieces: Iterable[AnyArray]) -> Iterator[AnyArray]:
@@ -107,8 +113,8 @@ def _packed(pieces: Iterable[AnyArray]) -> Iterator[AnyArray]:
 
 def _pieces(path: PathLike) -> Iterator[bytes]:
     """Any bytes may begin a raw file, so only its name tells that it is gzipped."""
-    opener: Any = open_bytes if str(path).endswith(".gz") else partial(open, mode="rb")
-    stream: Any
-    with nullcontext(sys.stdin.buffer) if str(path) == "-" else opener(path) as stream:
-        while data := stream.read1(_PIECE):
-            yield data
+    if str(path) == "-":
+        yield from ready_bytes(sys.stdin.buffer, _PIECE)
+        return
+    with open_bytes(path) if str(path).endswith(".gz") else open(path, "rb") as stream:
+        yield from ready_bytes(stream, _PIECE)

@@ -1,9 +1,10 @@
 """Bit-error curves, for BPSK in white Gaussian noise."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from hidmark.apps.coding.bounds import is_catastrophic, union_bound
 from hidmark.apps.coding.code import ConvolutionalCode
@@ -11,6 +12,10 @@ from hidmark.arrays import AnyArray, FloatArray, IntArray, parameter, require, w
 from hidmark.errors import ModelError
 from hidmark.runtime import progress
 from hidmark.runtime.files import PathLike, replacing
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
 
 _BLOCK_BITS, _BLOCKS_AT_ONCE = 2048, 128
 MOST_POINTS = 1000
@@ -34,7 +39,7 @@ class ErrorCurve:
     def columns(self) -> dict[str, AnyArray]:
         return {"ebn0": self.ebn0, "bits": self.bits, "errors": self.errors, "ber": self.ber, "union_bound": self.bound}
 
-    def plot(self, path: PathLike | None = None) -> Any:
+    def plot(self, path: PathLike | None = None) -> "Figure":
         """A Matplotlib figure, which is saved if `path` is given. Points without errors are left out."""
         from matplotlib.figure import Figure
         from scipy.special import erfc
@@ -62,7 +67,7 @@ def check_plot_name(path: PathLike) -> None:
 
 def simulate(
     code: ConvolutionalCode,
-    ebn0: Any = (0, 1, 2, 3, 4, 5),
+    ebn0: ArrayLike = (0, 1, 2, 3, 4, 5),
     soft: bool = True,
     errors: int = 500,
     bits: int = 20_000_000,

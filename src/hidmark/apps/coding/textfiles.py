@@ -1,9 +1,10 @@
 """Bits and soft values in text files, read a piece at a time as they arrive."""
 
 import codecs
+import io
 import re
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import IO
 
 import numpy as np
 
@@ -78,12 +79,18 @@ def write_bits(pieces: Iterable[AnyArray], path: PathLike | None) -> None:
         stream.write("\n")
 
 
+def ready_bytes(stream: IO[bytes], most: int) -> Iterator[bytes]:
+    """Whatever a pipe has to give, without waiting for `most` bytes."""
+    assert isinstance(stream, io.BufferedIOBase)
+    while data := stream.read1(most):
+        yield data
+
+
 def _pieces(path: PathLike) -> Iterator[tuple[str, int]]:
     """Whatever text is ready, with the line on which it begins. The last piece, and no other, is empty."""
     decoder, line = codecs.getincrementaldecoder("utf-8-sig")("replace"), 1
-    stream: Any
     with open_bytes(path) as stream:
-        while data := stream.read1(_PIECE):
+        for data in ready_bytes(stream, _PIECE):
             if text := decoder.decode(data):
                 yield text, line
             line += text.count("\n")

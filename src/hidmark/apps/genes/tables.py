@@ -1,7 +1,5 @@
 """Small tables of probabilities, as the parts of the model hold them."""
 
-from typing import Any
-
 import numpy as np
 
 from hidmark.apps.genes.kernels.frames import N_CODES
@@ -22,7 +20,7 @@ def padded(table: FloatArray, neutral: float, axes: int = 1) -> FloatArray:
     return whole
 
 
-def checked(part: Any, shapes: dict[str, tuple[int, ...]]) -> dict[str, FloatArray]:
+def checked(part: object, shapes: dict[str, tuple[int, ...]]) -> dict[str, FloatArray]:
     """These fields of `part`, as positive arrays of these shapes. The kernels check no index themselves."""
     arrays = {name: positive(name, getattr(part, name), len(shape)) for name, shape in shapes.items()}
     for name, array in arrays.items():

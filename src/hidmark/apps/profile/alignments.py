@@ -6,9 +6,10 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 from hidmark.apps.profile.hmmfile import read_cutoff
+from hidmark.apps.profile.model import CUTOFFS
 from hidmark.apps.profile.records import first_line, open_lines, split_records
 from hidmark.apps.profile.sequences import Record, read_fasta
 from hidmark.errors import DataError, FormatError, ModelError, argument, extra
@@ -191,16 +192,17 @@ def _from_stockholm(lines: list[str], name: str) -> Alignment:
         from Bio import AlignIO
 
     # Biopython drops a family's own annotation, and is strict about the rest, which building does not use.
-    fields: dict[str, Any] = {"name": name, "cutoffs": {}}
+    texts, cutoffs, columns = {"ID": name, "AC": "", "DE": ""}, {}, dict.fromkeys(_COLUMN_LINES, "")
     for words in (line.split() for line in lines if line.startswith("#=GF")):
         tag, text = "".join(words[1:2]), " ".join(words[2:])
-        if tag in _FEATURES and text:
-            fields[_FEATURES[tag]] = text if tag == "DE" else "_".join(words[2:])
-        elif tag in ("GA", "TC", "NC"):
-            fields["cutoffs"][tag] = read_cutoff(text)
+        if tag in texts and text:
+            texts[tag] = text if tag == "DE" else "_".join(words[2:])
+        elif tag in CUTOFFS:
+            cutoffs[tag] = read_cutoff(text)
     for words in (line.split() for line in lines if line.startswith("#=GC")):
-        if key := _COLUMN_LINES.get("".join(words[1:2])):
-            fields[key] = fields.get(key, "") + "".join(words[2:])
+        if (tag := "".join(words[1:2])) in columns:
+            columns[tag] += "".join(words[2:])
     rows = [" ".join(line.split()) for line in lines if not line.lstrip().startswith("#")]
     parsed = AlignIO.read(io.StringIO("\n".join(["# STOCKHOLM 1.0", *rows, "//\n"])), "stockholm")
-    return Alignment(tuple(Record(row.id, str(row.seq)) for row in parsed), **fields)
+    records = tuple(Record(row.id, str(row.seq)) for row in parsed)
+    return Alignment(records, texts["ID"], texts["AC"], texts["DE"], cutoffs, columns["RF"], mask=columns["MM"])

@@ -5,9 +5,10 @@ import mmap
 import os
 import struct
 from collections.abc import Iterator
-from typing import IO, Any, TypeAlias, cast
+from typing import IO, TypeAlias, cast
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from hidmark.apps.profile.alphabets import AMINO, DNA, RNA, Alphabet
 from hidmark.apps.profile.model import CUTOFFS, MAX_NODES, STATISTICS, Profile
@@ -67,19 +68,22 @@ class Cursor:
     def take(self, size: int) -> bytes:
         return self.data[self.skip(size) : self.offset]
 
-    def values(self, layout: str) -> tuple[Any, ...]:
-        return struct.unpack_from("<" + layout, self.data, self.skip(struct.calcsize("<" + layout)))
+    def integers(self, layout: str) -> tuple[int, ...]:
+        return struct.unpack_from("<" + layout, self.data, self.skip(4 * len(layout)))
+
+    def floats(self, count: int) -> tuple[float, ...]:
+        return struct.unpack_from(f"<{count}f", self.data, self.skip(4 * count))
 
     def array(self, dtype: str, rows: int, columns: int) -> AnyArray:
         """Four-byte numbers, which are not copied."""
         return np.ndarray((rows, columns), dtype, self.data, self.skip(4 * rows * columns))
 
     def text(self) -> str:
-        return self.take(self.values("i")[0]).rstrip(b"\0").decode(errors="backslashreplace")
+        return self.take(self.integers("i")[0]).rstrip(b"\0").decode(errors="backslashreplace")
 
     def shape(self) -> tuple[int, Alphabet]:
         """A profile's nodes and alphabet."""
-        nodes, kind = self.values("ii")
+        nodes, kind = self.integers("ii")
         if not 0 < nodes <= MAX_NODES or kind not in ALPHABETS:
             raise self.fault(f"byte {self.offset - 8:,} gives a profile {nodes:,} nodes and alphabet {kind}")
         return nodes, ALPHABETS[kind]
@@ -93,7 +97,7 @@ class Stored:
         version = _VERSIONS.get(cursor.take(4))
         if version is None:
             raise cursor.fault(f"no profile begins at byte {self._offset:,}")
-        (flags,) = cursor.values("i")
+        (flags,) = cursor.integers("i")
         has = {part for part, bit in _BITS.items() if flags >> bit & 1}
         nodes, self.residues = cursor.shape()
         self.match = cursor.array("<f4", nodes, self.residues.size)
@@ -101,11 +105,11 @@ class Stored:
         self.name = cursor.text()
         self._texts = [cursor.text() if part in has else "" for part in ("ACC", "DESC")]
         self._labels = {part: cursor.take(nodes + 2)[1:-1] for part in _LABEL_BITS if part in has}
-        commands, (count, effective) = cursor.text(), cursor.values("if")
-        self._longest = cursor.values("i")[0] if version > "b" else -1
+        commands, (count,), (effective,) = cursor.text(), cursor.integers("i"), cursor.floats(1)
+        self._longest = cursor.integers("i")[0] if version > "b" else -1
         date = cursor.text()
         self._map = cursor.array("<i4", 1, nodes + 1)[0, 1:] if "MAP" in has else None
-        checksum, *numbers = cursor.values("I12f")
+        (checksum,), numbers = cursor.integers("I"), cursor.floats(12)
         pairs = list(zip(numbers[::2], numbers[1::2]))
         self.statistics = dict(zip(STATISTICS, pairs)) if "STATS" in has else {}
         self._cutoffs = {name: pair for name, pair in zip(CUTOFFS, pairs[3:]) if name in has}
@@ -158,7 +162,7 @@ def alphabet_number(alphabet: Alphabet) -> int:
     return next(number for number, known in ALPHABETS.items() if known is alphabet)
 
 
-def floats(values: Any) -> bytes:
+def floats(values: ArrayLike) -> bytes:
     return np.asarray(values, "<f4").tobytes()
 
 
@@ -202,5 +206,9 @@ def record_bytes(profile: Profile) -> bytes:
     parts += map(_text_bytes, filter(None, (profile.name, profile.accession, profile.description)))
     parts += [label_bytes(profile, name) for name in _LABEL_BITS if name in has]
     parts += [_text_bytes(commands), counts, _text_bytes(notes.get("DATE", "")), alignment, checksum]
-    parts += [statistics_bytes(profile), cutoff_bytes(profile), floats(profile.composition if "COMPO" in has else [])]
+    parts += [
+        statistics_bytes(profile),
+        cutoff_bytes(profile),
+        floats([] if profile.composition is None else profile.composition),
+    ]
     return b"".join(parts)

@@ -3,13 +3,16 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from hidmark.apps.profile.options import Options
 from hidmark.apps.profile.scoring import Consensus
 from hidmark.arrays import AnyArray
+
+if TYPE_CHECKING:
+    from narwhals.typing import IntoDataFrame
 
 
 class Entry(NamedTuple):
@@ -159,7 +162,7 @@ class Hits:
     def __repr__(self) -> str:
         return f"Hits({self.query.name!r}: {len(self)} reported, {sum(hit.included for hit in self)} significant)"
 
-    def to_frame(self) -> Any:
+    def to_frame(self) -> "IntoDataFrame":
         """A data frame with a row for each reported domain."""
         from hidmark.results import make_frame  # here, to keep it out of the commands' start-up
 

@@ -4,7 +4,8 @@ import io
 import os
 import re
 from collections.abc import Iterable, Iterator
-from typing import IO, Any
+from dataclasses import dataclass, field
+from typing import IO
 
 import numpy as np
 
@@ -21,7 +22,6 @@ from hidmark.runtime.files import PathLike, open_bytes, write_text
 #: The labels that follow a node's match emissions, in each version.
 _LABELS: dict[str, tuple[str, ...]] = dict.fromkeys("bcd", ("MAP", "RF", "CS"))
 _LABELS |= {"e": ("MAP", "CONS", "RF", "CS"), "f": ("MAP", "CONS", "RF", "MM", "CS")}
-_TEXTS = {"NAME": "name", "ACC": "accession", "DESC": "description", "ALPH": "alphabet"}
 _VERSION = re.compile(r"\s*HMMER3/([b-f])\b")
 #: The line of residues and the line of moves that head the scores; and the label of the optional first row.
 _TITLES = re.compile(r"\n[ \t]*HMM\b.*\n\s*.*\n(?:\s*(COMPO))?")
@@ -57,6 +57,36 @@ def _parse_text(stream: IO[str], path: PathLike) -> Iterator[Profile]:
             raise FormatError(f"{path}, in the profile from line {first}: {error}") from None
 
 
+@dataclass
+class _Header:
+    """What the lines above a profile's scores say. `labelled` are the kinds of label that its nodes have."""
+
+    texts: dict[str, str] = field(default_factory=dict)
+    lengths: dict[str, int] = field(default_factory=dict)
+    labelled: set[str] = field(default_factory=set)
+    statistics: dict[str, tuple[float, float]] = field(default_factory=dict)
+    cutoffs: dict[str, tuple[float, float]] = field(default_factory=dict)
+    notes: list[tuple[str, str]] = field(default_factory=list)
+
+    def read(self, tag: str, text: str) -> None:
+        """Raises ValueError or IndexError if the line is not valid."""
+        if tag in _LABELS["f"]:
+            self.labelled |= {tag} if text.lower() == "yes" else set()
+        elif tag in ("NAME", "ACC", "DESC", "ALPH"):
+            self.texts[tag] = text if tag == "DESC" else "".join(text.split()[:1])  # HMMER reads one word
+        elif tag in ("LENG", "MAXL"):
+            if int(text) < 1:
+                raise ValueError
+            self.lengths[tag] = int(text)
+        elif tag in CUTOFFS:
+            self.cutoffs[tag] = read_cutoff(text)
+        elif tag == "STATS":
+            _, name, location, slope = text.split()
+            self.statistics[name] = (float(location), float(slope))
+        elif tag and not tag.startswith("#"):
+            self.notes.append((tag, text))
+
+
 class _Record:
     def __init__(self, path: PathLike, first: int, text: str) -> None:
         self.path, self.first, self.text = path, first, text
@@ -70,33 +100,41 @@ class _Record:
             raise self.fault(0, "a profile must begin with HMMER3/b to HMMER3/f.")
         if titles is None:
             raise self.fault(self.text.count("\n"), "the profile ends before its HMM line.")
-        fields, labelled = self.header(self.text[: titles.start()].split("\n"))
-        names, size = _LABELS[version[1]], alphabet_named(fields["alphabet"]).size
-        emissions, moves, labels = self.rows(titles.end(), bool(titles[1]), fields.pop("nodes"), size, len(names))
-        columns = {name: _label_texts(name, labels[1:, k]) for k, name in enumerate(names) if name in labelled}
-        composition = emissions[0, 0] if titles[1] else None
-        fields |= {"match": emissions[1:, 0], "insert": emissions[:, 1], "transitions": moves}
-        return Profile(composition=composition, columns=columns, **fields)
+        header = self.header(self.text[: titles.start()].split("\n"))
+        names, size = _LABELS[version[1]], alphabet_named(header.texts["ALPH"]).size
+        emissions, moves, labels = self.rows(titles.end(), bool(titles[1]), header.lengths["LENG"], size, len(names))
+        return Profile(
+            header.texts["NAME"],
+            header.texts["ALPH"],
+            match=emissions[1:, 0],
+            insert=emissions[:, 1],
+            transitions=moves,
+            statistics=header.statistics,
+            accession=header.texts.get("ACC", ""),
+            description=header.texts.get("DESC", ""),
+            cutoffs=header.cutoffs,
+            composition=emissions[0, 0] if titles[1] else None,
+            max_length=header.lengths.get("MAXL"),
+            columns={
+                name: _label_texts(name, labels[1:, k]) for k, name in enumerate(names) if name in header.labelled
+            },
+            notes=tuple(header.notes),
+        )
 
-    def header(self, lines: list[str]) -> tuple[dict[str, Any], set[str]]:
-        """Profile's arguments and `nodes`; and the labels in use."""
-        fields: dict[str, Any] = {"statistics": {}, "cutoffs": {}, "notes": ()}
-        labelled: set[str] = set()
+    def header(self, lines: list[str]) -> _Header:
+        header = _Header()
         for index, line in enumerate(lines[1:], 1):
             tag, text = [*line.strip().split(None, 1), "", ""][:2]
-            if tag in _LABELS["f"]:
-                labelled |= {tag} if text.lower() == "yes" else set()
-            elif tag and not tag.startswith("#"):
-                try:
-                    _read_field(fields, tag, text)
-                except (ValueError, IndexError):
-                    raise self.fault(index, f"{line.strip()[:80]!r} is not a valid {tag} line.") from None
-        for tag, name in {"NAME": "name", "LENG": "nodes", "ALPH": "alphabet"}.items():
-            if name not in fields:
+            try:
+                header.read(tag, text)
+            except (ValueError, IndexError):
+                raise self.fault(index, f"{line.strip()[:80]!r} is not a valid {tag} line.") from None
+        for tag in ("NAME", "LENG", "ALPH"):
+            if tag not in header.texts and tag not in header.lengths:
                 raise self.fault(len(lines), f"the header above has no {tag} line.")
-        if fields["nodes"] > MAX_NODES:
-            raise ModelError(f"{fields['name']} has {fields['nodes']:,} nodes, but the limit is {MAX_NODES:,}.")
-        return fields, labelled
+        if (nodes := header.lengths["LENG"]) > MAX_NODES:
+            raise ModelError(f"{header.texts['NAME']} has {nodes:,} nodes, but the limit is {MAX_NODES:,}.")
+        return header
 
     def rows(
         self, start: int, has_composition: bool, nodes: int, size: int, n_labels: int
@@ -123,22 +161,6 @@ def _label_texts(name: str, values: IntArray) -> tuple[str, ...]:
     return tuple(map(str, values.tolist()) if name == "MAP" else values.astype(np.uint8).tobytes().decode("latin-1"))
 
 
-def _read_field(fields: dict[str, Any], tag: str, text: str) -> None:
-    if tag in _TEXTS:
-        fields[_TEXTS[tag]] = text if tag == "DESC" else "".join(text.split()[:1])  # HMMER reads one word
-    elif tag in ("LENG", "MAXL"):
-        if int(text) < 1:
-            raise ValueError
-        fields["nodes" if tag == "LENG" else "max_length"] = int(text)
-    elif tag in CUTOFFS:
-        fields["cutoffs"][tag] = read_cutoff(text)
-    elif tag == "STATS":
-        _, name, location, slope = text.split()
-        fields["statistics"][name] = (float(location), float(slope))
-    else:
-        fields["notes"] += ((tag, text),)
-
-
 def read_cutoff(text: str) -> tuple[float, float]:
     """Sequence and domain bit scores, as in `25.0 18.5;`. A DNA family has one, for both."""
     scores = [float(word) for word in text.replace(";", " ").split()[:2]]
@@ -158,7 +180,7 @@ def profile_lines(profile: Profile) -> list[str]:
 
 def _header_lines(profile: Profile) -> Iterator[str]:
     yield f"HMMER3/f [hidmark {hidmark.__version__}]"
-    tags: dict[str, Any] = {"NAME": profile.name, "ACC": profile.accession, "DESC": profile.description}
+    tags: dict[str, object] = {"NAME": profile.name, "ACC": profile.accession, "DESC": profile.description}
     tags |= {"LENG": len(profile), "MAXL": profile.max_length, "ALPH": profile.alphabet}
     tags |= {name: "yes" if name in {*profile.columns, "CONS"} else "no" for name in ("RF", "MM", "CONS", "CS", "MAP")}
     yield from (f"{tag:<5} {text}" for tag, text in [*tags.items(), *profile.notes] if text)

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from operator import itemgetter
-from typing import Any
 
 import numpy as np
 
@@ -89,7 +88,7 @@ class Profile(Value):
     def __repr__(self) -> str:
         return f"Profile({self.name!r}, {len(self)} {self.alphabet} nodes)"
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return self.fields()
 
     @property

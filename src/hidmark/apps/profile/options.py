@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import TypedDict
 
 from hidmark.arrays import whole_number
 from hidmark.errors import ModelError
@@ -63,3 +64,28 @@ class Options:
         whole_number("seed", self.seed, 0, 2**32 - 1)
         if self.threads is not None:
             whole_number("threads", self.threads)
+
+
+class Keywords(TypedDict, total=False):
+    """The fields of `Options`, as the searches take them."""
+
+    E: float
+    T: float | None
+    domE: float
+    domT: float | None
+    incE: float
+    incT: float | None
+    incdomE: float
+    incdomT: float | None
+    cutoffs: str | None
+    Z: float | None
+    domZ: float | None
+    filters: bool
+    bias_filter: bool
+    null2: bool
+    F1: float
+    F2: float | None
+    F3: float | None
+    seed: int
+    threads: int | None
+    strand: str | None

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple, Unpack
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from hidmark.apps.profile.building import build
 from hidmark.apps.profile.hits import Hits
 from hidmark.apps.profile.library import Library, Profiles
 from hidmark.apps.profile.model import Profile
-from hidmark.apps.profile.options import Options
+from hidmark.apps.profile.options import Keywords, Options
 from hidmark.apps.profile.records import batches, decoded, first_line
 from hidmark.apps.profile.searching import search_with
 from hidmark.apps.profile.sequences import Database, Record, Source, is_sequence_file, read_sequences
@@ -48,7 +48,7 @@ def phmmer(
     mx: PathLike | None = None,
     popen: float | None = None,
     pextend: float | None = None,
-    **options: Any,
+    **options: Unpack[Keywords],
 ) -> Iterator[Hits]:
     """For each protein of `queries` in turn, the sequences that match it. `options` are those of `Options`.
 
@@ -71,13 +71,13 @@ def jackhmmer(
     popen: float | None = None,
     pextend: float | None = None,
     fragthresh: float = 0.5,
-    **options: Any,
+    **options: Unpack[Keywords],
 ) -> Iterator[list[Round]]:
     """For each protein of `queries` in turn, its rounds: `phmmer`, then searches with a profile of what was found.
 
     It stops after `N` rounds, or when one adds nothing. `incE` and `incdomE` are 0.001 by default.
     """
-    settings, database = Options(**{"incE": 1e-3, "incdomE": 1e-3, **options}), Database.of(sequences)
+    settings, database = replace(Options(incE=1e-3, incdomE=1e-3), **options), Database.of(sequences)
     whole_number("N", N)
     if not 0 <= fragthresh <= 1:
         raise ModelError(f"fragthresh is {fragthresh}, but it must be from 0 to 1.")
@@ -128,7 +128,7 @@ def nhmmer(
     mx: PathLike | None = None,
     popen: float | None = None,
     pextend: float | None = None,
-    **options: Any,
+    **options: Unpack[Keywords],
 ) -> Iterator[Hits]:
     """For each DNA or RNA query in turn, its loci. Each hit is one locus, which is its only domain.
 

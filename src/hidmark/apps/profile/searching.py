@@ -3,13 +3,13 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any
+from typing import Unpack
 
 import numpy as np
 
 from hidmark.apps.profile.hits import Hit, Hits
 from hidmark.apps.profile.library import OVERHEAD_NODES, Batch, Library, Profiles, batches_of
-from hidmark.apps.profile.options import Options
+from hidmark.apps.profile.options import Keywords, Options
 from hidmark.apps.profile.pipeline import Parse, Pipeline, entry_of
 from hidmark.apps.profile.records import Replay
 from hidmark.apps.profile.sequences import Block, Database, Source
@@ -25,12 +25,12 @@ _LEAST_CELLS, _TASKS = 20_000_000, 4
 _TASK_RESIDUES = 4_000_000
 
 
-def search(profiles: Profiles | Library, sequences: Source | Database, **options: Any) -> Iterator[Hits]:
+def search(profiles: Profiles | Library, sequences: Source | Database, **options: Unpack[Keywords]) -> Iterator[Hits]:
     """For each profile in turn, the sequences that match it. `options` are those of `Options`."""
     return search_with(profiles, Database.of(sequences), Options(**options))
 
 
-def scan(profiles: Profiles | Library, sequences: Source | Database, **options: Any) -> Iterator[Hits]:
+def scan(profiles: Profiles | Library, sequences: Source | Database, **options: Unpack[Keywords]) -> Iterator[Hits]:
     """For each sequence in turn, the profiles that match it. `options` are those of `Options`."""
     return _scan(profiles, Database.of(sequences), Options(**options))
 

@@ -4,7 +4,7 @@ import io
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
-from typing import IO, Any, NamedTuple, TypeAlias
+from typing import IO, TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -15,6 +15,10 @@ from hidmark.arrays import AnyArray, IntArray
 from hidmark.errors import DataError, FormatError, extra
 from hidmark.runtime.files import PathLike
 from hidmark.runtime.threads import thread_count
+
+if TYPE_CHECKING:
+    from Bio.SeqRecord import SeqRecord
+
 
 #: Residues in a block, and blocks that stay in memory between passes.
 BLOCK_SIZE, _BLOCKS_KEPT = 2_000_000, 16
@@ -32,7 +36,7 @@ class Record(NamedTuple):
     accession: str = ""
 
 
-Source: TypeAlias = PathLike | Mapping[str, str] | Iterable[Any]
+Source: TypeAlias = PathLike | Mapping[str, str] | Iterable["tuple[str, ...] | SeqRecord"]
 
 
 def read_fasta(opening: str, stream: IO[str], path: PathLike) -> Iterator[Record]:
@@ -92,12 +96,12 @@ def _records_of(source: Source) -> Iterator[Record]:
     if isinstance(source, str | os.PathLike):
         yield from read_sequences(source)
         return
-    items: Iterable[Any] = source.items() if isinstance(source, Mapping) else source
+    items = source.items() if isinstance(source, Mapping) else source
     for item in items:
-        if hasattr(item, "seq"):  # Biopython's SeqRecord
-            yield Record(item.id, str(item.seq), item.description.removeprefix(item.id).strip())
-        elif isinstance(item, tuple) and len(item) >= 2:
+        if isinstance(item, tuple) and len(item) >= 2:
             yield Record(*map(str, item))
+        elif not isinstance(item, tuple) and hasattr(item, "seq"):  # Biopython's SeqRecord
+            yield Record(str(item.id), str(item.seq), item.description.removeprefix(str(item.id)).strip())
         else:
             raise DataError("Sequences must be a file, a dict of name: residues, or (name, residues) pairs.")
 

@@ -2,14 +2,16 @@
 
 import itertools
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from hidmark.apps.reps.poses import Poses, visible
+from hidmark.apps.reps.keypoints import visible
+from hidmark.apps.reps.poses import Poses
 from hidmark.apps.reps.skeleton import point_names
 from hidmark.arrays import AnyArray, BoolArray, FloatArray, IntArray
 from hidmark.data.batch import Batch, factorize
@@ -67,7 +69,7 @@ class PoseColumns:
     def by_may_number_rows(self) -> bool:
         return str(self.by).strip().lower() == "id"
 
-    def points(self, numbers: Callable[[str], Any]) -> FloatArray:
+    def points(self, numbers: Callable[[str], ArrayLike]) -> FloatArray:
         """(rows, K, D) from a function that gives a column's numbers."""
         points = np.array([list(map(numbers, point)) for point in self.coordinates], np.float64).transpose(2, 0, 1)
         confidence = np.ones(points.shape[:2])
@@ -81,7 +83,7 @@ class PoseColumns:
 
     def poses(
         self,
-        numbers: Callable[[str], Any],
+        numbers: Callable[[str], ArrayLike],
         stamps: Callable[[str], AnyArray],
         ids: AnyArray | None,
         locate: Callable[[int, str], str],
@@ -100,7 +102,7 @@ class PoseColumns:
                 _check_one_person(points)
         else:
             frames = _frames_from_times(times, who)
-        seen: set[tuple[Any, int]] = set()
+        seen: set[tuple[Hashable, int]] = set()
         for row, key in enumerate(zip(who, frames.tolist()) if self.by else ()):
             if key in seen and key[0] is not None:
                 raise DataError(f"{locate(row, str(self.by))}: {key[0]!r} is in frame {key[1]} for the second time.")
@@ -116,7 +118,7 @@ class PoseColumns:
         except DataError:
             return None
         times = (times - times[:1]) / np.timedelta64(1, "s") if times.dtype.kind in "Mm" else times.astype(np.float64)
-        return times if times is not None and np.isfinite(times).all() and np.ptp(times) > 0 else None
+        return times if np.isfinite(times).all() and np.ptp(times) > 0 else None
 
     def _fps(self, frames: IntArray, times: FloatArray) -> float | None:
         """Only where the unit is plain: milliseconds by name, or seconds by their fractions."""
@@ -125,7 +127,7 @@ class PoseColumns:
         return fps if (in_milliseconds or (times % 1).any()) and 2 <= fps <= 2000 else None
 
 
-def plain_id(cell: Any) -> Any:
+def plain_id(cell: Hashable) -> Hashable:
     if is_missing_cell(cell):
         return None
     if isinstance(cell, str) and re.fullmatch(r"(0|[1-9]\d{0,14})(\.0)?", cell):
@@ -144,7 +146,7 @@ def whole_frames(numbers: FloatArray, locate: Callable[[int], str]) -> IntArray:
     return numbers.astype(np.int64)
 
 
-def _frames_from_times(times: FloatArray, ids: list[Any]) -> IntArray:
+def _frames_from_times(times: FloatArray, ids: Sequence[Hashable]) -> IntArray:
     """Each person's own times are counted off, since the people in one frame may be stamped a moment apart."""
     people = _numbered(ids)
     rows = np.split(np.argsort(people, kind="stable"), np.cumsum(np.bincount(people))[:-1])
@@ -158,11 +160,11 @@ def _frames_from_times(times: FloatArray, ids: list[Any]) -> IntArray:
     return frames
 
 
-def _numbered(ids: list[Any]) -> IntArray:
+def _numbered(ids: Sequence[Hashable]) -> IntArray:
     return factorize(np.array(list(map(str, ids)), object))[1]
 
 
-def _is_coarse(times: FloatArray, ids: list[Any], points: FloatArray) -> bool:
+def _is_coarse(times: FloatArray, ids: Sequence[Hashable], points: FloatArray) -> bool:
     """Whether the clock ticks more slowly than the frames come: rows in order that share a time show one person."""
     people = _numbered(ids)
     order = np.argsort(people, kind="stable")
@@ -194,15 +196,15 @@ def _check_one_person(points: FloatArray) -> None:
             )
 
 
-def _frames_from_order(ids: list[Any]) -> IntArray:
+def _frames_from_order(ids: Sequence[Hashable]) -> IntArray:
     counters = {who: itertools.count() for who in set(ids)}
     return np.fromiter((next(counters[who]) for who in ids), np.int64, len(ids))
 
 
-def from_frame(frame: Any, by: str | None = None) -> Poses:
+def from_table(frame: object) -> Poses:
     """From a data frame, or a dict of columns."""
     batch = Batch.of(frame)
-    columns = PoseColumns.of(batch.names or (), by)
+    columns = PoseColumns.of(batch.names or ())
     ids = None if columns.by is None else batch.column(batch.index_of(columns.by))
 
     def locate(row: int, name: str) -> str:

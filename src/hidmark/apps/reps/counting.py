@@ -1,18 +1,19 @@
 """Counting each person's repetitions: with the cyclic HMM, or with the plain rule of two thresholds."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from hidmark.apps.reps.choice import choose
-from hidmark.apps.reps.columns import from_frame
+from hidmark.apps.reps.columns import from_table
 from hidmark.apps.reps.formats import read_poses
-from hidmark.apps.reps.poses import Poses, Track, from_array, from_frames
+from hidmark.apps.reps.keypoints import from_array, from_frames
+from hidmark.apps.reps.poses import Poses, Track
 from hidmark.apps.reps.postures import Unseen, postures_of
-from hidmark.apps.reps.skeleton import Exercise, angles, exercise_named, joint_name, locate_joints, parse_joints
+from hidmark.apps.reps.skeleton import Exercise, Joint, angles, exercise_named, joint_name, locate_joints, parse_joints
 from hidmark.apps.reps.strokes import Cycles
 from hidmark.arrays import FloatArray, IntArray
 from hidmark.errors import DataError, ModelError, argument
@@ -53,7 +54,7 @@ class Count:
     reason : why the count is 0, if it is
     """
 
-    track: Any
+    track: Hashable
     reps: tuple[Repetition, ...] = ()
     joint: str | None = None
     unit: str | None = None
@@ -69,7 +70,7 @@ class Count:
         reps = f"{self.count} repetition{'' if self.count == 1 else 's'}"
         return f"Track {self.track}: {reps}, confidence {self.confidence:.2f}"
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, object]:
         summary = {name: getattr(self, name) for name in ("track", "count", "confidence", "reason", "joint", "unit")}
         return {**summary, "reps": [rep._asdict() for rep in self.reps]}
 
@@ -81,7 +82,7 @@ class Count:
 class Rule:
     """The plain rule: up above one angle, down below another, and one count for each change from up to down."""
 
-    joint: Any = "right_elbow"
+    joint: Joint = "right_elbow"
     up: float = 145.0
     down: float = 90.0
 
@@ -102,7 +103,7 @@ class Rule:
 
 
 def count(
-    source: Any,
+    source: object,
     exercise: str | Exercise | Rule | None = None,
     *,
     fps: float | None = None,
@@ -128,7 +129,7 @@ def count(
     return [count_track(track, poses.names, method, fps or poses.fps, true_angles) for track in poses.tracks()]
 
 
-def checked_method(exercise: Any, fps: Any) -> Exercise | Rule | None:
+def checked_method(exercise: str | Exercise | Rule | None, fps: float | None) -> Exercise | Rule | None:
     if fps is not None and not (isinstance(fps, int | float | np.number) and 0.1 <= fps <= 2000):
         raise ModelError(f"fps is {fps!r}, but must be frames per second, from 0.1 to 2000.")
     return exercise if isinstance(exercise, Exercise | Rule | None) else exercise_named(exercise)
@@ -144,16 +145,16 @@ def has_true_angles(poses: Poses, method: Exercise | Rule | None) -> bool:
     return False
 
 
-def _as_poses(source: Any, names: Sequence[str] | None, channels: str | None) -> Poses:
+def _as_poses(source: object, names: Sequence[str] | None, channels: str | None) -> Poses:
     if isinstance(source, Poses):
         return source
     if isinstance(source, str | os.PathLike):
         return read_poses(source)
     if isinstance(source, Mapping) or hasattr(source, "columns"):
-        return from_frame(source)
+        return from_table(source)
     if hasattr(source, "shape"):
         return from_array(source.cpu() if hasattr(source, "cpu") else source, names, channels)
-    if hasattr(source, "keypoints") or not hasattr(source, "__iter__"):
+    if hasattr(source, "keypoints") or not isinstance(source, Iterable):
         raise DataError(f"Counting needs the keypoints of many frames, not one {type(source).__name__}.")
     return from_frames(source, names, channels)
 

@@ -4,15 +4,16 @@ import io
 import json
 import re
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 import msgspec
 import numpy as np
 
 from hidmark.apps.reps.columns import PoseColumns, plain_id
-from hidmark.apps.reps.poses import Poses, from_array, names_for, split_channels
+from hidmark.apps.reps.keypoints import from_array, names_for, split_channels
+from hidmark.apps.reps.poses import Poses
 from hidmark.arrays import FloatArray
 from hidmark.errors import DataError, FormatError
 from hidmark.runtime.files import PathLike, open_bytes, open_text
@@ -24,7 +25,7 @@ _NUMBERED = re.compile(r"(.*?)_?(\d{1,15})")
 _BOX_FIELDS, _FEWEST_POINTS = 5, 3
 #: Nearly all pose models give confidences, so labels are read without them only if that scatters this much less.
 _CLEARLY_LESS = 0.8
-_SPACE = re.compile(r"[\s,]*")
+_NOT_A_SEPARATOR = re.compile(r"[^\s,]")
 
 
 class _Keypoints(msgspec.Struct):
@@ -37,6 +38,11 @@ class _Detection(msgspec.Struct):
     keypoints: _Keypoints
     track_id: int | str | None = None
     frame: Annotated[int, msgspec.Meta(ge=0, le=2**53)] | None = None
+
+
+class _Frame(NamedTuple):
+    place: str  # in its file, for messages
+    people: list[_Detection]
 
 
 def read_poses(path: PathLike, by: str | None = None, options: "ReadOptions | None" = None) -> Poses:
@@ -64,7 +70,7 @@ def read_poses(path: PathLike, by: str | None = None, options: "ReadOptions | No
             return from_array(array)
     if re.match(rb'(\xef\xbb\xbf)?\s*(\[\s*[][{"]|\{)', opening):
         frames = list(_json_frames(path))
-        if len(frames) == 1 and not any(person.frame is not None for person in frames[0][1]):
+        if len(frames) == 1 and not any(person.frame is not None for person in frames[0].people):
             raise FormatError(f"{path} holds one frame. Write one list of detections for each frame, one to a line.")
         return _from_detections(enumerate(frames))
     return _read_table(path, by, options)
@@ -82,12 +88,13 @@ def _read_table(path: PathLike, by: str | None, options: "ReadOptions | None") -
         )
 
 
-def _json_frames(path: PathLike) -> Iterator[tuple[str, list[_Detection]]]:
-    """Each frame's place in the file and its detections, from one list of frames or from one list after another."""
+def _json_frames(path: PathLike) -> Iterator[_Frame]:
+    """From one list of frames or from one list after another."""
     with open_text(path) as stream:
         text = stream.read()
     decoder, position, line = json.JSONDecoder(), 0, 1
-    while (first := position + len(_SPACE.match(text, position)[0])) < len(text):  # type: ignore[index]
+    while opening := _NOT_A_SEPARATOR.search(text, position):
+        first = opening.start()
         line += text.count("\n", position, first)
         try:
             document, position = decoder.raw_decode(text, first)
@@ -98,11 +105,11 @@ def _json_frames(path: PathLike) -> Iterator[tuple[str, list[_Detection]]]:
         nested = isinstance(document, list) and document and not isinstance(document[0], dict)
         for index, frame in enumerate(document if nested else [document]):
             place = f"{path}, frame {index}" if nested else f"{path}, line {line}"
-            yield place, _detections(frame, place)
+            yield _Frame(place, _detections(frame, place))
         line += text.count("\n", first, position)
 
 
-def _detections(frame: Any, place: str) -> list[_Detection]:
+def _detections(frame: object, place: str) -> list[_Detection]:
     try:
         frame = json.loads(frame) if isinstance(frame, str) else frame  # which, unlike msgspec, takes Python's NaN
         return msgspec.convert([frame] if isinstance(frame, dict) else frame, list[_Detection], strict=False)
@@ -110,9 +117,9 @@ def _detections(frame: Any, place: str) -> list[_Detection]:
         raise FormatError(f"{place}: this is not a list of Ultralytics pose detections ({error}).") from None
 
 
-def _from_detections(frames: Any) -> Poses:
-    """From pairs of a frame number and what `_json_frames` gives."""
-    rows: list[Any] = []
+def _from_detections(frames: Iterable[tuple[int, _Frame]]) -> Poses:
+    """From frames with their numbers."""
+    rows: list[tuple[Sequence[float | None], ...]] = []
     numbers, ids = [], []
     for number, (place, people) in frames:
         for person in people:
@@ -128,7 +135,7 @@ def _from_detections(frames: Any) -> Poses:
 
 def parse_json_line(line: str, number: int, place: str) -> Poses:
     """One frame of a live stream."""
-    return _from_detections([(number, (place, _detections(line, place)))])
+    return _from_detections([(number, _Frame(place, _detections(line, place)))])
 
 
 def _read_folder(folder: Path) -> Poses:

@@ -1,14 +1,14 @@
 """Counting as the frames arrive."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from hidmark.apps.reps.counting import USUAL_FPS, Count, Rule, checked_method, count_track, has_true_angles, rule_angles
-from hidmark.apps.reps.poses import Matcher, Poses, Track, even_track, from_frames
+from hidmark.apps.reps.keypoints import from_frames
+from hidmark.apps.reps.poses import Matcher, Poses, Track, even_track
 from hidmark.apps.reps.skeleton import Exercise
 from hidmark.arrays import FloatArray
 from hidmark.errors import DataError
@@ -24,7 +24,7 @@ _CHANGED = 0.1
 
 
 class _Person:
-    def __init__(self, who: Any) -> None:
+    def __init__(self, who: Hashable) -> None:
         self.frames: deque[int] = deque()
         self.points: deque[FloatArray] = deque()
         self.count, self.n_settled = Count(who), 0
@@ -82,8 +82,8 @@ class LiveCounter:
         self._size, self._names, self._channels = size, names, channels
         self._rate, self._frame = fps or USUAL_FPS, -1
         self._matcher = Matcher()
-        self._people: dict[Any, _Person] = {}
-        self._in_memory: dict[Any, _Person] = {}
+        self._people: dict[Hashable, _Person] = {}
+        self._in_memory: dict[Hashable, _Person] = {}
         self._first: Poses | None = None
         self._true_angles = True
 
@@ -92,7 +92,7 @@ class LiveCounter:
         """Everyone seen so far, including those who have left."""
         return [person.count for person in self._people.values()]
 
-    def push(self, frame: Any) -> list[Count]:
+    def push(self, frame: object) -> list[Count]:
         """Add a frame: an Ultralytics or MediaPipe result, (points, channels), (people, points, channels), or None.
 
         Return the counts that have just changed.

@@ -1,9 +1,9 @@
 """Frames from a pipe: rows of CSV, or one line of Ultralytics' JSON each."""
 
 import itertools
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Hashable, Iterable, Iterator
 from contextlib import closing
-from typing import Any
+from functools import partial
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from hidmark.apps.reps.counting import Count
 from hidmark.apps.reps.formats import parse_json_line
 from hidmark.apps.reps.live import LiveCounter
 from hidmark.apps.reps.poses import Poses
+from hidmark.arrays import FloatArray
 from hidmark.data.names import index_of
 from hidmark.data.times import sort_key
 from hidmark.errors import DataError
@@ -57,29 +58,33 @@ def _json_lines(lines: Iterable[str], path: PathLike) -> Iterator[Poses]:
         yield parse_json_line(line, frame, f"{path}, line {number}")
 
 
-def _checked_time(table: LiveTable, cell: str, before: Any) -> Any:
+def _check_order(table: LiveTable, cell: str, before: str) -> None:
     """A pipe's rows come as they happen, whatever their clock does. A file's could be in any order."""
-    time = sort_key(cell, table.options.date_format)
-    if not table.live and time is not None and type(time) is type(before) and time < before:
+    time, earlier = (sort_key(text, table.options.date_format) for text in (cell, before))
+    if time is not None and type(time) is type(earlier) and time < earlier:
         raise DataError(f"{table.place} is earlier than the row before it. Sort the rows, or leave out --live.")
-    return time
 
 
 def _rows(table: LiveTable, by: str | None) -> Iterator[Poses]:
     """A frame is whole when the next begins. Without a frame column, that is when a person comes again."""
     columns = PoseColumns.of(table.names, by)
-    clock, id_place = (name and index_of(name, table.names) for name in (columns.frame or columns.time, columns.by))
+    clock, id_place = (
+        index_of(name, table.names) if name else None for name in (columns.frame or columns.time, columns.by)
+    )
     if by is None and clock is not None and columns.by_may_number_rows:
         id_place = None
-    points: list[Any] = []
-    ids: list[Any] = []
-    frame, now, latest = -1, None, dict[Any, Any]()
+    points: list[FloatArray] = []
+    ids: list[Hashable] = []
+    frame, now, latest = -1, None, dict[Hashable, str]()
     for cells in table:
-        who = None if id_place is None else plain_id(cells[int(id_place)] or None)
-        pose = columns.points(lambda name, cells=cells: [table.value(cells, name)])  # type: ignore[misc]
-        is_new = not ids or (who in ids if clock is None else cells[int(clock)] != now)
+        who = None if id_place is None else plain_id(cells[id_place] or None)
+        pose = columns.points(partial(_as_column, table, cells))
+        is_new = not ids or (who in ids if clock is None else cells[clock] != now)
         if clock is not None and not columns.frame:
-            latest[who] = _checked_time(table, table.tidy(cells)[int(clock)], latest.get(who))
+            if not table.live:
+                time = table.tidy(cells)[clock]
+                _check_order(table, time, latest.get(who, time))
+                latest[who] = time
             # A clock may tick more slowly than the frames come, or between the people in one.
             is_new = (is_new or are_one_body(points[0], pose)[0]) if who is None else (not ids or who in ids)
         if is_new and ids:
@@ -89,8 +94,12 @@ def _rows(table: LiveTable, by: str | None) -> Iterator[Poses]:
             frame = int(whole_frames(np.array([table.value(cells, columns.frame)]), lambda _: table.place)[0])
         elif is_new:
             frame += 1
-        now = None if clock is None else cells[int(clock)]
+        now = None if clock is None else cells[clock]
         points.append(pose)
         ids.append(who)
     if ids:
         yield Poses(np.concatenate(points), np.full(len(ids), frame), ids, columns.names)
+
+
+def _as_column(table: LiveTable, cells: list[str], name: str) -> list[float]:
+    return [table.value(cells, name)]

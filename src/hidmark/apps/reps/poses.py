@@ -1,31 +1,27 @@
-"""Keypoints as people hold them in memory, brought to one form and sorted into one track for each person."""
+"""Sightings of people, sorted into one track for each person."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from hidmark.apps.reps.kernels.signals import hide_doubtful
-from hidmark.apps.reps.skeleton import LAYOUTS, point_names
-from hidmark.arrays import AnyArray, FloatArray, IntArray
+from hidmark.arrays import FloatArray, IntArray
 from hidmark.errors import DataError, ModelError
 
-LEAST_CONFIDENCE = 0.5
 MOST_POINTS = 600
 #: A longer absence is shortened to this many frames, over which no tempo is carried. To bound a track's memory, its
 #: absences are cut to the second number if they come to that many frames for each sighting.
 _LONGEST_GAP, _MOST_UNSEEN = 300, 60
 #: Someone without an id continues a track that was seen within these frames and body sizes, or the only one so far.
 _PATIENCE, _NEAR = 150, 2.5
-_LARGEST = 1e15
 
 
 class Track(NamedTuple):
     """One person at even steps of `stride` frames: (T,) frame numbers, and (T, K, D) points with NaN if unseen."""
 
-    id: Any
+    id: Hashable
     frames: IntArray
     points: FloatArray
     stride: int = 1
@@ -47,7 +43,7 @@ class Poses:
 
     points: FloatArray
     frames: IntArray
-    ids: list[Any]
+    ids: Sequence[Hashable]
     names: tuple[str, ...]
     fps: float | None = None
     normalized: bool | None = None
@@ -63,7 +59,7 @@ class Poses:
         # An estimator may place a few points beyond the image's edge.
         return bool(np.count_nonzero((plane < 0) | (plane > 1)) < 0.1 * np.count_nonzero(plane == plane))
 
-    def sized(self, size: Any) -> "Poses":
+    def sized(self, size: tuple[float, float] | None) -> "Poses":
         """In pixels, if they are shares of an image of this (width, height)."""
         if size is None:
             return self
@@ -88,7 +84,7 @@ class Poses:
         return [even_track(who, self.frames[rows], self.points[rows]) for who, rows in zip(places, groups)]
 
 
-def even_track(who: Any, frames: IntArray, points: FloatArray) -> Track:
+def even_track(who: Hashable, frames: IntArray, points: FloatArray) -> Track:
     """Sightings in order of time, with empty rows for the frames between them."""
     gaps = np.diff(frames)
     if (gaps == 1).all():
@@ -106,11 +102,11 @@ def even_track(who: Any, frames: IntArray, points: FloatArray) -> Track:
 class Matcher:
     """Gives an id to those who have none: that of the nearest person seen lately, or else a new one."""
 
-    def __init__(self, taken: Iterable[Any] = ()) -> None:
+    def __init__(self, taken: Iterable[Hashable] = ()) -> None:
         self._taken, self._next = set(taken), 0
-        self._latest: dict[Any, tuple[int, list[float]]] = {}
+        self._latest: dict[Hashable, tuple[int, list[float]]] = {}
 
-    def identify(self, poses: Poses) -> list[Any]:
+    def identify(self, poses: Poses) -> list[Hashable]:
         ids, (centres, sizes) = list(poses.ids), centres_and_sizes(poses.points)
         self._taken.update(who for who in ids if who is not None)
         order = np.argsort(poses.frames, kind="stable")
@@ -149,108 +145,3 @@ def centres_and_sizes(points: FloatArray) -> tuple[FloatArray, FloatArray]:
         centres = np.einsum("mkd->md", np.where(seen, points, 0)) / count[:, None]
         offsets = np.where(seen, points - centres[:, None], 0)
         return centres, np.sqrt(np.einsum("mkd,mkd->m", offsets, offsets) / count)
-
-
-def visible(points: AnyArray, confidence: AnyArray | None = None) -> FloatArray:
-    """(M, K, D) points, with NaN for those that are doubtful, incomplete, or at the origin in place of missing."""
-    points = np.array(points, np.float64, order="C")
-    confidence = np.ones(points.shape[:2]) if confidence is None else np.array(confidence, np.float64, order="C")
-    hide_doubtful(points, confidence, LEAST_CONFIDENCE, _LARGEST)
-    return points
-
-
-def split_channels(array: AnyArray, channels: str | None) -> FloatArray:
-    """(M, K, C) keypoints as `visible` points. The `channels` are "xy", "xyc", "xyz" or "xyzc"."""
-    width = array.shape[2]
-    if channels is None and width == 3:
-        third = array[:, :, 2]
-        channels = "xyz" if array.shape[1] == 33 or ((third < 0) | (third > 1)).any() else "xyc"
-    channels = channels or {2: "xy", 4: "xyzc", 5: "xyzcc"}.get(width, "")
-    if channels not in ("xy", "xyc", "xyz", "xyzc", "xyzcc") or len(channels) != width:
-        raise DataError(f"Each point has {width} numbers, which are not {channels or 'x, y, z and a confidence'}.")
-    dimensions = len(channels.rstrip("c"))
-    return visible(array[:, :, :dimensions], array[:, :, dimensions] if width > dimensions else None)
-
-
-def names_for(n_points: int, names: Sequence[str] | None = None) -> tuple[str, ...]:
-    if names is not None and len(names) != n_points:
-        raise DataError(f"There are {len(names)} names for {n_points} points.")
-    return point_names(names) if names else LAYOUTS.get(n_points, tuple(map(str, range(n_points))))
-
-
-def from_array(array: Any, names: Sequence[str] | None = None, channels: str | None = None) -> Poses:
-    """From (frames, points, channels), or (frames, people, points, channels)."""
-    try:
-        array = np.asarray(array, np.float64)
-    except (TypeError, ValueError):
-        raise DataError("The keypoints must be numbers, with the same points in every frame.") from None
-    if array.ndim not in (3, 4) or 0 in array.shape[2:]:
-        raise DataError(
-            f"The keypoints have shape {array.shape}, not (frames, points, channels) "
-            "or (frames, people, points, channels)."
-        )
-    people = 1 if array.ndim == 3 else array.shape[1]
-    points = split_channels(array.reshape(-1, *array.shape[-2:]), channels)
-    frames = np.arange(len(array)).repeat(people)
-    return Poses(points, frames, list(range(people)) * len(array), names_for(points.shape[1], names))
-
-
-def from_frames(
-    items: Iterable[Any], names: Sequence[str] | None = None, channels: str | None = None, first: int = 0
-) -> Poses:
-    """From one item a frame: an Ultralytics result, MediaPipe's landmarks, an array, or None for nobody."""
-    arrays: list[AnyArray] = []
-    frames: list[int] = []
-    ids: list[Any] = []
-    normalized = None
-    for frame, given in enumerate(items, first):
-        item = _unwrapped(given, frame)
-        people, who = _people_in(item)
-        if len(people):
-            if people.ndim != 3 or (arrays and people.shape[1:] != arrays[0].shape[1:]):
-                raise DataError(f"Frame {frame} has keypoints of shape {people.shape}, unlike a pose or the others.")
-            if hasattr(item, "keypoints"):
-                channels, normalized = "xyc"[: people.shape[2]], False
-            arrays.append(people)
-            frames += [frame] * len(people)
-            ids += who or [None] * len(people)
-    points = split_channels(np.concatenate(arrays), channels) if arrays else np.empty((0, len(names or ()), 2))
-    return Poses(points, np.array(frames, np.int64), ids, names_for(points.shape[1], names), normalized=normalized)
-
-
-def _unwrapped(item: Any, frame: int) -> Any:
-    """Ultralytics returns a list of results even for one image."""
-    if not (isinstance(item, list | tuple) and item and hasattr(item[0], "keypoints")):
-        return item
-    if len(item) > 1:
-        raise DataError(f"Frame {frame} is a list of {len(item)} results. Give one result for each frame.")
-    return item[0]
-
-
-def _people_in(item: Any) -> tuple[AnyArray, list[Any] | None]:
-    """One frame's (people, points, channels), and their ids if they are tracked."""
-    ids = None
-    if hasattr(item, "keypoints"):
-        if item.keypoints is None and len(getattr(item, "boxes", None) or ()):
-            raise DataError("The results have boxes but no keypoints. Use a pose model.")
-        ids = getattr(getattr(item, "boxes", None), "id", None)
-        item = None if item.keypoints is None else item.keypoints.data
-    elif hasattr(item, "pose_landmarks") or hasattr(item, "landmark"):
-        found = getattr(item, "pose_landmarks", item) or []
-        found = getattr(found, "landmark", found)
-        # The holistic and the legacy results hold one person's landmarks, and the pose task's a list for each person.
-        item = [list(map(_landmark, pose)) for pose in ([found] if found and hasattr(found[0], "x") else found)]
-    people = _numbers([] if item is None else item)
-    people = people[None] if people.ndim == 2 else people
-    return people if people.size else np.empty(0), None if ids is None else _numbers(ids).astype(int).tolist()
-
-
-def _landmark(point: Any) -> list[float]:
-    return [point.x, point.y, point.z, 1.0 if point.visibility is None else point.visibility]
-
-
-def _numbers(tensor: Any) -> FloatArray:
-    try:
-        return np.asarray(tensor.cpu().numpy() if hasattr(tensor, "cpu") else tensor, np.float64)
-    except (TypeError, ValueError):
-        raise DataError(f"A frame must be a pose result or an array of keypoints, not {tensor!r:.60}.") from None

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
@@ -13,6 +13,8 @@ from hidmark.arrays import FloatArray, IntArray
 from hidmark.errors import DataError, ModelError
 
 SIDES = ("left", "right")
+#: A joint's name; or its three points by name or number, in a sequence or separated by commas.
+Joint: TypeAlias = str | Sequence[str | int]
 #: The places of three points for each joint.
 Joints: TypeAlias = IntArray | Sequence[Sequence[int]]
 
@@ -61,8 +63,8 @@ def point_names(names: Sequence[str]) -> tuple[str, ...]:
     return tuple(_SPELLINGS.get(_key(name), name) for name in names)
 
 
-def parse_joints(joint: Any) -> list[Sequence[Any]]:
-    """From "knee" (both sides), "left_knee", or three points as a sequence or separated by commas."""
+def parse_joints(joint: Joint) -> list[Sequence[str | int]]:
+    """The three points of each joint that is meant: "knee" means both sides."""
     if isinstance(joint, str) and "," not in joint:
         if _key(joint) in _LIMBS:
             return [JOINTS[name] for name in _both(_key(joint))]
@@ -77,18 +79,18 @@ def parse_joints(joint: Any) -> list[Sequence[Any]]:
     return [points]
 
 
-def joint_name(joint: Any) -> str:
+def joint_name(joint: Joint) -> str:
     return joint if isinstance(joint, str) else ",".join(map(str, joint))
 
 
-def find_points(joint: Sequence[Any], names: Sequence[str]) -> list[int] | None:
+def find_points(joint: Sequence[str | int], names: Sequence[str]) -> list[int] | None:
     """Where a joint's points are among `names`, or None if one is not."""
     places = {_key(name): index for index, name in enumerate(names)} | {str(k): k for k in range(len(names))}
     keys = [_key(point_names([str(point)])[0]) for point in joint]
     return [places[key] for key in keys] if all(key in places for key in keys) else None
 
 
-def locate_joints(joint: Any, names: Sequence[str]) -> list[list[int]]:
+def locate_joints(joint: Joint, names: Sequence[str]) -> list[list[int]]:
     wanted = parse_joints(joint)
     found = list(filter(None, (find_points(points, names) for points in wanted)))
     if not found:
@@ -122,7 +124,7 @@ class Exercise:
     overhead : with `whole_body`, whether the hands go above the head; None if that does not matter
     """
 
-    joint: Any
+    joint: Joint
     closes: bool | None = None
     one_sided: bool = False
     least_range: float = 35.0
@@ -154,7 +156,7 @@ EXERCISES = {
 }
 
 
-def exercise_named(name: Any) -> Exercise:
+def exercise_named(name: object) -> Exercise:
     for known, exercise in EXERCISES.items():
         if _key(str(name)) in (_key(known), _key(known) + "s"):
             return exercise

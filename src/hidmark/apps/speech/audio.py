@@ -9,9 +9,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import chain, count, pairwise, takewhile
 from numbers import Real
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from hidmark.arrays import AnyArray
 from hidmark.errors import DataError, FormatError, extra
@@ -64,7 +65,7 @@ def _low_pass(factor: int) -> AnyArray:
 
 
 #: An audio file, or a pair (samples, rate).
-Recording: TypeAlias = PathLike | tuple[Any, int]
+Recording: TypeAlias = PathLike | tuple[ArrayLike, int]
 
 
 def name_of(recording: Recording, index: int = 0) -> str:
@@ -110,7 +111,7 @@ def paired(recordings: Sequence[Recording], texts: Sequence[str]) -> tuple[list[
     return recordings, texts
 
 
-def listed(items: Any) -> list[Any]:
+def listed(items: Iterable[T]) -> list[T]:
     if isinstance(items, str | os.PathLike | Audio):
         raise DataError("This takes lists of recordings and of transcripts. Put a single one in a list.")
     return list(items)

@@ -1,7 +1,7 @@
 """Training and decoding graphs: copies of units, linked into a sparse chain whose states share their emissions."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -27,7 +27,7 @@ class Network:
         self.ends: dict[int, float] = {}
         self.links: list[tuple[int, int, float]] = []
         #: More links, as arrays of sources, targets and weights.
-        self.bulk: list[tuple[Any, Any, Any]] = []
+        self.bulk: list[tuple[IntArray, IntArray, FloatArray]] = []
 
     def add(self, units: Sequence[int], word: int = NO_WORD) -> range:
         """Add a row of linked nodes."""

@@ -1,7 +1,7 @@
 """A network in place of the Gaussians, trained on their alignments. PyTorch is needed only here."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, TypedDict, Unpack
 
 import numpy as np
 
@@ -13,6 +13,10 @@ from hidmark.apps.speech.training import read_corpus
 from hidmark.arrays import AnyArray, FloatArray, IntArray
 from hidmark.runtime.threads import parallel_map
 
+if TYPE_CHECKING:
+    from torch.nn import Module
+
+
 _CONTEXT = np.array([-8, -4, -2, 0, 2, 4, 8])
 _WIDTH, _DROPOUT = 256, 0.2
 #: The perceptron learns from a shuffled sample of at most this many frames, handed over in short runs.
@@ -20,14 +24,21 @@ _MOST_FRAMES, _RUN = 500_000, 32
 _PASSES, _FEWEST_STEPS = 12, 200
 
 
+class _Training(TypedDict, total=False):
+    steps: int
+    batch_size: int
+    learning_rate: float
+    seed: int
+
+
 def train_hybrid(
     recognizer: Recognizer,
     recordings: Sequence[Recording],
     texts: Sequence[str],
-    network: Any = None,
+    network: "Module | None" = None,
     *,
     augment: bool = True,
-    **options: Any,
+    **options: Unpack[_Training],
 ) -> Recognizer:
     """A copy of `recognizer` whose states are scored by a network.
 
@@ -60,7 +71,7 @@ def _standardized(features: list[AnyArray]) -> tuple[list[AnyArray], FloatArray,
 
 
 def _fit_module(
-    network: Any, features: list[AnyArray], states: list[IntArray], n_states: int, **options: Any
+    network: "Module", features: list[AnyArray], states: list[IntArray], n_states: int, **options: Unpack[_Training]
 ) -> Callable[[AnyArray], AnyArray]:
     import torch
 
@@ -78,20 +89,20 @@ def _fit_module(
 
 
 def _fit_perceptron(
-    features: list[AnyArray], states: list[IntArray], n_states: int, seed: int = 0, **options: Any
+    features: list[AnyArray], states: list[IntArray], n_states: int, **options: Unpack[_Training]
 ) -> Perceptron:
     import torch
     from torch import nn
 
     from hidmark.torch import fit_alignments
 
-    inputs, mean, spread = _standardized(features)
+    (inputs, mean, spread), seed = _standardized(features), options.get("seed", 0)
     x, y = _shuffled_frames(inputs, states, np.random.default_rng(seed))
     with torch.random.fork_rng([]):
         torch.manual_seed(seed)
         layers = [nn.Linear(N_FEATURES * len(_CONTEXT), _WIDTH), nn.Linear(_WIDTH, _WIDTH), nn.Linear(_WIDTH, n_states)]
     hidden = [part for layer in layers[:-1] for part in (layer, nn.ReLU(), nn.Dropout(_DROPOUT))]
-    options = {"batch_size": 16, "steps": max(_PASSES * len(x) // 16, _FEWEST_STEPS), "seed": seed, **options}
+    options = {"batch_size": 16, "steps": max(_PASSES * len(x) // 16, _FEWEST_STEPS), **options}
     emission = fit_alignments(nn.Sequential(nn.Dropout(_DROPOUT), *hidden, layers[-1]), n_states, x, y, **options)
     weights = [layer.weight.numpy(force=True).T for layer in layers]
     biases = [layer.bias.numpy(force=True) for layer in layers]

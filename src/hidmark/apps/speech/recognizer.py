@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -187,13 +187,13 @@ class Recognizer(Value):
                 scores = self.mixtures.log_density(frames.values[rows])
             else:
                 margin = min(first, _MARGIN)
-                scores = self._network_scores(frames.values[first - margin : rows.stop + _MARGIN])[margin:][:_BLOCK]
+                heard = frames.values[first - margin : rows.stop + _MARGIN]
+                scores = self._scores_of(self.network, heard)[margin:][:_BLOCK]
             if frames.steady[rows].any():
                 scores[frames.steady[rows]] = -_STEADY_COST * (np.arange(self.n_states) >= silent)
             yield scores
 
-    def _network_scores(self, features: AnyArray) -> FloatArray:
-        network: Any = self.network
+    def _scores_of(self, network: Callable[[AnyArray], AnyArray], features: AnyArray) -> FloatArray:
         scores = np.asarray(network(features), np.float64)
         if scores.shape != (len(features), self.n_states) or not np.isfinite(scores).all():
             raise ModelError(f"The network must give finite scores of shape (frames, {self.n_states}).")

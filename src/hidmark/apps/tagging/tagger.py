@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import accumulate, pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from hidmark.apps.tagging import schemes, transitions
 from hidmark.apps.tagging.kernels import features
@@ -32,6 +33,7 @@ BEAM, CONFIDENCE_BEAM = 3.0, 10.0
 SPAN_BEAM = 4.0
 _WORDS_AT_ONCE = 4096
 
+T = TypeVar("T")
 Sentences = Iterable[Sequence[str]]
 
 
@@ -139,11 +141,11 @@ class Tagger(Value):
         if not 0 <= beam <= 100:
             raise ModelError(f"beam is {beam}, but must be from 0 to 100.")
 
-        def spread(text: Text) -> FloatArray:
+        def spread(text: Text) -> list[FloatArray]:
             lattice, dense = self._shortlist(text, beam), np.full((len(text.words), len(self.tags) + 1), -np.inf)
             rows, places = np.nonzero(_listed(lattice))
             dense[rows, lattice.tags[rows, places + 1]] = lattice.scores[rows, places + 1]
-            return dense[:, :-1]
+            return list(dense[:, :-1])
 
         return np.reshape(_per_sentence([words], self._marks, spread)[0], (len(words), len(self.tags)))
 
@@ -212,7 +214,7 @@ def padded(n_tags: int) -> int:
     return -(-n_tags // TAG_LANES) * TAG_LANES
 
 
-def is_tag(tag: Any) -> bool:
+def is_tag(tag: object) -> bool:
     return isinstance(tag, str) and tag.splitlines() == [tag] and "\t" not in tag
 
 
@@ -230,7 +232,7 @@ def check_size(n_tags: int, n_features: int) -> None:
         raise ModelError(f"There are {n_features:,} features, but with {n_tags} tags the limit is {most:,}.")
 
 
-def _integers(name: str, values: Any, dtype: Any, row_shape: tuple[int, ...]) -> AnyArray:
+def _integers(name: str, values: ArrayLike, dtype: type[np.integer], row_shape: tuple[int, ...]) -> AnyArray:
     array = np.asarray(values)
     if (
         array.dtype.kind != "i"
@@ -253,14 +255,14 @@ def _listed(lattice: Lattice) -> AnyArray:
     return np.arange(lattice.tags.shape[1] - 1) < lattice.tags[:, :1]
 
 
-def _per_sentence(given: Sentences, marks: str, run: Callable[[Text], Any]) -> list[Any]:
+def _per_sentence(given: Sentences, marks: str, run: Callable[[Text], list[T]]) -> list[list[T]]:
     """Call `run` on stretches of whole sentences, and cut what it gives for their words into sentences again."""
     sentences = list(given)
     if any(issubclass(kind, str) or not hasattr(kind, "__len__") for kind in set(map(type, sentences))):
         raise DataError("A sentence must be a list of words. For a string of plain text, use tag_text.")
     lengths = list(map(len, sentences))
 
-    def stretch(span: tuple[int, int]) -> list[Any]:
+    def stretch(span: tuple[int, int]) -> list[list[T]]:
         part, sizes = sentences[slice(*span)], lengths[slice(*span)]
         text = encode([sentence for sentence in part if len(sentence)] if 0 in sizes else part, sum(sizes), marks)
         if text is None:

@@ -1,6 +1,6 @@
 """hidmark activity"""
 
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
@@ -21,6 +21,10 @@ from hidmark.cli.options import (
     split_names,
 )
 from hidmark.errors import DataError, ModelError
+
+if TYPE_CHECKING:
+    from hidmark.io.tables import ReadOptions
+
 
 Tables = Annotated[list[str], Argument(metavar="FILES...", help="CSV, TSV or Parquet files, gzipped or not.")]
 Labels = Annotated[str, Option(metavar="COLUMN", help="The known activities; blank where unknown.")]
@@ -55,7 +59,7 @@ def train(
     unlabelled: Annotated[str | None, Option(metavar="NAME", help="Take blank labels for this activity.")] = None,
     seed: Seed = 0,
     json: Json = False,
-    read_options: Any = None,
+    read_options: "ReadOptions | None" = None,
 ) -> None:
     """Learn activities from labelled, or partly labelled, recordings."""
     from hidmark.apps import activity
@@ -90,7 +94,7 @@ def run(
     time: Time = None,
     rate: OtherRate = None,
     output: Output = None,
-    read_options: Any = None,
+    read_options: "ReadOptions | None" = None,
 ) -> None:
     """Label each row of a table with its activity."""
     import hidmark as hm
@@ -132,7 +136,7 @@ def evaluate(
     rate: OtherRate = None,
     output: Output = None,
     json: Json = False,
-    read_options: Any = None,
+    read_options: "ReadOptions | None" = None,
 ) -> None:
     """Compare a model with known labels: the rows that are right, and the episodes found, missed and false."""
     import hidmark as hm
@@ -149,7 +153,7 @@ def evaluate(
     rows = [["activity", "rows", "recall", "without transitions", "episodes found", "missed", "false", "false an hour"]]
     for name, (count, recall, alone, episodes, found, missed, false, hourly) in result.activities.items():
         events = [f"{found} of {episodes}", str(missed), str(false), f"{hourly:.1f}"]
-        rows.append([name, f"{count:,}", f"{recall:.1%}", f"{alone:.1%}", *events])
+        rows.append([str(name), f"{count:,}", f"{recall:.1%}", f"{alone:.1%}", *events])
     shares = f"{result.accuracy:.1%}", f"{result.accuracy_without_transitions:.1%}"
     print_text(format_table([*rows, ["all", f"{result.rows:,}", *shares, "", "", "", ""]]), output)
 

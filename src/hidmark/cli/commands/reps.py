@@ -4,7 +4,7 @@ import itertools
 import re
 from json import dumps
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
@@ -12,6 +12,10 @@ from typer import Argument, Option
 from hidmark.cli.console import format_table, print_json, print_text, printable, say
 from hidmark.cli.options import Json, Output, check_output, reads_tables
 from hidmark.errors import ModelError
+
+if TYPE_CHECKING:
+    from hidmark.apps.reps import Count, Exercise, LiveCounter, Rule
+    from hidmark.io.tables import ReadOptions
 
 
 def register(app: typer.Typer) -> None:
@@ -40,7 +44,7 @@ def count(
     ] = None,
     output: Output = None,
     json: Json = False,
-    read_options: Any = None,
+    read_options: "ReadOptions | None" = None,
 ) -> None:
     """Count each person's repetitions."""
     from hidmark.apps import reps
@@ -73,7 +77,9 @@ def exercises() -> None:
     print_text(format_table([["exercise", "joint"], *([name, preset.joint] for name, preset in EXERCISES.items())]))
 
 
-def _method(exercise: str | None, joint: str | None, rule: bool, up: float | None, down: float | None) -> Any:
+def _method(
+    exercise: str | None, joint: str | None, rule: bool, up: float | None, down: float | None
+) -> "Exercise | Rule | None":
     from hidmark.apps.reps import Exercise, Rule
     from hidmark.apps.reps.skeleton import exercise_named
 
@@ -82,8 +88,9 @@ def _method(exercise: str | None, joint: str | None, rule: bool, up: float | Non
     preset = exercise_named(exercise) if exercise else Exercise(joint) if joint else None
     if not rule and up is None and down is None:
         return preset
-    given: dict[str, Any] = {"joint": preset and preset.joint, "up": up, "down": down}
-    return Rule(**{name: value for name, value in given.items() if value is not None})
+    return Rule(
+        preset.joint if preset else Rule.joint, Rule.up if up is None else up, Rule.down if down is None else down
+    )
 
 
 def _size(size: str | None) -> tuple[float, float] | None:
@@ -95,17 +102,19 @@ def _size(size: str | None) -> tuple[float, float] | None:
     return int(found[1]), int(found[2])
 
 
-def _describe(found: Any) -> str:
+def _describe(found: "Count") -> str:
     if not found.reps:
         return f"{found.headline()}. {found.reason}"
-    rows: list[list[Any]] = [["rep", "start frame", "end frame", "start (s)", "end (s)", f"range ({found.unit})"]]
+    rows: list[list[object]] = [["rep", "start frame", "end frame", "start (s)", "end (s)", f"range ({found.unit})"]]
     rows += [[k, rep.start, rep.end, rep.start_time, rep.end_time, rep.range] for k, rep in enumerate(found.reps, 1)]
     known = [column for column in zip(*rows) if column[1] is not None]
     where = f", measured at {found.joint}" if found.joint else ""
     return f"{found.headline()}{where}.\n{format_table(list(zip(*known)), '  ')}"
 
 
-def _count_live(counter: Any, file: str, by: str | None, options: Any, output: str | None, json: bool) -> None:
+def _count_live(
+    counter: "LiveCounter", file: str, by: str | None, options: "ReadOptions | None", output: str | None, json: bool
+) -> None:
     from hidmark.apps.reps.piped import changes
     from hidmark.io.tables.live import is_pipe
     from hidmark.runtime.files import write_text
@@ -114,6 +123,6 @@ def _count_live(counter: Any, file: str, by: str | None, options: Any, output: s
     first = list(itertools.islice(counts, 1))  # input that is refused leaves an earlier output as it was
     with write_text(output, live=is_pipe(file)) as stream:
         for found in itertools.chain(first, counts):
-            summary = found.to_dict()
-            line = dumps({**summary, "reps": summary["reps"][-1:]}) if json else printable(found.headline())
+            latest = [rep._asdict() for rep in found.reps[-1:]]
+            line = dumps(found.to_dict() | {"reps": latest}) if json else printable(found.headline())
             print(line, file=stream, flush=True)

@@ -2,8 +2,9 @@
 
 import dataclasses
 import os
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
@@ -50,7 +51,7 @@ def train(
     seed: Seed = 0,
     where: Where = None,
     json: Json = False,
-    read_options: Any = None,
+    read_options: "ReadOptions | None" = None,
 ) -> None:
     """Train a recogniser on audio files and their transcripts."""
     from hidmark.apps import speech
@@ -118,7 +119,7 @@ def align(
     beam: Beam = None,
     output: Output = None,
     json: Json = False,
-    read_options: Any = None,
+    read_options: "ReadOptions | None" = None,
 ) -> None:
     """Give the start and end of each word and phoneme, in seconds. -o NAME.srt, .vtt or .TextGrid picks that format."""
     from hidmark.apps import speech
@@ -129,7 +130,7 @@ def align(
     timed = _is_timed_format(output, len(files), json)
     folders = {".TextGrid": textgrids, ".srt": srt, ".vtt": vtt}
     copies = [_mirrored_paths(folder, suffix, files, *inputs) for suffix, folder in folders.items() if folder]
-    aligner = _load(model, lexicon=lexicon, language=language, beam=beam)
+    aligner = _load(model, lexicon, language=language, beam=beam)
     alignments = aligner.align_all(files, texts)
     for paths in copies:
         for path, alignment in zip(paths, alignments):
@@ -154,7 +155,7 @@ def evaluate(
     where: Where = None,
     output: Output = None,
     json: Json = False,
-    read_options: Any = None,
+    read_options: "ReadOptions | None" = None,
 ) -> None:
     """Recognise the files of a manifest, and give the word error rate."""
     files, texts, _ = _read_manifest(manifest, where, read_options)
@@ -170,7 +171,7 @@ def evaluate(
 
 
 def _utterances(
-    source: str, text: str | None, transcript: str | None, where: list[str] | None, read_options: "ReadOptions"
+    source: str, text: str | None, transcript: str | None, where: list[str] | None, read_options: "ReadOptions | None"
 ) -> "speech.Manifest":
     """A manifest's rows, or the one recording whose words are given."""
     from hidmark.apps import speech
@@ -188,7 +189,7 @@ def _utterances(
     return speech.Manifest([source], [text or ""], [source])
 
 
-def _read_manifest(path: str, where: list[str] | None, read_options: "ReadOptions") -> "speech.Manifest":
+def _read_manifest(path: str, where: list[str] | None, read_options: "ReadOptions | None") -> "speech.Manifest":
     from hidmark.apps import speech
 
     conditions = {column.strip(): value for column, _, value in (item.partition("=") for item in where or ())}
@@ -197,23 +198,25 @@ def _read_manifest(path: str, where: list[str] | None, read_options: "ReadOption
     return speech.read_manifest(path, conditions, read_options)
 
 
-def _load(path: str, **options: str | float | None) -> "speech.Recognizer | speech.Pretrained":
+def _load(
+    path: str, lexicon_file: str | None = None, **options: str | float | None
+) -> "speech.Recognizer | speech.Pretrained":
     """The model, with the options that were given. One that is for the other kind of model is refused first."""
     from hidmark.apps import speech
     from hidmark.apps.speech.loading import is_pretrained
 
-    given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
+    given = {name: value for name, value in options.items() if value is not None}
     kind, foreign = "a model that hidmark trained", {"language"}
     if is_pretrained(path):
         kind, foreign = "a pretrained model", {"sentences", "grammar", "word_penalty", "beam"}
     for name in sorted(foreign & given.keys()):
         raise HMMError(f"{argument(name)} does not apply to {kind}. Leave it out.")
-    lexicon = speech.Lexicon.read(given.pop("lexicon")) if "lexicon" in given else None
+    lexicon = None if lexicon_file is None else speech.Lexicon.read(lexicon_file)
     model = speech.load(path)
     if lexicon is not None:
         model = model.with_lexicon(lexicon)
     if isinstance(model, speech.Recognizer) and "sentences" in given:
-        with open_text(given.pop("sentences")) as stream:
+        with open_text(str(given.pop("sentences"))) as stream:
             model = model.with_sentences(list(stream))
     return model.replace(**given)
 
@@ -249,7 +252,7 @@ def _mirrored_paths(folder: str, suffix: str, files: list[str], *inputs: str | N
     return list(paths)
 
 
-def _write_rows(names: tuple[str, ...], rows: list[Any], output: str | None, json: bool) -> None:
+def _write_rows(names: tuple[str, ...], rows: Sequence[Sequence[object]], output: str | None, json: bool) -> None:
     if json:
         print_json([dict(zip(names, row)) for row in rows], output)
         return

@@ -10,7 +10,6 @@ and only recent decisions need to be kept.
 """
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -69,7 +68,9 @@ def _trace(
     return place if t < 0 else origin if t >= oldest else UNMERGED
 
 
-def _forward(shape: Shape, score: Callable[..., Vector], level: Callable[..., float]) -> Callable[..., Any]:
+def _forward(
+    shape: Shape, score: Callable[..., Vector], level: Callable[..., float]
+) -> Callable[..., tuple[Vector, Vector, int]]:
     """The forward recursion, for metrics of any type. `score` makes branch metrics, and `level` is subtracted."""
     half, n_outputs, words = shape.half, shape.n_outputs, (shape.half + 31) // 32
 

@@ -5,7 +5,7 @@ again on the way back, so a long block needs little memory.
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from hidmark.kernels.simd.saturating import max_lanes, shift
 from hidmark.kernels.simd.vector import Vector, maximum, splat, where
 
 _LANES = 8
+_Operator: TypeAlias = Callable[[Vector, Vector], Vector]
 
 
 @inline
@@ -52,7 +53,9 @@ def _copy(source: Pointer, target: Pointer, parts: int) -> None:
         target[part] = source[part]
 
 
-def _forward_backward(plus: Any, times: Any, inverse: Any, zero: float, one: float) -> Callable[..., int]:
+def _forward_backward(
+    plus: _Operator, times: _Operator, inverse: Callable[[float], float], zero: float, one: float
+) -> Callable[..., int]:
     @inline
     def gamma(signs: FloatArray, kind: int, part: int, evidence: Pointer, scale: float) -> Vector:
         """The weights of one kind of branch, in a vector of butterflies."""

@@ -1,7 +1,10 @@
 """One row of a profile's recursion, for sums of products and for maxima of sums. See `layout`."""
 
 import operator
-from typing import Any
+from collections.abc import Callable
+
+from llvmlite.ir import IRBuilder, Value
+from numba import types
 
 from hidmark.apps.profile.kernels.layout import (
     DD,
@@ -42,7 +45,7 @@ def emissions_of(table: Pointer, stripes: int, code: int) -> Pointer:
 
 
 @inline
-def fill_row(row: Pointer, stripes: int, value: Any) -> None:
+def fill_row(row: Pointer, stripes: int, value: Vector) -> None:
     for q in range(3 * stripes):
         row[q] = value
 
@@ -64,7 +67,7 @@ def move_at(table: Pointer, place: int, move: int) -> float:
     return table[N_SPANS + place // FLOAT_LANES * N_MOVES + move, place & (FLOAT_LANES - 1)]
 
 
-def _recursion(times: Any, gather: Any) -> Any:
+def _recursion(times: Callable[..., Vector], gather: Callable[..., Vector]) -> Callable[..., Vector]:
     """The step from one row to the next, where `gather(a, b, total)` adds `times(a, b)` to a total."""
 
     @inline
@@ -108,7 +111,7 @@ def _recursion(times: Any, gather: Any) -> Any:
 
 
 @operation(3)
-def _best_float(builder: Any, dtype: Any, a: Any, b: Any, best: Any) -> Any:
+def _best_float(builder: IRBuilder, dtype: types.Type, a: Value, b: Value, best: Value) -> Value:
     return maximum(builder, dtype, builder.fadd(a, b), best)
 
 

@@ -4,10 +4,11 @@ All pairs of 17 tags make 5,000 arcs a word, and a shortlist about three. Betwee
 can only take the boundary tag, so any number of sentences is one sequence.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from llvmlite import ir
+from llvmlite.ir import IRBuilder, Value
 from numba import types
 from numba.cpython.unsafe.numbers import trailing_zeros
 
@@ -41,12 +42,14 @@ class Trigrams(NamedTuple):
 
 
 @operation(1, returns=lambda _: types.int64)
-def _mask_bits(builder: Any, dtype: Any, mask: Any) -> Any:
+def _mask_bits(builder: IRBuilder, dtype: types.Type, mask: Value) -> Value:
     return builder.zext(builder.bitcast(mask, ir.IntType(mask.type.count)), ir.IntType(64))
 
 
 @inline
-def shortlist(scores: Pointer, n_tags: int, n_kept: int, beam: Any, unit: float, lattice: Lattice, t: int) -> None:
+def shortlist(
+    scores: Pointer, n_tags: int, n_kept: int, beam: float | np.int16, unit: float, lattice: Lattice, t: int
+) -> None:
     """List the tags that score within `beam` of the best, in units of `unit` nats. It narrows until they fit.
 
     The first `n_kept` tags are always listed.

@@ -1,10 +1,9 @@
 """hidmark profile"""
 
 import importlib
-from typing import Any
 
 import typer
-from typer.core import TyperGroup
+from typer.core import TyperCommand, TyperGroup
 
 #: Each command's module.
 _COMMANDS = dict.fromkeys(("search", "scan", "nhmmer", "phmmer", "jackhmmer"), "searches")
@@ -14,10 +13,10 @@ _COMMANDS |= dict.fromkeys(("build", "align", "press"), "files")
 class _LazyGroup(TyperGroup):
     """Makes only the command that is run: with some 200 flags among them, making all would slow a short search."""
 
-    def list_commands(self, ctx: Any) -> list[str]:
+    def list_commands(self, ctx: object) -> list[str]:
         return list(_COMMANDS)
 
-    def get_command(self, ctx: Any, cmd_name: str) -> Any:
+    def get_command(self, ctx: object, cmd_name: str) -> TyperCommand | None:
         if cmd_name not in _COMMANDS:
             return None
         from hidmark.cli.commands.profile.flags import expanded
@@ -25,7 +24,9 @@ class _LazyGroup(TyperGroup):
         single = typer.Typer(add_completion=False, rich_markup_mode=None)
         function = getattr(importlib.import_module(f"{__name__}.{_COMMANDS[cmd_name]}"), cmd_name)
         single.command(cmd_name)(expanded(function))
-        return typer.main.get_command(single)
+        command = typer.main.get_command(single)
+        assert isinstance(command, TyperCommand), "a Typer of one command is no group"
+        return command
 
 
 def register(app: typer.Typer) -> None:

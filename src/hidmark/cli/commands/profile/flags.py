@@ -5,14 +5,19 @@ import gc
 import inspect
 import os
 from collections.abc import Callable
-from typing import Annotated, Any, NamedTuple
+from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 import typer
 from typer import Argument, Option
+from typer.models import OptionInfo
 
 import hidmark
 from hidmark.cli.options import Output, check_output
 from hidmark.errors import HMMError
+
+if TYPE_CHECKING:
+    from hidmark.apps.profile.options import Keywords
+
 
 Profiles = Annotated[str, Argument(metavar="HMMFILE", help="Profiles: HMMER3's text, pressed or not, or a .h3m file.")]
 Sequences = Annotated[
@@ -25,7 +30,7 @@ _COLLECT_AFTER = 200_000
 _SEQUENCE_FORMATS = ("fasta", "embl", "genbank", "ddbj", "uniprot")
 
 
-def valued(flag: str, help: str, metavar: str = "X") -> Any:
+def valued(flag: str, help: str, metavar: str = "X") -> OptionInfo:
     return Option(flag, metavar=metavar, help=help, show_default=False)
 
 
@@ -34,7 +39,7 @@ def _check_sequence_format(name: str | None) -> None:
         raise typer.BadParameter(f"it must be one of {', '.join(_SEQUENCE_FORMATS)}.")
 
 
-def format_flag(flag: str) -> Any:
+def format_flag(flag: str) -> OptionInfo:
     """For scripts that name a sequence file's format. The first line tells it anyway."""
     return Option(flag, hidden=True, callback=_check_sequence_format)
 
@@ -56,19 +61,27 @@ class Layout(NamedTuple):
 
 
 class Thresholds(NamedTuple):
-    E: Annotated[float | None, valued("-E", "Report hits with an E-value up to this (10).")] = None
+    E: Annotated[float, valued("-E", "Report hits with an E-value up to this (10).")] = 10.0
     T: Annotated[float | None, valued("-T", "Report hits with at least this bit score instead.")] = None
     incE: Annotated[float | None, valued("--incE", "Hits are significant up to this (0.01; jackhmmer 0.001).")] = None
     incT: Annotated[float | None, valued("--incT", "Judge hits by bit score instead.")] = None
     Z: Annotated[float | None, valued("-Z", "The number of targets, for E-values; megabases, for DNA.")] = None
 
+    def keywords(self) -> "Keywords":
+        given: Keywords = {"E": self.E, "T": self.T, "incT": self.incT, "Z": self.Z}
+        return given if self.incE is None else given | {"incE": self.incE}
+
 
 class DomainThresholds(NamedTuple):
-    domE: Annotated[float | None, valued("--domE", "Report domains with an E-value up to this (10).")] = None
+    domE: Annotated[float, valued("--domE", "Report domains with an E-value up to this (10).")] = 10.0
     domT: Annotated[float | None, valued("--domT", "Report domains by bit score instead.")] = None
     incdomE: Annotated[float | None, valued("--incdomE", "As --incE, for domains.")] = None
     incdomT: Annotated[float | None, valued("--incdomT", "Judge domains by bit score instead.")] = None
     domZ: Annotated[float | None, valued("--domZ", "The number of hits, for conditional E-values.")] = None
+
+    def keywords(self) -> "Keywords":
+        given: Keywords = {"domE": self.domE, "domT": self.domT, "incdomT": self.incdomT, "domZ": self.domZ}
+        return given if self.incdomE is None else given | {"incdomE": self.incdomE}
 
 
 class Cutoffs(NamedTuple):
@@ -76,7 +89,7 @@ class Cutoffs(NamedTuple):
     cut_tc: Annotated[bool, Option("--cut_tc", help="Use each profile's trusted cutoffs.")] = False
     cut_nc: Annotated[bool, Option("--cut_nc", help="Use each profile's noise cutoffs.")] = False
 
-    def keywords(self) -> dict[str, Any]:
+    def keywords(self) -> "Keywords":
         return {"cutoffs": one_of(dict(zip(("GA", "TC", "NC"), self)), "--cut_ga, --cut_tc and --cut_nc")}
 
 
@@ -84,16 +97,16 @@ class Effort(NamedTuple):
     no_filters: Annotated[bool, Option("--max", help="Turn every filter off: slow, and most sensitive.")] = False
     nobias: Annotated[bool, Option("--nobias", help="Turn the composition filter off.")] = False
     nonull2: Annotated[bool, Option("--nonull2", help="Do not correct scores for composition.")] = False
-    F1: Annotated[float | None, valued("--F1", "The P-value that passes the MSV filter (0.02).")] = None
+    F1: Annotated[float, valued("--F1", "The P-value that passes the MSV filter (0.02).")] = 0.02
     F2: Annotated[float | None, valued("--F2", "The same for Viterbi (1e-3; DNA 3e-3).")] = None
     F3: Annotated[float | None, valued("--F3", "The same for Forward (1e-5; DNA 3e-5).")] = None
     cpu: Annotated[int | None, Option("--cpu", min=0, metavar="N", help="Threads; by default, all.")] = None
     seed: Seed = 42
 
-    def keywords(self) -> dict[str, Any]:
-        switches = {"filters": not self.no_filters, "bias_filter": not self.nobias, "null2": not self.nonull2}
+    def keywords(self) -> "Keywords":
+        given: Keywords = {"filters": not self.no_filters, "bias_filter": not self.nobias, "null2": not self.nonull2}
         threads = None if self.cpu is None else max(self.cpu, 1)
-        return switches | {"F1": self.F1, "F2": self.F2, "F3": self.F3, "seed": self.seed, "threads": threads}
+        return given | {"F1": self.F1, "F2": self.F2, "F3": self.F3, "seed": self.seed, "threads": threads}
 
 
 class Scores(NamedTuple):
@@ -104,10 +117,12 @@ class Scores(NamedTuple):
     ] = None
 
 
-def keywords(*groups: Any) -> dict[str, Any]:
+def keywords(*groups: Thresholds | DomainThresholds | Cutoffs | Effort) -> "Keywords":
     """The library's arguments, for the flags that were given."""
-    parts = (group.keywords() if hasattr(group, "keywords") else group._asdict() for group in groups)
-    return {name: value for part in parts for name, value in part.items() if value is not None}
+    given: Keywords = {}
+    for group in groups:
+        given |= group.keywords()
+    return given
 
 
 def banner(command: str) -> str:
@@ -134,7 +149,7 @@ def expanded(command: Callable[..., None]) -> Callable[..., None]:
     groups = {name: item.annotation for name, item in own.items() if hasattr(item.annotation, "_fields")}
 
     @functools.wraps(command)
-    def wrapped(h: bool, **given: Any) -> None:
+    def wrapped(h: bool, **given: object) -> None:
         for name, group in groups.items():
             given[name] = group(*map(given.pop, group._fields))
         thresholds = gc.get_threshold()

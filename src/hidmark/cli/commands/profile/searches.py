@@ -3,7 +3,7 @@
 import contextlib
 import os
 from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Generic, NamedTuple, TypeVar
 
 from typer import Argument, Option
 
@@ -32,15 +32,17 @@ from hidmark.runtime.files import write_text
 
 if TYPE_CHECKING:
     from hidmark.apps.profile import Hits, Round
+    from hidmark.apps.profile.reports import Report
 
+Result = TypeVar("Result")
 Queries = Annotated[str, Argument(metavar="QUERY", help="Proteins, in any format that SEQFILE may have.")]
 
 
-class _File(NamedTuple):
+class _File(NamedTuple, Generic[Result]):
     """An output, and its lines for each query's result. One that `is_optional` is made only if it has any."""
 
     path: str | None
-    lines: Callable[[Any], Iterable[str]]
+    lines: Callable[[Result], Iterable[str]]
     header: str = ""
     footer: str = "# [ok]\n"
     is_optional: bool = False
@@ -111,7 +113,8 @@ def nhmmer(
     strand = one_of({"watson": watson, "crick": crick}, "--watson and --crick")
     files = [_main_file("nhmmer", layout), _File(tblout, tables.locus_rows, tables.LOCUS_HEADER)]
     files += [_File(dfamtblout, tables.dfam_rows), _alignment_file(aligned)]
-    results = profile.nhmmer(queries, sequences, strand=strand, **keywords(thresholds, cutoffs, scores, effort))
+    options = keywords(thresholds, cutoffs, effort) | {"strand": strand}
+    results = profile.nhmmer(queries, sequences, **scores._asdict(), **options)
     _write(results, files, queries, sequences)
 
 
@@ -133,7 +136,7 @@ def phmmer(
     from hidmark.apps import profile
 
     files = [_main_file("phmmer", layout), *_tables(tblout, domtblout, pfamtblout), _alignment_file(aligned)]
-    results = profile.phmmer(queries, sequences, **keywords(thresholds, domains, scores, effort))
+    results = profile.phmmer(queries, sequences, **scores._asdict(), **keywords(thresholds, domains, effort))
     _write(results, files, queries, sequences)
 
 
@@ -158,20 +161,24 @@ def jackhmmer(
     from hidmark.apps import profile
     from hidmark.apps.profile.hmmfile import profile_lines
 
-    files = [_main_file("jackhmmer", layout), *map(_of_last_round, _tables(tblout, domtblout, None))]
+    files = [_File(_main_path(layout), _report("jackhmmer", layout).round_lines, banner("jackhmmer"), "[ok]\n")]
+    files += map(_of_last_round, _tables(tblout, domtblout, None))
     files.append(_File(aligned, lambda found: found[-1].alignment.lines(), footer=""))
     files += _checkpoints(chkhmm, "hmm", rounds, lambda one: profile_lines(one.profile))
     files += _checkpoints(chkali, "sto", rounds, lambda one: one.alignment.lines())
-    options = keywords(thresholds, domains, scores, effort)
-    _write(profile.jackhmmer(queries, sequences, N=rounds, fragthresh=fragthresh, **options), files, queries, sequences)
+    options = keywords(thresholds, domains, effort)
+    results = profile.jackhmmer(queries, sequences, N=rounds, fragthresh=fragthresh, **scores._asdict(), **options)
+    _write(results, files, queries, sequences)
 
 
-def _of_last_round(file: _File) -> _File:
-    return file._replace(lines=lambda rounds: file.lines(rounds[-1].hits))
+def _of_last_round(file: "_File[Hits]") -> "_File[list[Round]]":
+    return _File(file.path, lambda rounds: file.lines(rounds[-1].hits), file.header, file.footer)
 
 
-def _checkpoints(prefix: str | None, suffix: str, count: int, lines: Callable[["Round"], Iterable[str]]) -> list[_File]:
-    def of_round(number: int) -> _File:
+def _checkpoints(
+    prefix: str | None, suffix: str, count: int, lines: Callable[["Round"], Iterable[str]]
+) -> "list[_File[list[Round]]]":
+    def of_round(number: int) -> "_File[list[Round]]":
         def reached(rounds: list["Round"]) -> Iterable[str]:
             return lines(rounds[number - 1]) if number <= len(rounds) else ()
 
@@ -180,16 +187,22 @@ def _checkpoints(prefix: str | None, suffix: str, count: int, lines: Callable[["
     return list(map(of_round, range(1, count + 1))) if prefix else []
 
 
-def _main_file(command: str, layout: Layout) -> _File:
+def _main_file(command: str, layout: Layout) -> "_File[Hits]":
+    return _File(_main_path(layout), _report(command, layout).lines, banner(command), "[ok]\n")
+
+
+def _main_path(layout: Layout) -> str | None:
+    return None if layout.output == os.devnull else layout.output or "-"
+
+
+def _report(command: str, layout: Layout) -> "Report":
     from hidmark.apps.profile.reports import Report
 
     one_of({"textw": bool(layout.textw), "notextw": layout.notextw}, "--textw and --notextw")
-    report = Report(command, not layout.noali, layout.acc, None if layout.notextw else layout.textw or 120)
-    path = None if layout.output == os.devnull else layout.output or "-"
-    return _File(path, report.round_lines if command == "jackhmmer" else report.lines, banner(command), "[ok]\n")
+    return Report(command, not layout.noali, layout.acc, None if layout.notextw else layout.textw or 120)
 
 
-def _tables(tblout: str | None, domtblout: str | None, pfamtblout: str | None) -> list[_File]:
+def _tables(tblout: str | None, domtblout: str | None, pfamtblout: str | None) -> "list[_File[Hits]]":
     from hidmark.apps.profile import tables
 
     return [
@@ -199,7 +212,7 @@ def _tables(tblout: str | None, domtblout: str | None, pfamtblout: str | None) -
     ]
 
 
-def _alignment_file(path: str | None) -> _File:
+def _alignment_file(path: str | None) -> "_File[Hits]":
     def lines(hits: "Hits") -> Iterator[str]:
         from hidmark.apps.profile import align_hits
 
@@ -209,7 +222,7 @@ def _alignment_file(path: str | None) -> _File:
     return _File(path, lines, footer="")
 
 
-def _write(results: Iterable[Any], files: list[_File], *inputs: str) -> None:
+def _write(results: Iterable[Result], files: list[_File[Result]], *inputs: str) -> None:
     """The search runs as its results are taken. Nothing is written before the first, so a bad input prints nothing."""
     files = [file for file in files if file.path]
     check_files([file.path for file in files], *inputs)
