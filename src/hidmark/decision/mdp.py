@@ -22,12 +22,11 @@ from hidmark.arrays import (
     whole_number,
 )
 from hidmark.decision.kernels import Rows, follow, improve
+from hidmark.decision.stored import Stored
 from hidmark.decision.undiscounted import solve_undiscounted
 from hidmark.errors import ModelError
-from hidmark.io import model_file
 from hidmark.results import label_array, make_frame
-from hidmark.runtime.files import PathLike
-from hidmark.values import Value, storable
+from hidmark.values import storable
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -42,7 +41,7 @@ _MANY_SWEEPS = 300
 
 @storable("decision.solution")
 @dataclass(frozen=True, eq=False, repr=False)
-class Solution(Value):
+class Solution(Stored):
     """The best action in each state, and what the state is then worth.
 
     Attributes
@@ -73,16 +72,13 @@ class Solution(Value):
         timed = {"step": steps} if self.values.ndim > 1 else {}
         return make_frame({**timed, **columns, "value": self.values.ravel()}, backend)
 
-    def save(self, path: PathLike) -> None:
-        model_file.save(self, path)
-
     def __repr__(self) -> str:
         return f"Solution({len(self.states)} states, {self.n_iter} iterations, error={self.error:.2g})"
 
 
 @storable("decision.mdp")
 @dataclass(frozen=True, eq=False, repr=False)
-class MDP(Value):
+class MDP(Stored):
     """A Markov chain that actions steer, and whose state is seen.
 
     Parameters
@@ -184,10 +180,6 @@ class MDP(Value):
             rows = np.arange(self.n_states) * self.n_actions + policy
             system = eye_array(self.n_states, format="csr") - self.discount * self.moves[rows]
             values[:] = spsolve(system, self.rewards.ravel()[rows])
-
-    def save(self, path: PathLike) -> None:
-        """Write the model as JSON, for `hm.load`."""
-        model_file.save(self, path)
 
     def __repr__(self) -> str:
         return f"MDP({self.n_states} states, {self.n_actions} actions, discount={self.discount:g})"

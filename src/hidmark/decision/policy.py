@@ -7,15 +7,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hidmark.arrays import FloatArray, IntArray, check_shape, distinct_names, distributions, parameter, read_only
+from hidmark.decision.stored import Stored
 from hidmark.errors import ModelError
-from hidmark.io import model_file
-from hidmark.runtime.files import PathLike
-from hidmark.values import Value, storable
+from hidmark.values import storable
 
 
 @storable("decision.policy")
 @dataclass(frozen=True, eq=False, repr=False)
-class Policy(Value):
+class Policy(Stored):
     """A set of plans. At each belief, the policy takes the first action of the plan that is worth most there.
 
     Attributes
@@ -64,10 +63,6 @@ class Policy(Value):
         belief = distributions("belief", belief, 1)
         check_shape("belief", belief, self.start.shape, "the states")
         return belief
-
-    def save(self, path: PathLike) -> None:
-        """Write the policy as JSON, for `hm.load`."""
-        model_file.save(self, path)
 
     def __repr__(self) -> str:
         return f"Policy({len(self.vectors)} vectors, value={self.value:.7g}, bound={self.bound:.7g})"

@@ -27,15 +27,14 @@ from hidmark.decision.episodes import World
 from hidmark.decision.mdp import MDP
 from hidmark.decision.point_based import solve
 from hidmark.decision.policy import Policy
+from hidmark.decision.stored import Stored
 from hidmark.emissions import LogDensity
 from hidmark.emissions.families.categorical import symbol_codes
 from hidmark.errors import DataError, ImpossibleSequence, ModelError
 from hidmark.inference import Chain, Observations
-from hidmark.io import model_file
 from hidmark.results import Posterior
-from hidmark.runtime.files import PathLike
 from hidmark.transitions import Sparse
-from hidmark.values import Value, storable
+from hidmark.values import storable
 
 MOST_BELIEFS = 100_000
 MOST_EPISODES = 10_000_000
@@ -43,7 +42,7 @@ MOST_EPISODES = 10_000_000
 
 @storable("decision.pomdp")
 @dataclass(frozen=True, eq=False, repr=False)
-class POMDP(Value):
+class POMDP(Stored):
     """An MDP whose state is hidden. After each action, an observation hints at the state that it led to.
 
     Parameters
@@ -168,10 +167,6 @@ class POMDP(Value):
                 f"{batch.locate(row)}: no state can give this observation after that action."
             ) from None
         return totals, probs[1::2, :n].copy()
-
-    def save(self, path: PathLike) -> None:
-        """Write the model as JSON, for `hm.load`."""
-        model_file.save(self, path)
 
     def __repr__(self) -> str:
         sizes = f"{len(self.states)} states, {len(self.actions)} actions, {len(self.observations)} observations"

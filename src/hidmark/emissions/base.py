@@ -228,6 +228,13 @@ class Emission(Value, ABC):
 class CompiledEmission(Emission):
     """A family whose kernels work on blocks directly, and leave missing cells out themselves."""
 
+    #: What any cell may hold, unless the family defines `support` column by column.
+    cell: ClassVar[Support] = Support()
+
+    @property
+    def support(self) -> list[Support]:
+        return [self.cell] * self.n_columns
+
     @abstractmethod
     def block_log_density(self, block: FloatArray, out: FloatArray) -> None: ...
 

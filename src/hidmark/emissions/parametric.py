@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from hidmark.arrays import BoolArray, FloatArray, IntArray, check_shape, parameter, positive, read_only, require
 from hidmark.data.batch import Batch
 from hidmark.emissions.ascent import ascend
-from hidmark.emissions.base import Support, by_column
+from hidmark.emissions.base import by_column
 from hidmark.emissions.covariance import NEAR_FLOOR
 from hidmark.emissions.links import Entrywise, logistic, logit
 from hidmark.emissions.standard import StandardEmission
@@ -44,8 +44,7 @@ class Parametric(StandardEmission):
     The first is the mean, unless the family defines `expected`.
     """
 
-    #: What a cell may hold, and the parameters of `blank`.
-    cell: ClassVar[Support]
+    #: The parameters of `blank`.
     neutral: ClassVar[tuple[float, ...]]
 
     structure_options: ClassVar[tuple[str, ...]] = ("shared",)
@@ -74,10 +73,6 @@ class Parametric(StandardEmission):
     @property
     def n_columns(self) -> int:
         return self._first.shape[1]
-
-    @property
-    def support(self) -> list[Support]:
-        return [self.cell] * self.n_columns
 
     @classmethod
     def blank(cls, data: Batch, n_states: int, shared: object = None) -> Self:

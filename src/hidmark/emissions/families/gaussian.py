@@ -76,6 +76,7 @@ class Gaussian(StandardEmission):
     covariance: str
     shared: Ties | None
 
+    cell = MEASUREMENT
     structure_options = ("covariance", "shared")
     fitting_options = ("min_variance", "prior")
 
@@ -148,10 +149,6 @@ class Gaussian(StandardEmission):
     @property
     def n_columns(self) -> int:
         return self.means.size // len(self.means)
-
-    @property
-    def support(self) -> list[Support]:
-        return [MEASUREMENT] * self.n_columns
 
     @property
     def _by_cell(self) -> bool:

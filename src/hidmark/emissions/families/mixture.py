@@ -19,7 +19,6 @@ from hidmark.arrays import (
     whole_number,
 )
 from hidmark.data.batch import Batch
-from hidmark.emissions.base import Support
 from hidmark.emissions.covariance import check_structure
 from hidmark.emissions.families.categorical import dirichlet_log_prior
 from hidmark.emissions.families.gaussian import Gaussian
@@ -66,6 +65,7 @@ class GaussianMixture(StandardEmission):
     #: Every component of every state, as the states of one Gaussian.
     components: Gaussian
 
+    cell = Gaussian.cell
     structure_options = ("components", "covariance", "shared")
     fitting_options = (*Gaussian.fitting_options, "pseudocount", "least_count")
 
@@ -117,10 +117,6 @@ class GaussianMixture(StandardEmission):
     @property
     def n_columns(self) -> int:
         return self.components.n_columns
-
-    @property
-    def support(self) -> list[Support]:
-        return self.components.support
 
     @property
     def links(self) -> Mapping[str, str]:  # type: ignore[override]

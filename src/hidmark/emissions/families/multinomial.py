@@ -8,7 +8,7 @@ import numpy as np
 
 from hidmark.arrays import AnyArray, BoolArray, FloatArray, IntArray, distributions, safe_log, whole_number
 from hidmark.data.batch import Batch
-from hidmark.emissions.base import Support, cells_of
+from hidmark.emissions.base import cells_of
 from hidmark.emissions.families.categorical import Proportions
 from hidmark.emissions.families.poisson import COUNT, count_features_of
 from hidmark.emissions.parametric import combine_logs
@@ -41,6 +41,7 @@ class Multinomial(Proportions):
     shared: Ties | None = None
 
     links: ClassVar = {"probs": "distribution"}
+    cell = COUNT
     structure_options = ("trials", "shared")
     fitting_options = ("pseudocount", "least_count")
 
@@ -48,10 +49,6 @@ class Multinomial(Proportions):
         probs = distributions("probs", self.probs, 2)
         self.set_fields(probs=probs, trials=whole_number("trials", self.trials))
         self.set_fields(shared=checked_ties(self.shared, {"probs": probs}))
-
-    @property
-    def support(self) -> list[Support]:
-        return [COUNT] * self.n_columns
 
     @cached_property
     def _log_probs(self) -> FloatArray:

@@ -10,9 +10,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hidmark.arrays import AnyArray, FloatArray, non_negative, safe_log
-from hidmark.data.batch import Batch
 from hidmark.emissions.base import Support, by_column, cells_of
-from hidmark.emissions.standard import StandardEmission
+from hidmark.emissions.parametric import Parametric
 from hidmark.emissions.statistics import LEAST_COUNT, Floats, ratio
 from hidmark.emissions.ties import Ties, checked_ties
 from hidmark.kernels.densities.counts import count_features
@@ -33,7 +32,7 @@ class GammaPrior(NamedTuple):
 
 @storable("poisson")
 @dataclass(frozen=True, eq=False, init=False, repr=False)
-class Poisson(StandardEmission):
+class Poisson(Parametric):
     """Counts, independent across columns given the state.
 
     Parameters
@@ -47,16 +46,13 @@ class Poisson(StandardEmission):
     shared: Ties | None
 
     links: ClassVar = {"rates": "positive"}
-    structure_options = ("shared",)
+    cell, neutral = COUNT, (1.0,)
     fitting_options = ("prior", "least_count")
 
     def __init__(self, rates: ArrayLike, shared: object = None) -> None:
+        # Unlike the other families' positive parameters, a rate may be zero.
         rates = non_negative("rates", rates, 1, 2)
         self.set_fields(rates=rates, shared=checked_ties(shared, {"rates": rates}))
-
-    @property
-    def support(self) -> list[Support]:
-        return [COUNT] * self.n_columns
 
     @cached_property
     def _coefficients(self) -> FloatArray:
@@ -104,19 +100,12 @@ class Poisson(StandardEmission):
     def sample(self, states: AnyArray, rng: np.random.Generator) -> AnyArray:
         return rng.poisson(self.rates[states])
 
-    @classmethod
-    def blank(cls, data: Batch, n_states: int, shared: object = None) -> Self:
-        return cls(np.ones((n_states, data.n_columns)), shared)
-
     def features(self, x: FloatArray) -> FloatArray:
         """Square roots have the same spread at every rate."""
         return np.sqrt(x)
 
     def cdf(self, x: FloatArray) -> FloatArray:
         return poisson_cdf(cells_of(x), by_column(self.rates))
-
-    def expected(self) -> FloatArray:
-        return by_column(self.rates)
 
 
 def count_features_of(block: FloatArray, space: Workspace) -> FloatArray:

@@ -22,6 +22,8 @@ class LogDensity(CompiledEmission):
 
     size: int
 
+    cell = Support("a log-density below 1e300", -np.inf, 1e300)
+
     def __post_init__(self) -> None:
         self.set_fields(size=whole_number("The number of states", self.size))
 
@@ -32,10 +34,6 @@ class LogDensity(CompiledEmission):
     @property
     def n_columns(self) -> int:
         return self.size
-
-    @property
-    def support(self) -> list[Support]:
-        return [Support("a log-density below 1e300", -np.inf, 1e300)] * self.size
 
     def encode(self, data: Batch) -> AnyArray:
         values = super().encode(data)
