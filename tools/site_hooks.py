@@ -33,6 +33,7 @@ def on_page_markdown(markdown, page, config, files):
     name = page.file.src_uri
     if "/" in name:
         return markdown
+    markdown = markdown.replace("<!-- prints -->", '<div class="prints"></div>\n')  # for style.css
     folder = "" if name in ROOT_PAGES.values() else "docs"
     return LINK.sub(lambda link: site_path(posixpath.normpath(posixpath.join(folder, link[0]))), markdown)
 
