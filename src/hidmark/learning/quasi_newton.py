@@ -75,11 +75,14 @@ class QuasiNewton(Run):
                 history.append(base - float(intermediate_result.fun))
                 best[:] = intermediate_result.x
 
+        # A gain below the objective's rounding cannot be seen, and a line search for one takes hundreds of passes.
+        rounding = 1e-12 * abs(base)
+        flat = max(math.sqrt(least_gain) / 100, math.sqrt(2 * rounding / objective.size), 1e-7)
         # Where a variance is tiny, the E-step's gradient has lost its digits, and differences take over.
         for by_differences in (objective.size <= _FEW, True):
-            options = {"maxiter": limit - len(history), "gtol": max(math.sqrt(least_gain) / 100, 1e-7)}
+            options = {"maxiter": limit - len(history), "gtol": flat}
             found = minimize(loss, best.copy(), (by_differences,), "BFGS", jac=True, callback=note, options=options)
-            is_level = bool(found.jac @ found.jac / 2 <= max(least_gain, 1e-12 * abs(base)) and found.fun < math.inf)
+            is_level = bool(found.jac @ found.jac / 2 <= max(least_gain, rounding) and found.fun < math.inf)
             if is_level or len(history) >= limit or history[-1] > base + least_gain:
                 break
         return best * units, is_level
