@@ -97,11 +97,16 @@ class Filter:
         return np.concatenate([np.empty(0), *parallel_map(of_part, stretches(len(values), 4 * cells))])
 
 
-def _moves_by_row(by_row: ByRow, data: Observations, rows: slice) -> Moves:
+def log_weights_by_row(by_row: ByRow, data: Observations, rows: slice) -> FloatArray:
+    """(arcs, rows), with padding."""
     n_rows = as_block(data.values[rows, :1]).shape[1]
     with Workspace.borrow() as space:
         log_weights = by_row.block_log_weights(lambda name: as_block(getattr(data, name)[rows]), n_rows, space)
-        return Moves(*by_row.arcs, *split_log_weights(np.ascontiguousarray(log_weights)))
+        return np.array(log_weights, order="C")
+
+
+def _moves_by_row(by_row: ByRow, data: Observations, rows: slice) -> Moves:
+    return Moves(*by_row.arcs, *split_log_weights(log_weights_by_row(by_row, data, rows)))
 
 
 def _label_tail(labels: FloatArray, log_weights: FloatArray, exact: tuple[int, ...]) -> Tail:

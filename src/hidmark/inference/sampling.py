@@ -8,8 +8,10 @@ from hidmark.errors import ModelError
 from hidmark.inference.alternatives import drawn_paths
 from hidmark.inference.chain import Chain
 from hidmark.inference.observations import Observations
-from hidmark.kernels.recursions.sampling import running_totals, walk
+from hidmark.inference.online import log_weights_by_row, stretches
+from hidmark.kernels.recursions.sampling import draw_from_rows, running_totals, walk, walk_by_row
 from hidmark.transitions import Transitions
+from hidmark.transitions.by_row import ByRow
 
 LONGEST_SAMPLE = 1_000_000_000
 #: A model with end probabilities that has gone on this long may never end.
@@ -42,6 +44,17 @@ class Walker:
                 return parts[0] if len(parts) == 1 else np.concatenate(parts)
             state, total = int(part[-1]), total + steps
         raise ModelError(f"The path had not ended after {LONGEST_OPEN_SAMPLE:,} steps. Give sample a length.")
+
+
+def path_by_row(start: FloatArray, by_row: ByRow, data: Observations, rng: np.random.Generator) -> IntArray:
+    """A path for each sequence of `data`, end to end, where the moves differ from row to row."""
+    (offsets, sources), path = by_row.arcs, np.full(data.batch.n_rows, -1)
+    targets = np.repeat(np.arange(len(start)), np.diff(offsets))
+    path[data.batch.offsets[:-1]] = draw_from_rows(start[None], np.zeros(len(data.batch), np.int64), rng)
+    for rows in stretches(len(path), len(sources)):
+        log_weights, own = log_weights_by_row(by_row, data, rows), path[rows]
+        walk_by_row(sources, targets, log_weights, path[rows.start - 1], rng.random(len(own)), own)
+    return path
 
 
 def paths_from(chain: Chain, first: FloatArray, rows: Observations, count: int, rng: np.random.Generator) -> IntArray:

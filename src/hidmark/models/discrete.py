@@ -20,7 +20,7 @@ from hidmark.inference import Chain, Counts, Observations
 from hidmark.inference.alternatives import drawn_paths, ranked_paths
 from hidmark.inference.online import row_scores
 from hidmark.inference.plain import PlainRows
-from hidmark.inference.sampling import LONGEST_SAMPLE, Walker, paths_from
+from hidmark.inference.sampling import LONGEST_SAMPLE, Walker, path_by_row
 from hidmark.inference.short import Short
 from hidmark.inference.stream import Stream
 from hidmark.io.tables.parts import Part
@@ -341,10 +341,7 @@ class DiscreteModel(Model):
         elif length is not None or sequences is not None or self.end is not None:
             raise ModelError("given= settles the lengths, so it cannot go with length, sequences or end probabilities.")
         else:
-            batch = given
-            path = np.concatenate([self._path_given(sequence, rng) for sequence in batch])
-            if isinstance(transitions := self.chain.transitions, Continuous) and transitions.exact:
-                batch, path = ended_exactly(transitions, self.drivers(batch), path, rng)
+            path, batch = self._paths_given(given, rng)
         emitting = self.chain.emission_of[path]
         if self.emission.roles.are_conditional:
             simulate, each = offering(self.emission, Simulates).simulate, np.split(emitting, batch.offsets[1:-1])
@@ -368,11 +365,15 @@ class DiscreteModel(Model):
         batch.by = self.by
         return states, batch
 
-    def _path_given(self, sequence: Batch, rng: np.random.Generator) -> IntArray:
-        rows = self.drivers(sequence)
-        if rows.covariates is None and rows.gaps is None:
-            return rows.shown(self._walker.path(rows.batch.n_rows, rng))
-        return rows.shown(paths_from(self.chain, np.exp(self.chain.log_start), rows, 1, rng)[0])
+    def _paths_given(self, given: Batch, rng: np.random.Generator) -> tuple[IntArray, Batch]:
+        rows, transitions = self.drivers(given), self.chain.transitions
+        if by_row := transitions.by_row(rows):
+            path = path_by_row(np.exp(self.chain.log_start), by_row, rows, rng)
+        else:
+            path = np.concatenate([self._walker.path(length, rng) for length in rows.batch.lengths.tolist()])
+        if isinstance(transitions, Continuous) and transitions.exact:
+            return ended_exactly(transitions, rows, path, rng)
+        return path if rows.kept is None else path[rows.kept], given
 
     @cached_property
     def _walker(self) -> Walker:

@@ -15,7 +15,7 @@ _BISECTIONS = 40
 
 def ended_exactly(
     transitions: Continuous, visits: Observations, path: IntArray, rng: np.random.Generator
-) -> tuple[Batch, IntArray]:
+) -> tuple[IntArray, Batch]:
     """From the `path` at the visits: each sequence ends at its first row in an exact state, moved back to the entry."""
     if transitions.rule.free[list(transitions.exact)].any():
         raise ModelError("An exact state that can be left cannot be sampled. Use model.replace(exact=None).")
@@ -29,7 +29,7 @@ def ended_exactly(
         shares = _shares_before_entry(transitions, visits, path, lasts[enters], rng)
         times[rows] = times[rows - 1] + shares * (times[rows] - times[rows - 1])
         ended.times = times
-    return ended, path[np.arange(ended.n_rows) + np.repeat(firsts - ended.offsets[:-1], lengths)]
+    return path[np.arange(ended.n_rows) + np.repeat(firsts - ended.offsets[:-1], lengths)], ended
 
 
 def _shares_before_entry(

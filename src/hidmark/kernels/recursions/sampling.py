@@ -1,5 +1,7 @@
 """Drawing from the rows of a table of probabilities, held in compressed sparse row form."""
 
+import math
+
 import numpy as np
 
 from hidmark.arrays import AnyArray, FloatArray, IntArray
@@ -46,6 +48,19 @@ def walk(
             return t
         out[t] = state
     return len(out)
+
+
+@kernel
+def walk_by_row(
+    sources: IntArray, targets: IntArray, log_weights: FloatArray, state: int, uniforms: FloatArray, out: IntArray
+) -> None:
+    """Walk on from `state`, by (arcs, rows) probabilities, into the rows of `out` that hold -1. The others are set."""
+    for t in range(len(out)):
+        left = uniforms[t] if out[t] < 0 else -1.0
+        for arc in range(len(sources)):
+            if left >= 0 and sources[arc] == state and log_weights[arc, t] > -math.inf:
+                out[t], left = targets[arc], left - math.exp(log_weights[arc, t])
+        state = out[t]
 
 
 @kernel
