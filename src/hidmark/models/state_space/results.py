@@ -85,11 +85,6 @@ class StateForecast(Result):
         return self.means
 
     @property
-    def times(self) -> AnyArray | None:
-        """The time of each step ahead, if the model and the data have times."""
-        return self.batch.times
-
-    @property
     def variances(self) -> FloatArray:
         return self.covariances.diagonal(axis1=1, axis2=2)
 
