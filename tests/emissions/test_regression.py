@@ -155,3 +155,10 @@ def test_hamiltons_gnp(data, monkeypatch):
     assert fit.log_likelihood == pytest.approx(-181.26339, abs=2e-5)
     np.testing.assert_allclose(fit.model.means, [-0.358811, 1.163516], atol=2e-3)
     np.testing.assert_allclose(fit.model.coefficients[0], [0.013486, -0.057521, -0.246983, -0.212923], atol=2e-3)
+
+
+def test_named_regimes_are_fitted_as_numbered_ones_are():
+    numbered = hm.SwitchingAutoregression([[0.9, 0.1], [0.2, 0.8]], [0, 3], [[0.5], [0.1]], [1, 2])
+    x, named = numbered.sample(200, seed=0).observations, numbered.replace(states=["low", "high"])
+    assert named.fit(x).model == numbered.fit(x).model.replace(states=["low", "high"])
+    assert set(named.viterbi(x).labels) == {"low", "high"}

@@ -169,10 +169,10 @@ class SwitchingAutoregression(DiscreteModel):
         squares = self._by_regime(stats.scatter_about(self.means[self.histories])) / self.variances[:, None, None]
         squares, previous = pool(squares, leaders_of(self.shared, "coefficients")), self.coefficients[:, :, None]
         best = previous + solve_normal(squares[:, 1:, 1:], squares[:, 1:, :1] - squares[:, 1:, 1:] @ previous)
-        return best[list((self.shared or {}).get("coefficients", self.states)), :, 0]
+        return best[list((self.shared or {}).get("coefficients", range(self.n_states))), :, 0]
 
     def _best_means(self, stats: Moments) -> FloatArray:
-        leaders = np.array((self.shared or {}).get("means", self.states))
+        leaders = np.array((self.shared or {}).get("means", range(self.n_states)))
         design = self._mean_design @ (leaders[:, None] == np.arange(self.n_states))
         residuals = (self._noise_forms * (stats.mean - self.means[self.histories])).sum(axis=1, keepdims=True)
         weighted = (design * stats.weight / self.variances[self.histories[:, :1]]).T
