@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import hidmark as hm
+from hidmark.io.tables.models import covariates_for_model
 
 LANDS = np.array(["field", "scrub", "wood"])
 ROWS = 1200
@@ -187,3 +188,19 @@ def test_the_commands_read_words_and_name_the_terms(run, tmp_path):
     assert live.status == 0 and [row.split(",")[3] for row in live.out.splitlines()] == [
         row.split(",")[3] for row in whole.out.splitlines()
     ]
+
+
+def test_cycles_refuse_to_compare_bare_times_with_zoned_ones(tmp_path):
+    stamps = pd.date_range("2024-03-01", periods=400, freq="h", tz="America/New_York")
+    zoned = pd.DataFrame({"t": stamps, "y": np.sin(stamps.hour * np.pi / 12) + np.arange(400) % 7 / 10})
+    bare = zoned.assign(t=stamps.tz_localize(None))
+    for own, other in ((zoned, bare), (bare, zoned)):
+        model = hm.fit(own, 1, hm.Regression.family(covariates=[], cycles={"day": 1}), time="t", warn=False).model
+        other.to_csv(tmp_path / "t.csv", index=False)
+        for verb, data in ((model.filter, other), (model.filter, tmp_path / "t.csv"), (model.stream().extend, other)):
+            with pytest.raises(hm.DataError, match="zone"):
+                verb(data)
+        own.to_csv(tmp_path / "t.csv", index=False)
+        own[-3:][["t"]].assign(t=own.t[-3:] + pd.Timedelta(3, "h")).to_csv(tmp_path / "ahead.csv", index=False)
+        given = covariates_for_model(tmp_path / "ahead.csv", model, None)
+        assert model.forecast(tmp_path / "t.csv", given=given).mean == pytest.approx(model.forecast(own, 3).mean)

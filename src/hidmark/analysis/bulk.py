@@ -1,16 +1,15 @@
 """Scoring and decoding many files, or a large batch: one part at a time, or across a Dask cluster."""
 
 import os
-from collections import Counter
 from collections.abc import Iterator
 from functools import partial
-from itertools import accumulate, chain, pairwise, starmap
 from pathlib import Path
-from typing import Any
+from types import EllipsisType
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from hidmark.arrays import AnyArray, FloatArray
+from hidmark.arrays import AnyArray, FloatArray, IntArray
 from hidmark.data.batch import Batch
 from hidmark.errors import DataError, ModelError
 from hidmark.io.tables import write_table
@@ -25,25 +24,34 @@ from hidmark.models.base import Model
 from hidmark.models.discrete import DiscreteModel
 from hidmark.runtime.files import PathLike
 
+if TYPE_CHECKING:
+    from distributed import Client
+
+
 METHODS = ("viterbi", "smooth", "filter")
 _PARTS = 32
 
 
-def score(model: Model, data: Any, client: Any = None) -> FloatArray:
+class Scored(NamedTuple):
+    """For each sequence of a part. `files` is empty if they are joined, and `ids` if there is no column `by`."""
+
+    files: list[str]
+    by: str | None
+    ids: list[object]
+    rows: IntArray
+    log_likelihood: FloatArray
+
+
+def score(model: Model, data: object, client: "Client | None" = None) -> FloatArray:
     """Each sequence's log-likelihood, for a Batch, a folder, a glob or `Files`."""
     if (files := Files.of(data, model)) is not None:
-        return np.concatenate([part["log_likelihood"] for part in score_files(model, files, client)])
+        return np.concatenate([part.log_likelihood for part in score_files(model, files, client)])
     return np.concatenate(list(workers_for(client).each("Scoring", model.log_likelihood, _parts(model, data, client))))
 
 
-def score_files(model: Model, files: Files, client: Any = None) -> Iterator[dict[str, Any]]:
-    """For each part: its sequences' `ids` (or None), `rows` and `log_likelihood`, and the name `by` of the ids.
-
-    If there are several files and they stay apart, a part is one file, which is `file`.
-    """
+def score_files(model: Model, files: Files, client: "Client | None" = None) -> Iterator[Scored]:
     workers = workers_for(client)
-    _, parts = _opened(model, files, workers)
-    return chain.from_iterable(workers.each("Scoring", partial(_score_part, model, len(files.paths) > 1), parts.each))
+    return workers.each("Scoring", partial(_score_part, model), _opened(model, files, workers)[1].each)
 
 
 def _opened(model: Model, files: Files, workers: Workers, cut: bool = True) -> tuple[Reader, Parts]:
@@ -51,19 +59,16 @@ def _opened(model: Model, files: Files, workers: Workers, cut: bool = True) -> t
     return read, parts_of(files.paths, read, model.file_rules, workers, cut)
 
 
-def _score_part(model: Model, names_files: bool, part: Part) -> list[dict[str, Any]]:
+def _score_part(model: Model, part: Part) -> Scored:
     with encoded(part, model.encoder) as observed:
         batch, scores = observed.shown_batch, model.log_likelihoods(observed)
-    counts = Counter(part.files) if len(part.files) > 1 else {part.files[0] if part.files else None: len(batch)}
-    each = zip(counts, starmap(slice, pairwise([0, *accumulate(counts.values())])))
-    return [
-        {"file": file if names_files else None, "by": batch.by, "ids": batch.ids and batch.ids[own]}
-        | {"rows": batch.lengths[own], "log_likelihood": scores[own]}
-        for file, own in each
-    ]
+    files = list(part.files) * (len(batch) if len(part.files) == 1 else 1)
+    return Scored(files, batch.by, batch.ids or [], batch.lengths, scores)
 
 
-def decode(model: Model, data: Any, output: PathLike | None = None, method: str = "viterbi", client: Any = None) -> Any:
+def decode(
+    model: Model, data: object, output: PathLike | None = None, method: str = "viterbi", client: "Client | None" = None
+) -> Any:
     """Decode a Batch, a folder, a glob or `Files` by "viterbi", "smooth" or "filter".
 
     For a Batch, return a list with each sequence's result. For files, write their rows with the states added: to one
@@ -77,7 +82,9 @@ def decode(model: Model, data: Any, output: PathLike | None = None, method: str 
     return [result for part in parts for result in part]
 
 
-def write_beside(model: Model, files: Files, method: str, output: PathLike | None, client: Any = None) -> None:
+def write_beside(
+    model: Model, files: Files, method: str, output: PathLike | None, client: "Client | None" = None
+) -> None:
     """Write the files' rows with the columns of the model's result for `method`, as `decode` says."""
     workers, targets = workers_for(client), _targets(files, output)
     read, (each, _, regrouped, _) = _opened(
@@ -101,18 +108,20 @@ def write_beside(model: Model, files: Files, method: str, output: PathLike | Non
         write_joined(zip(files.paths, texts), output)
 
 
-def _parts(model: Model, data: Any, client: Any) -> list[Batch]:
+def _parts(model: Model, data: object, client: "Client | None") -> list[Batch]:
     batch = model.arranged(data)
     groups = np.array_split(np.arange(len(batch)), 1 if client is None else min(len(batch), _PARTS))
     return [batch.windows(batch.offsets[group], batch.lengths[group]) for group in groups]
 
 
-def _targets(files: Files, output: PathLike | None) -> list[Any] | None:
+def _targets(files: Files, output: PathLike | None) -> list[PathLike | None] | None:
     """Where each file's result goes; None if they are to be joined."""
     if output is not None and (os.path.isdir(output) or str(output).endswith(("/", os.sep))):
         inputs = [Path(path).absolute() for path in files.paths]
         root = os.path.commonpath([path.parent for path in inputs])
-        targets: list[Any] = [Path(output).absolute() / result_name(path.relative_to(root)) for path in inputs]
+        targets: list[PathLike | None] = [
+            Path(output).absolute() / result_name(path.relative_to(root)) for path in inputs
+        ]
     else:
         targets = [output if output in (None, "-") else os.path.abspath(output or "")]  # for a worker elsewhere
     taken = {os.path.realpath(path) for path in files.paths}
@@ -124,12 +133,12 @@ def _targets(files: Files, output: PathLike | None) -> list[Any] | None:
     return None
 
 
-def _decode_file(model: Model, method: str, read: Reader, job: tuple[str, Any]) -> str:
+def _decode_file(model: Model, method: str, read: Reader, job: tuple[str, PathLike | EllipsisType | None]) -> str:
     """Write to the job's target; or, for an Ellipsis, return the CSV."""
     path, target = job
     with read.table(path) as table:
         columns = getattr(model, method)(read.batch(table)).to_dict(keys=False)
-        if target is Ellipsis:
+        if isinstance(target, EllipsisType):
             return table_text(columns, table)
         write_table(columns, _with_folder(target), beside=table)
         return ""

@@ -1,10 +1,12 @@
 """Classifying whole sequences, with one model for each class. Needs the sklearn extra."""
 
+from collections.abc import Iterable
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from hidmark.arrays import AnyArray, FloatArray, safe_log
+from hidmark.arrays import AnyArray, FloatArray, Seed, safe_log
 from hidmark.data.batch import Batch
 from hidmark.emissions import Categorical, Family, Mixed
 from hidmark.emissions.choice import family_for
@@ -26,17 +28,12 @@ class SequenceClassifier(ClassifierMixin, BaseEstimator):
     """
 
     def __init__(
-        self, n_states: int = 3, emission: Any = None, topology: Any = None, restarts: int = 10, seed: Any = 0
+        self, n_states: int = 3, emission: object = None, topology: object = None, restarts: int = 10, seed: Seed = 0
     ) -> None:
-        self.n_states, self.emission, self.topology, self.restarts, self.seed = (
-            n_states,
-            emission,
-            topology,
-            restarts,
-            seed,
-        )
+        self.n_states, self.emission, self.topology = n_states, emission, topology
+        self.restarts, self.seed = restarts, seed
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Iterable[object], y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         batch = _batch(X, sample_weight)
         y = np.ravel(y) if np.shape(y)[1:] == (1,) else np.asarray(y)
         if y.dtype.kind == "f" and (y % 1 != 0).any():
@@ -48,7 +45,12 @@ class SequenceClassifier(ClassifierMixin, BaseEstimator):
         self.class_prior_ = sizes / sizes.sum()
         # Every class must read the data alike, or their likelihoods could not be compared.
         family = _shared(family_for(self.emission, batch), batch)
-        options = {"topology": self.topology, "restarts": self.restarts, "seed": self.seed, "warn": False}
+        options: dict[str, Any] = {
+            "topology": self.topology,
+            "restarts": self.restarts,
+            "seed": self.seed,
+            "warn": False,
+        }
         classes = (
             batch.windows(batch.offsets[:-1][members == k], batch.lengths[members == k]) for k in range(len(sizes))
         )
@@ -56,7 +58,7 @@ class SequenceClassifier(ClassifierMixin, BaseEstimator):
         self.models_ = [fit(own, self.n_states, family, prior=prior, **options).model for own in classes]
         return self
 
-    def predict_log_proba(self, X: Any) -> FloatArray:
+    def predict_log_proba(self, X: Iterable[object]) -> FloatArray:
         check_is_fitted(self)
         batch = _batch(X)
         joint = np.stack([model.log_likelihood(batch) for model in self.models_], axis=1) + safe_log(self.class_prior_)
@@ -65,10 +67,10 @@ class SequenceClassifier(ClassifierMixin, BaseEstimator):
             raise ImpossibleSequence(f"Sequence {total.argmin()} is impossible under the model of every class.")
         return joint - total
 
-    def predict_proba(self, X: Any) -> FloatArray:
+    def predict_proba(self, X: Iterable[object]) -> FloatArray:
         return np.exp(self.predict_log_proba(X))
 
-    def predict(self, X: Any) -> AnyArray:
+    def predict(self, X: Iterable[object]) -> AnyArray:
         best = self.predict_log_proba(X).argmax(axis=1)
         return self.classes_[best]
 
@@ -78,7 +80,7 @@ class SequenceClassifier(ClassifierMixin, BaseEstimator):
         return tags
 
 
-def _batch(X: Any, weights: Any = None) -> Batch:
+def _batch(X: Iterable[object], weights: ArrayLike | None = None) -> Batch:
     return (
         X if isinstance(X, Batch) and weights is None else Batch(X.to_numpy() if hasattr(X, "to_numpy") else X, weights)
     )

@@ -107,11 +107,9 @@ def _sections(fitted: Fit | Model, line: Timeline) -> Iterator[_Section]:
         for view in model.views:
             yield from _about(view, model, line)
         if model.n_states <= MOST_STATES:
-            each = (
-                f"The rate of each move, with time in {_unit(line)}."
-                if model.is_continuous
-                else "The probability of each move."
-            )
+            each = "The probability of each move."
+            if model.is_continuous:
+                each = f"The rate of each move, with time in {_unit(line)}."
             yield _Section("Transitions", each, _picture(partial(plots.plot_transitions, model)))
     else:
         caption = "Given the whole sequence, with two standard deviations either side. Any shading shows the modes."
@@ -148,9 +146,8 @@ def _about(view: View, model: DiscreteModel, line: Timeline) -> Iterator[_Sectio
         caption = "Each step has the colour of its state. A triangle marks the start." + _what_is_cut(line)
         yield _Section("Map", caption, _picture(partial(plots.plot_track, model, line)))
     if count > MOST_PANELS:
-        caption = "A stripe for each, by its most probable path." + f" These are {MOST_STRIPES} of {count:,}." * (
-            count > MOST_STRIPES
-        )
+        caption = "A stripe for each, by its most probable path."
+        caption += f" These are {MOST_STRIPES} of {count:,}." if count > MOST_STRIPES else ""
         yield _Section(f"The sequences, by state{of}", caption, picture(plots.plot_sequences))
     caption = "Shaded by the most probable path." + _what_is_cut(line)
     yield _Section(f"The data, by state{of}", caption, picture(plots.plot_states))

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from hidmark.arrays import FloatArray, whole_number
+from hidmark.arrays import AnyArray, FloatArray, whole_number
 from hidmark.data.batch import Batch
 from hidmark.emissions import Emission
 from hidmark.errors import DataError
@@ -30,17 +30,17 @@ class WalkForward(Result):
     models: dict[int, HMM]
 
     @property
-    def labels(self) -> list[Any]:
+    def labels(self) -> list[object]:
         """The name of each row's most probable state, or None."""
         codes = np.where(np.isnan(self.probs[:, 0]), -1, self.probs.argmax(axis=1))
         return label_array((*self.state_names, None))[codes].tolist()
 
-    def _sequence(self, index: int, rows: slice) -> dict[str, Any]:
+    def _sequence(self, index: int, rows: slice) -> dict[str, object]:
         first, stop = self.batch.offsets[index : index + 2].tolist()
         own = {row - first: model for row, model in self.models.items() if first <= row < stop}
         return {"probs": self.probs[rows], "models": own}
 
-    def _columns(self) -> dict[str, Any]:
+    def _columns(self) -> dict[str, AnyArray]:
         probabilities = {f"p_{name}": column for name, column in zip(self.state_names, self.probs.T)}
         return {"state": np.array(self.labels, dtype=object), **probabilities}
 
@@ -49,9 +49,9 @@ class WalkForward(Result):
 
 
 def walk_forward(
-    data: Any,
+    data: object,
     n_states: int,
-    emission: Any = None,
+    emission: object = None,
     *,
     initial: int = 250,
     every: int = 50,

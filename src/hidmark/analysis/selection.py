@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from hidmark.arrays import whole_number
+from hidmark.arrays import AnyArray, whole_number
 from hidmark.data.batch import Batch
 from hidmark.emissions import Family
 from hidmark.errors import DataError, ModelError
@@ -19,6 +19,10 @@ from hidmark.learning.outcome import warn_about
 from hidmark.learning.roles import take_roles
 from hidmark.learning.workers import Workers, workers_for
 from hidmark.results import make_frame
+
+if TYPE_CHECKING:
+    from distributed import Client
+
 
 CRITERIA = ("bic", "aic", "held-out")
 MOST_CANDIDATES = 100
@@ -37,7 +41,7 @@ class Selection:
     def best(self) -> Fit:
         return self.fits[min(self.scores, key=self.scores.__getitem__)]
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, AnyArray]:
         names = ("n_states", "log_likelihood", "n_parameters", "aic", "bic", "converged")
         table = {name: np.array([getattr(one, name) for one in self.fits.values()]) for name in names}
         return table | {self.criterion.replace("-", "_"): np.array(list(self.scores.values()))}
@@ -51,12 +55,12 @@ class Selection:
 
 
 def select(
-    data: Any,
+    data: object,
     n_states: Iterable[int] = range(1, 7),
-    emission: Any = None,
+    emission: object = None,
     criterion: str = "bic",
     *,
-    client: Any = None,
+    client: "Client | None" = None,
     warn: bool = True,
     **options: Any,
 ) -> Selection:
@@ -105,7 +109,7 @@ def _attempt(data: Any, criterion: str, options: dict[str, Any], n_states: int) 
     return whole, -2 * sum(_held_out(*fold, n_states, options) for fold in _folds(data))
 
 
-def _has_options(choice: Any) -> bool:
+def _has_options(choice: object) -> bool:
     choices = choice.values() if isinstance(choice, Mapping) else [choice]
     return any(isinstance(one, Family) and one.settings for one in choices)
 

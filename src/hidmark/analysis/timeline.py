@@ -7,7 +7,6 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from hidmark.arrays import AnyArray, FloatArray, IntArray
-from hidmark.data.cycles import zone_of
 from hidmark.data.zones import to_local
 from hidmark.inference import Observations
 from hidmark.learning.excerpt import excerpt
@@ -40,7 +39,7 @@ class Timeline:
         self.has_dates = self.times is not None and self.times.dtype.kind == "M"
         self.axis_name = "column" if self.batch.wide else "row" if self.times is None else self.batch.time or "time"
         #: Dates that had a zone are kept in UTC, and shown in that zone if it has a name.
-        self.zone = zone_of(self.batch) if self.has_dates else ""
+        self.zone = self.batch.named_zone if self.has_dates else ""
         self.axis_name += f" ({self.zone or 'UTC'})" if self.has_dates and self.batch.zone else ""
 
     @classmethod

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from hidmark.analysis.curvature import observed_information
-from hidmark.arrays import FloatArray, check_level
+from hidmark.arrays import AnyArray, FloatArray, check_level
 from hidmark.emissions.base import split_vector
 from hidmark.emissions.links import logistic, logit
 from hidmark.errors import DataError, ModelError
@@ -41,7 +41,7 @@ class Uncertainty:
     upper: dict[str, FloatArray]
     level: float
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, AnyArray]:
         names = [
             f"{name}{list(index)}" for name, values in self.estimates.items() for index in np.ndindex(values.shape)
         ]
@@ -62,7 +62,9 @@ class Uncertainty:
         return "\n".join([f"Estimates, standard errors and {self.level:.0%} intervals", *lines])
 
 
-def standard_errors(fitted: Fit | Model, data: Any = None, level: float = 0.95, *, inputs: Any = None) -> Uncertainty:
+def standard_errors(
+    fitted: Fit | Model, data: object = None, level: float = 0.95, *, inputs: object = None
+) -> Uncertainty:
     """For a Fit; or for a model and the data that it was fitted to. This takes about one pass for each parameter."""
     check_level(level)
     model = fitted.model if isinstance(fitted, Fit) else fitted

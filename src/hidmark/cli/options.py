@@ -3,14 +3,14 @@
 import functools
 import inspect
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 from typer import Argument, Option
 
 from hidmark.errors import HMMError, extra
-from hidmark.runtime.files import PathLike, check_ending
+from hidmark.runtime.files import PathLike, check_ending, is_stream
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -151,6 +151,16 @@ def check_output(output: str | None, *inputs: PathLike | None) -> None:
         found = _standard_input() if source == "-" else os.stat(source) if os.path.exists(source) else None
         if found is not None and os.path.samestat(found, os.stat(output)):
             raise HMMError(f"{output} is an input of this command. Choose another name for the output.")
+
+
+def check_outputs(outputs: Iterable[str | None], *inputs: PathLike | None) -> None:
+    """As `check_output`, for a command with several, which must also differ from each other."""
+    named = list(filter(None, outputs))
+    for output in named:
+        check_output(output, *inputs)
+    files = [os.path.realpath(output) for output in named if not is_stream(output)]
+    if len(set(files)) < len(files):
+        raise HMMError("Two outputs have the same name. Each must go to a different file.")
 
 
 def check_output_or_folder(output: str | None, *inputs: str) -> None:

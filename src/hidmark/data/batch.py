@@ -6,15 +6,17 @@ from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from hidmark.arrays import AnyArray, FloatArray, IntArray
-from hidmark.data.cells import is_missing, read_numbers
+from hidmark.data.cells import is_missing, read_numbers, refuse_empty_keys
 from hidmark.data.frames import Columns, Values, count_rows, index_levels, is_frame, join_columns, read_columns
 from hidmark.data.joined import joined_column, joined_parts
 from hidmark.data.names import if_present, index_of
 from hidmark.data.offsets import zone_behind
 from hidmark.data.times import as_times, plain_times
 from hidmark.data.wide import columns_between, span_name, stacked
+from hidmark.data.zones import is_zone
 from hidmark.errors import DataError, argument
 from hidmark.runtime.pages import Pages
 
@@ -48,7 +50,7 @@ class Batch:
     index: Any
     name: str | None
     categorical: frozenset[int]
-    #: The time zone that the frame's dates had, before they were put in UTC.
+    #: The time zone that the dates had, before they were put in UTC: empty if none, and None if that is not known.
     zone: str | None
     ids: list[Any] | None = None
     rows: IntArray | None = None
@@ -72,7 +74,7 @@ class Batch:
     #: For such a frame: a row's time as the file spells it.
     time_cells: Callable[[int], str] | None = None
 
-    def __init__(self, sequences: Iterable[Any], weights: Any = None) -> None:
+    def __init__(self, sequences: Iterable[object], weights: ArrayLike | None = None) -> None:
         if isinstance(sequences, str) or is_frame(sequences):
             raise DataError("Batch takes a list of sequences. To split one data frame, use Batch.from_frame.")
         sequences = list(sequences)
@@ -83,7 +85,7 @@ class Batch:
         self._set(join_columns(parts), lengths, weights)
         self.flat = _is_flat(sequences[0])
 
-    def _set(self, columns: Columns, lengths: IntArray, weights: Any = None) -> Self:
+    def _set(self, columns: Columns, lengths: IntArray, weights: ArrayLike | None = None) -> Self:
         self._values, self.names, self.index, self.name, self.categorical, self.zone = columns
         self.lengths, self.n_rows = lengths, count_rows(columns.values)
         self.weights = None if weights is None else _checked_weights(weights, len(lengths))
@@ -98,7 +100,7 @@ class Batch:
         return None if self.index is None else self.index[rows if self.rows is None else self.rows[rows]]
 
     @classmethod
-    def of(cls, data: Any) -> "Batch":
+    def of(cls, data: object) -> "Batch":
         """`data` itself if it is a Batch, and otherwise a batch of that one sequence."""
         if isinstance(data, Batch):
             return data
@@ -110,7 +112,7 @@ class Batch:
         return batch
 
     @classmethod
-    def from_lengths(cls, data: Any, lengths: Any, weights: Any = None) -> Self:
+    def from_lengths(cls, data: object, lengths: ArrayLike, weights: ArrayLike | None = None) -> Self:
         """Cut `data` into consecutive sequences of these lengths, without copying it."""
         columns = _read(data)
         lengths = _checked_lengths(lengths)
@@ -122,7 +124,13 @@ class Batch:
 
     @classmethod
     def from_frame(
-        cls, frame: Any, by: str | None = None, time: str | None = None, weights: Any = None, *, repeats: bool = False
+        cls,
+        frame: object,
+        by: str | None = None,
+        time: str | None = None,
+        weights: ArrayLike | None = None,
+        *,
+        repeats: bool = False,
     ) -> Self:
         """One sequence for each value of the column `by`, in order of first appearance, sorted by the column `time`.
 
@@ -151,12 +159,12 @@ class Batch:
         values = [whole.column(index) if in_order else whole.column(index)[order] for index in kept]
         batch._set(whole.take_columns(kept)._columns._replace(values=values), np.bincount(codes), weights)
         batch.ids, batch.rows, batch.by, batch.time = ids, None if in_order else order, by, time
-        batch.zone = batch.zone or (time and zone_behind(whole.column(keys[time]).__getitem__, whole.n_rows))
+        batch.zone = whole.zone_in(keys[time]) if time else None
         batch.row_numbers = whole.row_numbers
         return batch
 
     @classmethod
-    def from_wide(cls, frame: Any, first: str, last: str, by: str | None = None, beside: Sequence[str] = ()) -> Self:
+    def from_wide(cls, frame: object, first: str, last: str, by: str | None = None, beside: Sequence[str] = ()) -> Self:
         """A sequence from each row: its cells from the column `first` to `last`, up to the last that is not empty.
 
         They make one column, named "first:last". `by` names the rows' ids, and `beside` columns to repeat at each step.
@@ -177,10 +185,9 @@ class Batch:
     def concatenate(batches: Sequence["Batch"]) -> "Batch":
         """The sequences of all the batches, in order."""
         first, whole = batches[0], Batch.__new__(Batch)
-        weighted = any(batch.weights is not None for batch in batches)
-        weights = (
-            np.concatenate([np.ones(len(b)) if b.weights is None else b.weights for b in batches]) if weighted else None
-        )
+        weights = None
+        if any(batch.weights is not None for batch in batches):
+            weights = np.concatenate([np.ones(len(own)) if own.weights is None else own.weights for own in batches])
         columns = join_columns([batch._columns for batch in batches])
         whole._set(columns, np.concatenate([batch.lengths for batch in batches]), weights)
         whole.by, whole.time, whole.choices, whole.wide = first.by, first.time, first.choices, first.wide
@@ -199,13 +206,8 @@ class Batch:
         return whole
 
     def _key(self, index: int) -> AnyArray:
-        column = self.column(index)
-        missing = is_missing(column)
-        if missing.any():
-            raise DataError(
-                f"{self.locate(int(missing.argmax()), index)} is empty, but each row needs its id and time."
-            )
-        return column
+        refuse_empty_keys(is_missing(self.column(index)), partial(self.locate, column=index))
+        return self.column(index)
 
     def read_times(self, index: int) -> tuple[AnyArray, str | None]:
         """A column as float64 or datetime64 times. If only their order can be told: their ranks, and why."""
@@ -214,6 +216,10 @@ class Batch:
             return plain_times(as_times(column, locate, elapsed=True)), self.time_fault
         except DataError as error:
             return plain_times(as_times(column, locate)), str(error)
+
+    def zone_in(self, index: int) -> str:
+        """That of a column of times, from its type or its offsets."""
+        return self.zone or zone_behind(self.column(index).__getitem__, self.n_rows)
 
     def _time_order(self, index: int, times: AnyArray, codes: IntArray, by_id: IntArray, repeats: bool) -> IntArray:
         """Rows of one time keep their order, or the reverse if the table runs from new to old."""
@@ -283,6 +289,11 @@ class Batch:
     def n_columns(self) -> int:
         return len(self._values) if isinstance(self._values, list) else self._values.shape[1]
 
+    @property
+    def named_zone(self) -> str:
+        """Empty if the times have no zone, or only a fixed offset."""
+        return self.zone if self.zone and self.zone != "UTC" and is_zone(self.zone) else ""
+
     def column(self, index: int) -> AnyArray:
         return self._values[index] if isinstance(self._values, list) else self._values[:, index]
 
@@ -337,12 +348,12 @@ class Batch:
 
     def windows(self, starts: IntArray, lengths: IntArray) -> "Batch":
         """A batch of the stretches that begin at the rows `starts`. Each lies within one sequence."""
-        rows: Any = slice(starts[0], starts[0] + lengths[0])
+        rows: slice | IntArray = slice(starts[0], starts[0] + lengths[0])
         if len(starts) > 1:
             rows = np.arange(lengths.sum()) + np.repeat(starts - (np.cumsum(lengths) - lengths), lengths)
         owners = np.searchsorted(self.offsets, starts, side="right") - 1
         arrays = self._values if isinstance(self._values, list) else [self._values]
-        cut = [array[rows] if len(starts) == 1 else Pages(array).take(array, rows) for array in arrays]
+        cut = [array[rows] if isinstance(rows, slice) else Pages(array).take(array, rows) for array in arrays]
         values = cut if isinstance(self._values, list) else cut[0]
         batch = Batch.__new__(Batch)
         columns = Columns(values, self.names, self._index_at(rows), self.name, self.categorical, self.zone)
@@ -409,7 +420,7 @@ def _place_in_wide(ends: IntArray, names: Sequence[str], number: Callable[[int],
     return f"{number(sequence)}, column {names[row - (ends[sequence - 1] if sequence else 0)]!r}"
 
 
-def _is_flat(data: Any) -> bool:
+def _is_flat(data: object) -> bool:
     if isinstance(data, Batch):
         return data.flat
     if isinstance(data, list | tuple):
@@ -417,7 +428,7 @@ def _is_flat(data: Any) -> bool:
     return len(getattr(data, "shape", ())) == 1 and not getattr(getattr(data, "dtype", None), "names", None)
 
 
-def _read(data: Any) -> Columns:
+def _read(data: object) -> Columns:
     if not isinstance(data, Batch):
         return read_columns(data)
     if len(data) > 1:
@@ -425,7 +436,7 @@ def _read(data: Any) -> Columns:
     return data._columns._replace(index=data._index_at(slice(None)))
 
 
-def _checked_lengths(lengths: Any) -> IntArray:
+def _checked_lengths(lengths: ArrayLike) -> IntArray:
     array = np.asarray(lengths)
     if array.ndim != 1 or array.size == 0 or array.dtype.kind not in "iuf" or (array % 1).any():
         raise DataError("lengths must be a non-empty list of whole numbers.")
@@ -434,7 +445,7 @@ def _checked_lengths(lengths: Any) -> IntArray:
     return array.astype(np.int64)
 
 
-def _checked_weights(weights: Any, count: int) -> FloatArray:
+def _checked_weights(weights: ArrayLike, count: int) -> FloatArray:
     array = np.array(weights, dtype=np.float64)
     if array.shape != (count,) or not (np.isfinite(array) & (array >= 0)).all():
         raise DataError(f"weights must be {count} finite, non-negative numbers: one for each sequence.")

@@ -4,7 +4,6 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -47,13 +46,18 @@ def is_missing(column: AnyArray) -> BoolArray:
     return np.fromiter(map(is_missing_cell, cells), bool, len(cells))
 
 
-def is_missing_cell(cell: Any) -> bool:
+def is_missing_cell(cell: object) -> bool:
     # pandas' NA answers a comparison with NA, not with a truth value.
     return cell is None or (not isinstance(cell, np.ndarray) and (cell == cell) not in _TRUE)
 
 
 def is_missing_number(text: str) -> bool:
     return text.strip().lower() in MISSING_NUMBERS
+
+
+def refuse_empty_keys(missing: BoolArray, locate: Callable[[int], str]) -> None:
+    if missing.any():
+        raise DataError(f"{locate(int(missing.argmax()))} is empty, but each row needs its id and time.")
 
 
 def tidy_number(text: str) -> str:
@@ -122,7 +126,7 @@ def read_numbers(
     return np.fromiter(map(values.__getitem__, cells), np.float64, len(cells))
 
 
-def _as_text(cell: Any) -> str:
+def _as_text(cell: object) -> str:
     if isinstance(cell, list | tuple | np.ndarray):
         raise DataError("The rows differ in length. For several sequences, use hm.Batch([first, second, ...]).")
     return "" if is_missing_cell(cell) else str(cell)
@@ -155,7 +159,7 @@ def _refuse_if_numeric(
         raise DataError(f"{locate(row)} is {cell!r}, which is not a number. Correct it, or {advice}")
 
 
-def _visible(cell: Any) -> str:
+def _visible(cell: object) -> str:
     text = "" if cell is None else str(cell)
     if not (text.isascii() and text.isprintable()):
         text = unicodedata.normalize("NFC", _INVISIBLE.sub("", text))
@@ -167,7 +171,7 @@ def read_ids(column: AnyArray) -> AnyArray:
     return _respelled(column, {cell: _visible(cell) or None for cell in set(column.tolist())})
 
 
-def _respelled(column: AnyArray, spellings: dict[Any, str | None]) -> AnyArray:
+def _respelled(column: AnyArray, spellings: dict[object, str | None]) -> AnyArray:
     if column.dtype.kind == "O" and all(cell == spelling for cell, spelling in spellings.items()):
         return column
     return np.fromiter(map(spellings.__getitem__, column.tolist()), object, len(column))
@@ -179,7 +183,7 @@ def read_words(column: AnyArray) -> AnyArray:
     Words that differ only in letter case take their commonest spelling, unless they are as short as a genotype.
     """
     spellings: dict[str, str] = {}
-    words: dict[Any, str | None] = {}
+    words: dict[object, str | None] = {}
     for cell, _ in Counter(column.tolist()).most_common():
         word = _visible(cell)
         if word.casefold() in MISSING_WORDS:

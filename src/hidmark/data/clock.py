@@ -1,28 +1,29 @@
 """The times of rows that come one at a time."""
 
 import math
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any
 
 import numpy as np
 
 from hidmark.data.batch import Batch
 from hidmark.data.names import find_name
-from hidmark.data.times import Moment, period_start, sort_key
+from hidmark.data.offsets import zone_behind
+from hidmark.data.times import Moment, in_utc, period_start, sort_key
 from hidmark.errors import DataError, file_argument
 
 Time = float | np.datetime64
 _DAY = np.timedelta64(1, "D")
 
 
-def at_time(row: Any, cell: str, date_format: str | None) -> Batch:
+def at_time(row: object, cell: str, date_format: str | None) -> Batch:
     """One row of a table, with its time."""
     batch = Batch.of(row)
-    batch.times = np.array([read_time(cell, date_format)])
+    batch.times, batch.zone = np.array([read_time(cell, date_format)]), zone_behind(lambda _: cell, 1)
     return batch
 
 
-def read_time(cell: Any, date_format: str | None = None) -> Time:
+def read_time(cell: object, date_format: str | None = None) -> Time:
     """One row's time. Alone, a cell cannot show which way round its day and month are."""
     if isinstance(cell, str) and (period := period_start(cell)):
         cell = period
@@ -34,7 +35,7 @@ def read_time(cell: Any, date_format: str | None = None) -> Time:
     if isinstance(cell, float | int | np.float32 | np.int64 | np.int32) and math.isfinite(cell):
         return float(cell)
     if isinstance(cell, datetime) and cell == cell:
-        return np.datetime64(cell if cell.tzinfo is None else cell.astimezone(UTC).replace(tzinfo=None))
+        return np.datetime64(in_utc(cell))
     if isinstance(cell, np.datetime64) and cell == cell:
         return cell
     times, fault = Batch.of({"time": [cell]}).read_times(0)

@@ -11,7 +11,7 @@ from hidmark.arrays import FloatArray, whole_number
 from hidmark.data.batch import Batch
 from hidmark.data.cells import fold
 from hidmark.data.grid import as_dates
-from hidmark.data.zones import is_zone, to_local
+from hidmark.data.zones import to_local
 from hidmark.errors import DataError, ModelError, argument
 
 #: Names or periods, each with its number of harmonics if that is not to be chosen.
@@ -76,11 +76,6 @@ def fourier_terms(data: Batch, cycles: Mapping[str, int], zone: str, out: FloatA
         out[:, 2 * place], out[:, 2 * place + 1] = np.sin(angles)[rows], np.cos(angles)[rows]
 
 
-def zone_of(data: Batch) -> str:
-    """Empty if the times have none, or one that is a fixed offset, which only turns the phases."""
-    return data.zone if data.zone and data.zone != "UTC" and is_zone(data.zone) else ""
-
-
 def _clock(data: Batch, names: Iterable[str], zone: str) -> FloatArray:
     """Each row's time as a number: for dates, in days by the clock on the wall."""
     if data.times is None or data.time_fault:
@@ -112,7 +107,7 @@ def chosen_harmonics(cycles: Cycles | None, data: Batch, signals: FloatArray, mo
 
 def _resolvable(name: str, data: Batch) -> int:
     """How many harmonics the times can tell apart."""
-    clock, period = _clock(data, [name], zone_of(data)), _period(name)
+    clock, period = _clock(data, [name], data.named_zone), _period(name)
     if np.ptp(clock) < 0.9 * period:
         raise DataError(f"The times span {np.ptp(clock) / period:.0%} of the cycle {name!r}, too little to learn it.")
     # Months differ in length, so phases are compared to the nearest step, or to a fraction of a longer one.
@@ -134,7 +129,7 @@ def _best_count(cycles: dict[str, int], data: Batch, signals: FloatArray) -> int
     if len(rows) < 10 or not counts:
         return 1
     fourier_terms(
-        data.windows(rows, np.ones_like(rows)), cycles, zone_of(data), terms := np.empty((len(rows), 2 * len(pairs)))
+        data.windows(rows, np.ones_like(rows)), cycles, data.named_zone, terms := np.empty((len(rows), 2 * len(pairs)))
     )
     table = np.hstack([signals[rows - 1], terms, signals[rows]])
     table -= table.mean(axis=0)
@@ -145,3 +140,15 @@ def _best_count(cycles: dict[str, int], data: Batch, signals: FloatArray) -> int
     sizes = 2 * width * np.arange(1, len(counts) + 1)
     bic = len(rows) * np.log(left).sum(axis=0) + sizes * math.log(len(rows))
     return counts[int(bic[: max(len(rows) // 20, 1)].argmin())]
+
+
+def check_zone(data: Batch, zone: str | None) -> None:
+    """Bare dates could be in UTC or by a local clock, so they cannot be compared with dates that have a zone."""
+    if data.zone is None or data.times is None or data.times.dtype.kind != "M" or bool(data.zone) == bool(zone):
+        return
+    if zone:
+        raise DataError(f"The model's cycles go by the clock of {zone}, but these times have no zone. Add theirs.")
+    raise DataError(
+        "These times have a zone, but the model's cycles are for times with none. Give them as they were when it was "
+        "fitted: without a zone, and by the same clock."
+    )

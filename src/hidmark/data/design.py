@@ -10,7 +10,7 @@ import numpy as np
 from hidmark.arrays import FloatArray, distinct_names
 from hidmark.data.batch import Batch, factorize
 from hidmark.data.cells import fold, is_missing, is_missing_cell, read_numbers
-from hidmark.data.cycles import Cycles, chosen_harmonics, fourier_terms, harmonics, named_cycles, zone_of
+from hidmark.data.cycles import Cycles, check_zone, chosen_harmonics, fourier_terms, harmonics, named_cycles
 from hidmark.data.zones import is_zone
 from hidmark.errors import DataError, ModelError
 from hidmark.values import Value, storable
@@ -31,7 +31,7 @@ class Design(Value):
     columns : the covariates' columns
     levels : for each of them that is a factor, its values
     cycles : the number of harmonics of "day", "week", "year", or of a period in the unit of the times
-    zone : the time zone by whose clock the cycles run. Times that have no zone of their own are then in UTC.
+    zone : the time zone by whose clock the cycles run. The times must then have one too, and otherwise none.
     """
 
     columns: tuple[Key, ...]
@@ -71,7 +71,8 @@ class Design(Value):
         signals = np.hstack(
             [_signals((explained or data).take_columns([k])) for k in range((explained or data).n_columns)]
         )
-        return cls(columns, levels, chosen_harmonics(cycles, data, signals, most_harmonics), zone_of(data))
+        zone = data.named_zone or ("UTC" if data.zone else None)  # a fixed offset only turns the phases
+        return cls(columns, levels, chosen_harmonics(cycles, data, signals, most_harmonics), zone)
 
     @classmethod
     def checked(cls, design: "Design | None", terms: Key | Iterable[Key] | None) -> "Design":
@@ -115,6 +116,7 @@ class Design(Value):
             out[:, first : first + terms.shape[1]] = terms
             first += terms.shape[1]
         if self.cycles:
+            check_zone(data, self.zone)
             fourier_terms(data, self.cycles, self.zone or "", out[:, first:])
 
     def matrix(self, data: Batch, places: Sequence[int] | None = None, but_last: bool = False) -> FloatArray:

@@ -39,7 +39,7 @@ def is_frame(data: object) -> bool:
     return _is_frame_class(type(data))  # type: ignore[arg-type]
 
 
-def read_columns(data: Any) -> Columns:
+def read_columns(data: object) -> Columns:
     if isinstance(data, np.ndarray) and data.dtype.names:
         return _read_mapping({name: data[name] for name in data.dtype.names})
     if type(data) is np.ndarray:
@@ -49,7 +49,7 @@ def read_columns(data: Any) -> Columns:
     return _read_frame(data) if is_frame(data) else Columns(_as_table(_as_array(data)))
 
 
-def _read_mapping(data: Mapping[Any, Any]) -> Columns:
+def _read_mapping(data: Mapping[object, object]) -> Columns:
     parts = [read_columns(column) for column in data.values()]
     tables = [_as_list(part.values) for part in parts]
     if not tables or any(len(table) != 1 or len(table[0]) != len(tables[0][0]) for table in tables):
@@ -107,7 +107,7 @@ def _known_to_narwhals(data: Any) -> Any:
     return pyarrow.chunked_array([data]) if isinstance(data, pyarrow.Array) else data
 
 
-def _as_array(data: Any) -> AnyArray:
+def _as_array(data: object) -> AnyArray:
     if isinstance(data, np.ma.MaskedArray):
         return np.where(np.ma.getmaskarray(data), np.nan if data.dtype.kind in "fiub" else None, data.data)  # type: ignore[arg-type]
     if hasattr(data, "__array__"):

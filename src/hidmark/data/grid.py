@@ -300,11 +300,12 @@ def _in_zone(plain: Grid, dates: AnyArray, batch: Batch) -> Grid | None:
     quarters = A_MONDAY + distinct((dates - A_MONDAY) // (15 * MINUTE)) * 15 * MINUTE
 
     def spread(zone: str) -> tuple[int, int]:
+        """In how many quarter hours of the day, and of the week, the rows fall."""
         local = (to_local(quarters, zone) - A_MONDAY) // (15 * MINUTE)
         in_day, in_week = (int(np.count_nonzero(np.bincount(local % cycle))) for cycle in (96, 7 * 96))
         return in_day, 0 if plain.length >= 1 else in_week
 
-    in_utc, own = spread(""), batch.zone if batch.zone and batch.zone != "UTC" and is_zone(batch.zone) else ""
+    in_utc, own = spread(""), batch.named_zone
     if own and spread(own) <= in_utc:
         return _on_clock(plain, dates, own)
     if in_utc[0] == 1:
@@ -313,14 +314,11 @@ def _in_zone(plain: Grid, dates: AnyArray, batch: Batch) -> Grid | None:
     zones = sorted(filter(is_zone, COMMON_ZONES), key=lambda own: bool((to_local(quarters[:1], own) - A_MONDAY) % _DAY))
     if spread(zone := min(zones, key=spread, default="")) >= in_utc:
         return None
-    # A guess must explain more than chance could: a time of day that doubles, or an absent hour on several nights.
+    # A guessed zone must beat chance: in UTC, each time of day shows as two, or an hour seems absent on several nights.
     grid = _on_clock(plain, dates, zone)
     saved = (plain.steps_between(batch) - grid.steps_between(batch)).sum() * grid.length / _HOUR
-    return (
-        grid
-        if saved > 2.5 * max(grid.length / _HOUR, 1) or (grid._keeps_clock_time and 2 * spread(zone)[0] <= in_utc[0])
-        else None
-    )
+    halves_times_of_day = grid._keeps_clock_time and 2 * spread(zone)[0] <= in_utc[0]
+    return grid if halves_times_of_day or saved > 2.5 * max(grid.length / _HOUR, 1) else None
 
 
 def _true_step(gaps: FloatArray, typical: float, scale: float) -> float:

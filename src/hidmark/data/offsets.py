@@ -11,10 +11,13 @@ _SAMPLES = 40
 _POPULOUS = (*COMMON_ZONES, "America/Chicago", "America/Denver", "America/Los_Angeles", "Europe/Athens")
 
 
-def zone_behind(cell: Callable[[int], object], n_rows: int) -> str | None:
-    """One whose clock gives the offsets of a sample of the rows, such as "UTC+09:00" if they never change."""
+def zone_behind(cell: Callable[[int], object], n_rows: int) -> str:
+    """One whose clock gives the offsets of a sample of the rows, such as "UTC+09:00" if they never change.
+
+    Empty if they have none.
+    """
     if (first := _with_offset(cell(0))) is None:
-        return None
+        return ""
     rows = sorted({step * (n_rows - 1) // _SAMPLES for step in range(_SAMPLES + 1)})
     moments = [moment for row in rows if (moment := _with_offset(cell(row)))]
     if len({moment.utcoffset() for moment in moments}) < 2:

@@ -100,7 +100,7 @@ def sort_key(cell: str, date_format: str | None = None) -> Any:
         with suppress(ValueError):
             return float(cell)
         with suppress(ValueError):
-            return _in_utc(datetime.fromisoformat(cell))
+            return in_utc(datetime.fromisoformat(cell))
         if period := _PERIOD.fullmatch(cell):
             return float(_period_number(period))
         if "day" in cell and (duration := _DURATION.fullmatch(cell)):
@@ -109,11 +109,11 @@ def sort_key(cell: str, date_format: str | None = None) -> Any:
     readings = {}
     for name in _formats_like(cell, date_format) if date_format or looks_like_time(cell) else ():
         with suppress(ValueError, OverflowError, re.error):
-            readings[name] = _in_utc(datetime.strptime(cell, name))
+            readings[name] = in_utc(datetime.strptime(cell, name))
     return Moment(readings) if readings else None
 
 
-def _in_utc(moment: datetime) -> datetime:
+def in_utc(moment: datetime) -> datetime:
     if moment.tzinfo is None:
         return moment
     return min(max(moment.replace(tzinfo=None), _EARLIEST), _LATEST) - (moment.utcoffset() or timedelta(0))
@@ -190,7 +190,7 @@ def _times_of_objects(column: AnyArray, locate: Callable[[int], str], elapsed: b
     cells = [cell.to_timestamp() if hasattr(cell, "to_timestamp") else cell for cell in distinct.tolist()]
     cells = [datetime.combine(date(1900, 1, 1), cell) if isinstance(cell, time) else cell for cell in cells]
     if all(isinstance(cell, date) for cell in cells):
-        times = np.array([_in_utc(cell) if isinstance(cell, datetime) else cell for cell in cells], "datetime64[us]")
+        times = np.array([in_utc(cell) if isinstance(cell, datetime) else cell for cell in cells], "datetime64[us]")
     elif all(isinstance(cell, timedelta) for cell in cells):
         times = np.array(cells, "timedelta64[us]")
     elif all(isinstance(cell, Real | Decimal) for cell in cells):

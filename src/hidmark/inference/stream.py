@@ -188,7 +188,8 @@ def continued(history: Batch | None, rows: object, reader: Reader) -> tuple[Batc
     if len(batch) > 1:
         raise DataError("A stream follows one sequence. Open one for each.")
     if reader.reads_times and reader.time and batch.times is None and if_present(reader.time, batch.names or ()):
-        batch.times, fault = batch.read_times(batch.index_of(reader.time))
+        batch.times, fault = batch.read_times(place := batch.index_of(reader.time))
+        batch.zone = batch.zone_in(place)
         if fault:
             raise DataError(fault)
     keys = [name for name in (reader.by, reader.time) if name and if_present(name, batch.names or ())]

@@ -70,7 +70,7 @@ def to_plain(value: Any) -> Any:
     return {"kind": stored_kinds[type(value)], **fields}
 
 
-def _plain_array(array: AnyArray) -> Any:
+def _plain_array(array: AnyArray) -> object:
     if array.dtype.kind not in "fiub":
         return to_plain(array.tolist())
     if 0 < array.size <= LARGEST_PLAIN_ARRAY and np.isfinite(array).all():
@@ -79,7 +79,7 @@ def _plain_array(array: AnyArray) -> Any:
     return {"kind": "array", "dtype": array.dtype.str, "shape": list(array.shape), "data": packed}
 
 
-def from_plain(value: Any) -> Any:
+def from_plain(value: object) -> Any:
     """The inverse of `to_plain`."""
     if isinstance(value, list):
         return [from_plain(item) for item in value]
@@ -125,7 +125,7 @@ def _class_of(kind: str) -> type:
     return stored_classes[kind]
 
 
-def _lay_out(value: Any, indent: str = "") -> str:
+def _lay_out(value: object, indent: str = "") -> str:
     """JSON with each row of numbers on a line of its own."""
     inner = indent + "  "
     if isinstance(value, dict) and value:
@@ -138,7 +138,7 @@ def _lay_out(value: Any, indent: str = "") -> str:
     return json.dumps(value, ensure_ascii=False, allow_nan=False)
 
 
-def save(model: Any, path: PathLike) -> None:
+def save(model: object, path: PathLike) -> None:
     """Write any of hidmark's models. An existing file is replaced whole, or not at all."""
     if type(model) not in stored_kinds:
         raise ModelError(f"A {type(model).__name__} cannot be saved. Register your own classes with hm.storable.")

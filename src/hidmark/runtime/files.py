@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, TypeAlias
 
-from hidmark.errors import FormatError
+from hidmark.errors import FormatError, ModelError
 
 if TYPE_CHECKING:
     import numpy as np
@@ -41,7 +41,9 @@ def open_bytes(path: PathLike) -> Iterator[IO[bytes]]:
 
 
 @contextlib.contextmanager
-def open_text(path: PathLike, encoding: str = "utf-8-sig", advice: str = "Save it as UTF-8.") -> Iterator[IO[str]]:
+def open_text(
+    path: PathLike, encoding: str = "utf-8-sig", advice: str = "Save it as UTF-8."
+) -> Iterator[io.TextIOWrapper]:
     """Text with any line ending: by default UTF-8, with or without a byte-order mark."""
     with open_bytes(path) as stream:
         text = io.TextIOWrapper(stream, encoding=encoding)
@@ -101,6 +103,17 @@ def check_ending(path: PathLike | None, parquet: bool = False) -> None:
 
 def is_parquet_name(path: PathLike | None) -> bool:
     return str(path).lower().endswith((".parquet", ".pq"))
+
+
+def picture_format(path: PathLike) -> str:
+    if (kind := Path(path).suffix[1:].lower()) not in ("png", "svg", "pdf"):
+        raise ModelError(f"The plot's name, {str(path)!r}, must end in .png, .svg or .pdf.")
+    return kind
+
+
+def is_stream(path: PathLike) -> bool:
+    """Whether `path` is `-`, a pipe or a device: something that can be read only once, and cannot be replaced."""
+    return str(path) == "-" or (os.path.exists(path) and not os.path.isfile(path))
 
 
 @contextlib.contextmanager

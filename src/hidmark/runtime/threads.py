@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
@@ -51,6 +51,16 @@ if hasattr(os, "register_at_fork"):
 def start(function: Callable[..., R], *arguments: object) -> Future[R]:
     """Begin a call in the background."""
     return _pool().submit(function, *arguments)
+
+
+def read_ahead(items: Iterable[T], is_worth_it: Callable[[T], bool]) -> Iterator[T]:
+    """The items. After one that `is_worth_it`, another thread gets the next while the caller works."""
+    remaining = iter(items)
+    item = next(remaining, None)
+    while item is not None:
+        following = start(next, remaining, None) if is_worth_it(item) else None
+        yield item
+        item = following.result() if following else next(remaining, None)
 
 
 def parallel_map(function: Callable[[T], R], items: Sequence[T], threads: int | None = None) -> list[R]:

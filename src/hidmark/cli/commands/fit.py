@@ -251,9 +251,6 @@ def _describe(summary: dict[str, Any], model: "Model", unit: str) -> str:
     if candidates := summary.get("candidates"):
         table = format_table([list(candidates[0]), *(list(row.values()) for row in candidates)], "  ")
         lines += ["", f"Chosen by {summary['criterion']}, where lower is better:", table, ""]
-    ending = "Converged in" if summary["converged"] else "NOT converged after"
-    lines.append(
-        f"{summary['n_states']} states, log-likelihood {summary['log_likelihood']:.4f}, BIC {summary['bic']:.4f}. "
-        f"{ending} {summary['n_iter']} steps."
-    )
+    ending = "Converged" if summary["converged"] else f"NOT converged after {summary['n_iter']} steps"
+    lines.append("{n_states} states, log-likelihood {log_likelihood:.4f}, BIC {bic:.4f}. {}.".format(ending, **summary))
     return "\n".join([*lines, "", describe_model(model)])

@@ -54,11 +54,11 @@ def score(
     with connected(scheduler) as client:
         parts = list(score_files(load_model(model), files, client))
     table: dict[str, Any] = {}
-    if parts[0]["file"]:
-        table["file"] = [part["file"] for part in parts for _ in part["rows"]]
-    if parts[0]["by"]:
-        table["id" if json else parts[0]["by"]] = [name for part in parts for name in part["ids"]]
-    table |= {name: np.concatenate([part[name] for part in parts]) for name in ("rows", "log_likelihood")}
+    if parts[0].files and len(files.paths) > 1:
+        table["file"] = [path for part in parts for path in part.files]
+    if by := parts[0].by:
+        table["id" if json else by] = [name for part in parts for name in part.ids]
+    table |= {name: np.concatenate([getattr(part, name) for part in parts]) for name in ("rows", "log_likelihood")}
     if json:
         totals = {name: table[name].sum() for name in ("log_likelihood", "rows")}
         print_json({**totals, "sequences": [dict(zip(table, row)) for row in zip(*table.values())]}, output)

@@ -1,19 +1,20 @@
 """The columns of many pieces, kept as numbers. What a word or a written date means is settled once, over them all."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from hidmark.arrays import AnyArray, IntArray
 from hidmark.data.batch import factorize
-from hidmark.data.cells import is_missing, is_missing_cell, read_words
+from hidmark.data.cells import is_missing, is_missing_cell, read_words, refuse_empty_keys
 from hidmark.data.times import is_iso
 from hidmark.errors import DataError, file_argument, naming
 from hidmark.io.tables.dialect import ReadOptions
 from hidmark.io.tables.models import Plan
 from hidmark.io.tables.pieces import is_large, read_files
-from hidmark.io.tables.reading import NEEDS_KEYS, NUMBERS, SYMBOLS, WORDS, Table
+from hidmark.io.tables.reading import NUMBERS, SYMBOLS, WORDS, Table
 from hidmark.runtime.database import builtin_errors
 
 
@@ -80,7 +81,7 @@ def _extract(plan: Plan, table: Table) -> Extract:
         is_written = is_written and bool(table.options.date_format or not is_iso(table.cell(0, plan.time)))
         # One file alone may not show which way round its days and months are.
         times = table.column(plan.time, WORDS) if is_written else table.times(plan.time, elapsed=True)
-        times = _complete(table, plan.time, times)
+        refuse_empty_keys(is_missing(times), partial(table.locate, name=plan.time))
         columns[plan.time] = _coded(times) if is_written else times
     categorical = frozenset(name for name in plan.readings if table.name(name) in table.categorical)
     return Extract(table.files, columns, categorical, table.typeset)
@@ -99,12 +100,6 @@ def _coded(cells: AnyArray, values: AnyArray | None = None) -> Coded:
 def _firsts(codes: IntArray) -> IntArray:
     """Each code's first row. Codes count up as values first appear."""
     return np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1))
-
-
-def _complete(table: Table, name: str, values: AnyArray) -> AnyArray:
-    if (missing := is_missing(values)).any():
-        raise DataError(f"{table.locate(int(missing.argmax()), name)} is empty, {NEEDS_KEYS}")
-    return values
 
 
 class Vocabulary:

@@ -3,12 +3,12 @@
 import glob
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from hidmark.data.batch import Batch
 from hidmark.errors import DataError, naming
@@ -18,6 +18,11 @@ from hidmark.io.tables.models import Plan, plan_for_fitting, plan_for_model
 from hidmark.io.tables.pieces import is_large, read_piece, show_roles, stacked, times_in, unreported
 from hidmark.io.tables.reading import Table
 from hidmark.io.tables.roles import is_time, present
+from hidmark.runtime.files import PathLike
+
+if TYPE_CHECKING:
+    from hidmark.models.base import Model
+
 
 _TABLE = re.compile(r"\.(csv|tsv|txt|parquet|pq|xls[xmb]?|ods)(\.gz)?$", re.IGNORECASE)
 _WORKBOOK = re.compile(r"\.(xls[xmb]?|ods)(\.gz)?$", re.IGNORECASE)
@@ -40,7 +45,7 @@ class Files:
 
     def __init__(
         self,
-        source: Any,
+        source: PathLike | Iterable[PathLike],
         columns: Sequence[str] | None = None,
         by: str | None = None,
         time: str | None = None,
@@ -63,7 +68,7 @@ class Files:
         self.table: Table | None = None
 
     @staticmethod
-    def of(data: Any, model: Any = None) -> "Files | None":
+    def of(data: object, model: object = None) -> "Files | None":
         """`data` as Files, if that is what it is. Other text is a sequence of letters.
 
         So is a word that is spelled in the symbols of `model`, even if a folder happens to have that name.
@@ -82,14 +87,14 @@ class Files:
     def is_one_table(self) -> bool:
         return len(self.paths) == 1 and not is_large(_found(self.paths[0], self.home))
 
-    def reader_for_model(self, model: Any, labels: str | None = None) -> "Reader":
+    def reader_for_model(self, model: "Model", labels: str | None = None) -> "Reader":
         planner = partial(plan_for_model, model=model, columns=self.columns, time=self.time, labels=labels)
         keys = (own if given is None else given for given, own in ((self.by, model.by), (self.time, model.time)))
         return self._reader(planner, model.by, is_settled=None not in keys and self.by != _FILE)
 
-    def reader_for_fitting(self, emission: Any, labels: str | None, covariates: Sequence[str]) -> "Reader":
-        keys: Any = {"columns": self.columns, "time": self.time, "labels": labels, "covariates": covariates}
-        return self.fitting_reader or self._reader(partial(plan_for_fitting, emission=emission, **keys))
+    def reader_for_fitting(self, emission: object, labels: str | None, covariates: Sequence[str]) -> "Reader":
+        planner = partial(plan_for_fitting, columns=self.columns, emission=emission, time=self.time)
+        return self.fitting_reader or self._reader(partial(planner, labels=labels, covariates=covariates))
 
     def _reader(self, planner: Callable[..., Plan], own: str | None = None, is_settled: bool = False) -> "Reader":
         """The first rows settle how all are read. A lone table, perhaps a pipe, is opened only once."""
@@ -190,13 +195,13 @@ def reported(plan: Plan) -> Plan:
     return plan
 
 
-def _is_word_for(model: Any, text: str) -> bool:
+def _is_word_for(model: object, text: str) -> bool:
     symbols = getattr(getattr(model, "emission", None), "symbols", None) or ()
     letters = {str(symbol).casefold() for symbol in symbols}
     return not _TABLE.search(text) and not {"/", os.sep} & set(text) and set(text.casefold()) <= letters
 
 
-def _partitions(sources: list[Any], paths: list[str]) -> tuple[str, ...]:
+def _partitions(sources: Sequence[PathLike], paths: list[str]) -> tuple[str, ...]:
     """The keys of folders such as shop=3/ that lie below a source, or whose values differ among the files."""
     found = [partitions_of(path) for path in paths]
     given = [partitions_of(os.path.join(source, "_") if os.path.isdir(source) else source) for source in sources]
@@ -221,6 +226,6 @@ def _find(source: str) -> list[str]:
     return [path for match in sorted(glob.glob(source, recursive=True), key=_natural) for path in _find(match)]
 
 
-def _natural(path: str) -> list[Any]:
+def _natural(path: str) -> list[int | str]:
     """Sorts part2 before part10."""
     return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"([0-9]+)", path))]

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING
 
 from hidmark.data.batch import Batch
 from hidmark.data.cells import read_words
@@ -11,7 +11,7 @@ from hidmark.data.names import if_present, index_of
 from hidmark.data.offsets import zone_behind
 from hidmark.data.tracks import MEASURES
 from hidmark.data.wide import columns_between, find_span, span_name
-from hidmark.emissions import Categorical, Emission, Family, Regression
+from hidmark.emissions import Categorical, Family, Regression
 from hidmark.emissions.choice import FAMILIES, canonical_name, covariates_of
 from hidmark.emissions.conditional import Conditional
 from hidmark.errors import DataError, file_argument, naming
@@ -23,6 +23,9 @@ from hidmark.io.tables.reading import EITHER, NUMBERS, SYMBOLS, WORDS, Table, re
 from hidmark.io.tables.roles import assign_roles, is_time, present
 from hidmark.runtime import progress
 from hidmark.runtime.files import PathLike
+
+if TYPE_CHECKING:
+    from hidmark.models.base import Model
 
 
 @dataclass(frozen=True)
@@ -43,7 +46,7 @@ class Plan:
     #: Whether any number of rows may share a time.
     repeats: bool = False
     #: The time zone that the offsets of the times show.
-    zone: str | None = None
+    zone: str = ""
 
     def batch(self, table: Tabular) -> Batch:
         if self.wide:
@@ -75,7 +78,7 @@ class Plan:
         own = list(self.readings)
         return [own[index_of(name, own)] for name in names]
 
-    def families(self, chosen: Mapping[str, Any], track: Sequence[str] = ()) -> dict[str, Any]:
+    def families(self, chosen: Mapping[str, object], track: Sequence[str] = ()) -> dict[str, object]:
         """`chosen`, and None for each other observed column but a `track`'s, so that its family is inferred."""
         named = {
             self.spelled([name])[0] if if_present(name, self.observed) else name: own for name, own in chosen.items()
@@ -86,7 +89,7 @@ class Plan:
 def plan_for_fitting(
     table: Tabular,
     columns: Sequence[str] | None,
-    emission: Any,
+    emission: object,
     by: str | None,
     time: str | None,
     labels: str | None = None,
@@ -132,22 +135,19 @@ def _as_wide(steps: list[str], reading: str, beside: dict[str, str], by: str | N
 def _plan_for_columns(
     table: Tabular,
     columns: Sequence[str] | None,
-    emission: Any,
+    emission: object,
     by: str | None,
     time: str | None,
     labels: str | None,
     covariates: Sequence[str],
     keys_only: Sequence[str] = (),
 ) -> Plan:
-    by_column = isinstance(emission, Mapping)
+    by_column, default = (emission, None) if isinstance(emission, Mapping) else ({}, emission)
     # A track's measures are made later.
-    chosen = {k: own for k, own in emission.items() if k not in MEASURES or present(table, k)} if by_column else {}
-    named = {table.name(column): family for column, family in chosen.items()}
-    default = None if by_column else emission
+    named = {table.name(k): own for k, own in by_column.items() if k not in MEASURES or present(table, k)}
     wanted = list(dict.fromkeys([*map(table.name, columns or ()), *named])) or None
-    beside = {table.name(name): _settled(table, name) for name in covariates} | (
-        {table.name(labels): SYMBOLS} if labels else {}
-    )
+    beside = {table.name(name): _settled(table, name) for name in covariates}
+    beside |= {table.name(labels): SYMBOLS} if labels else {}
     beside |= {
         own: _settled(table, own) for name in covariates_of(named) if (own := table.name(name)) not in (wanted or ())
     }
@@ -159,22 +159,16 @@ def _plan_for_columns(
     for name in (name for name, reading in readings.items() if reading == EITHER):
         readings[name] = _settled(table, name)
     keys = roles.by or by, roles.time or time
-    return Plan(
-        readings | beside,
-        roles.observed,
-        *keys,
-        left_out=roles.left_out,
-        said=roles.sentences,
-        zone=_zone(table, roles.time),
-    )
+    zone = _zone(table, roles.time)
+    return Plan(readings | beside, roles.observed, *keys, left_out=roles.left_out, said=roles.sentences, zone=zone)
 
 
 def _settled(table: Tabular, name: str) -> str:
     return SYMBOLS if table.column(name).dtype.kind == "O" else NUMBERS
 
 
-def _zone(table: Tabular, time: str | None) -> str | None:
-    return zone_behind(partial(table.cell, name=time), table.n_rows) if time else None
+def _zone(table: Tabular, time: str | None) -> str:
+    return zone_behind(partial(table.cell, name=time), table.n_rows) if time else ""
 
 
 def _regression_columns(table: Tabular, family: Family, wanted: list[str] | None) -> list[str] | None:
@@ -186,7 +180,7 @@ def _regression_columns(table: Tabular, family: Family, wanted: list[str] | None
     return list(dict.fromkeys([*(wanted or map(table.name, map(str, responses))), *map(table.name, family.covariates)]))
 
 
-def _reading_for(choice: Any, in_regression: str = NUMBERS) -> str:
+def _reading_for(choice: object, in_regression: str = NUMBERS) -> str:
     if choice is None:
         return EITHER
     kind = FAMILIES.get(canonical_name(choice)) if isinstance(choice, str) else choice
@@ -197,7 +191,12 @@ def _reading_for(choice: Any, in_regression: str = NUMBERS) -> str:
 
 
 def plan_for_model(
-    table: Table, model: Any, columns: Sequence[str] | None, by: str | None, time: str | None, labels: str | None = None
+    table: Table,
+    model: "Model",
+    columns: Sequence[str] | None,
+    by: str | None,
+    time: str | None,
+    labels: str | None = None,
 ) -> Plan:
     """The caller's `columns`, `by` and `time` replace those that the model remembers."""
     by = _remembered(table, model.by) if by is None else by
@@ -225,18 +224,19 @@ def plan_for_model(
     )
 
 
-def covariates_for_model(path: PathLike, model: Any, options: ReadOptions | None) -> Batch:
+def covariates_for_model(path: PathLike, model: "Model", options: ReadOptions | None) -> Batch | None:
     """A table of just the model's covariates and times, for forecasts and samples."""
     if not (model.covariates or model.uses_times):
         raise DataError(f"The model has no covariates to read from {path}.")
     with read_table(path, options) as table, naming(str(path)):
-        by = present(table, model.by)
+        by, time = present(table, model.by), present(table, model.time)
         if not model.covariates:
             time, ids = table.name(model.time or "time"), {} if by is None else {by: table.column(by, WORDS)}
-            return model.given_rows({**ids, time: table.times(time, elapsed=True)})
-        batch = table.batch(
-            dict.fromkeys(model.covariates, NUMBERS) | factor_readings(model), by, present(table, model.time)
-        )
+            rows = Batch.of({**ids, time: table.times(time, elapsed=True)})
+            rows.zone = _zone(table, time)
+            return model.given_rows(rows)
+        batch = table.batch(dict.fromkeys(model.covariates, NUMBERS) | factor_readings(model), by, time)
+        batch.zone = _zone(table, time)
         for design in model.designs:  # here, an error names the file
             if all(isinstance(key, str) for key in design.columns):
                 design.replace(cycles=None).matrix(batch)
@@ -249,17 +249,17 @@ def _remembered(table: Table, name: str | None) -> str | None:
     return name and present(table, name)
 
 
-def factor_readings(model: Any) -> dict[str, str]:
+def factor_readings(model: "Model") -> dict[str, str]:
     """How to read each covariate that is a factor."""
     return {name: reading_for_symbols(own) for design in model.designs for name, own in design.levels.items()}
 
 
-def readings_of(model: Any) -> list[str]:
+def readings_of(model: "Model") -> list[str]:
     """How to read each of the columns that the model's emission draws on."""
-    emission: Emission = model.emission
+    emission = model.emission
     symbolic = {own.source: reading_for_symbols(own.symbols) for own in emission.roles.responses if own.symbols}
     factors = factor_readings(model)
     readings = [symbolic.get(k) or factors.get(model.column_name(k), NUMBERS) for k in range(emission.n_columns)]
     if model.track is None:
         return readings
-    return [dict(zip(model.emission_columns, readings)).get(name, NUMBERS) for name in model.table_columns]
+    return [dict(zip(model.emission_columns or (), readings)).get(name, NUMBERS) for name in model.table_columns or ()]

@@ -17,6 +17,7 @@ from hidmark.data.cells import (
     read_ids,
     read_numbers,
     read_words,
+    refuse_empty_keys,
     to_number,
 )
 from hidmark.data.joined import joined_in_sql, joined_name, joined_parts
@@ -33,7 +34,6 @@ if TYPE_CHECKING:
 #: How to read a column: as numbers; as text that is compared exactly; as numbers only if no word is among them, and
 #: otherwise as words in any letter case; or as its cells suggest.
 NUMBERS, WORDS, SYMBOLS, EITHER = "numbers", "words", "symbols", "either"
-NEEDS_KEYS = "but each row needs its id and time."
 _NESTED_TYPES = ("STRUCT", "MAP", "UNION", "VARIANT", "BLOB", "GEOMETRY")
 #: A query costs as much as many cells do, so columns are fetched together until they have this many.
 _CELLS_AT_ONCE = 1 << 20
@@ -273,8 +273,7 @@ class Table:
 
     def complete_ids(self, name: str) -> tuple[AnyArray, IntArray]:
         distinct, codes = self.ids_coded(name)
-        if (missing := is_missing(distinct)).any():
-            raise DataError(f"{self.locate(int(missing[codes].argmax()), name)} is empty, {NEEDS_KEYS}")
+        refuse_empty_keys(is_missing(distinct)[codes], partial(self.locate, name=name))
         return distinct, codes
 
     def _without_missing_numbers(self, values: AnyArray) -> AnyArray:

@@ -73,11 +73,7 @@ def foot_of(table: "Table") -> list[list[float]]:
     """The sizes of the numbers in the last rows."""
     # A row's id is at least its place, and unlike an offset it needs no scan.
     query = f"SELECT {', '.join(table.fields)} FROM cells WHERE rowid >= {table.n_rows - ROWS_COMPARED}"
-    rows = (
-        table.database.execute(f"{query} ORDER BY rowid DESC LIMIT {ROWS_COMPARED}").fetchall()[::-1]
-        if table.fields
-        else []
-    )
+    rows = table.database.execute(f"{query} ORDER BY rowid").fetchall()[-ROWS_COMPARED:] if table.fields else []
     return [[abs(to_number(cell or "", table.decimal or ".") or 0) for cell in row] for row in rows]
 
 

@@ -9,7 +9,7 @@ import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any, NamedTuple
+from typing import IO, TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -29,6 +29,7 @@ from hidmark.runtime.files import PathLike, check_ending, is_parquet_name, repla
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
+Cells = AnyArray | Sequence[object]
 #: A table, and the columns to add to it.
 Beside = tuple[Table, Mapping[str, AnyArray]]
 #: Each holds all that the one before does.
@@ -42,7 +43,7 @@ class _Selection(NamedTuple):
     source: str
 
 
-def write_table(columns: Mapping[str, Any], path: PathLike | None = None, beside: Table | None = None) -> None:
+def write_table(columns: Mapping[str, Cells], path: PathLike | None = None, beside: Table | None = None) -> None:
     """Write `columns`, after the columns of `beside` if that is given. None and `-` are standard output."""
     check_ending(path, parquet=True)
     with ExitStack() as stack:
@@ -60,16 +61,11 @@ def write_table(columns: Mapping[str, Any], path: PathLike | None = None, beside
             sys.stdout.buffer.flush()
 
 
-def _can_append(table: Table, columns: Mapping[str, AnyArray], path: PathLike | None) -> bool:
+def _can_append(table: Table, columns: Mapping[str, Cells], path: PathLike | None) -> bool:
     """Whether the output is the file's own lines, each with one more digit. That is how most states are written."""
     text, digits = table.text, np.asarray(next(iter(columns.values()), ()))
-    if (
-        len(columns) != 1
-        or digits.dtype.kind not in "iu"
-        or digits.min() < 0
-        or digits.max() > 9
-        or is_parquet_name(path)
-    ):
+    is_one_digit = len(columns) == 1 and digits.dtype.kind in "iu" and 0 <= digits.min() <= digits.max() <= 9
+    if not is_one_digit or is_parquet_name(path):
         return False
     if not (text and text.is_tidy and text.dialect.separator == _separator(path)) or table.typeset or table.partitions:
         return False
@@ -79,7 +75,7 @@ def _can_append(table: Table, columns: Mapping[str, AnyArray], path: PathLike | 
     return not (words and table.has_row(" OR ".join(f"{as_text_in_sql(own)} <> {own}" for own in words)))
 
 
-def _write_appended(table: Table, columns: Mapping[str, AnyArray], path: PathLike | None) -> None:
+def _write_appended(table: Table, columns: Mapping[str, Cells], path: PathLike | None) -> None:
     ((name, digits),), separator, first = columns.items(), _separator(path), 0
     with write_text(path) as stream:
         stream.write(_line([*table.names, unused_name(name, table.names)], separator))
@@ -87,7 +83,7 @@ def _write_appended(table: Table, columns: Mapping[str, AnyArray], path: PathLik
             longer = bytearray(lines.replace(b"\n", f"{separator}0\n".encode()))
             codes = np.frombuffer(longer, np.uint8)
             ends = np.flatnonzero(codes == ord("\n"))
-            codes[ends - 1] = ord("0") + np.asarray(digits[first : first + len(ends)])
+            codes[ends - 1] = ord("0") + np.asarray(digits)[first : first + len(ends)]
             first += len(ends)
             stream.write(longer.decode())
 
@@ -233,13 +229,8 @@ def _write_csv(database: "DuckDBPyConnection", selection: _Selection, file: Path
     items = _numbered(selected)
     if len(items) == 1:  # an empty line would be no row
         items = [f"coalesce(({next(iter(selected.values()))})::VARCHAR, '')"]
-    _copy(
-        database,
-        items,
-        source,
-        file,
-        f"FORMAT csv, DELIMITER '{_separator(name)}', COMPRESSION {compression}, {header}",
-    )
+    options = f"FORMAT csv, DELIMITER '{_separator(name)}', COMPRESSION {compression}, {header}"
+    _copy(database, items, source, file, options)
 
 
 def _write_parquet(database: "DuckDBPyConnection", selection: _Selection, file: Path) -> None:
@@ -261,7 +252,11 @@ def _copy(database: "DuckDBPyConnection", items: list[str], source: str, file: P
 
 
 def _select(
-    database: "DuckDBPyConnection", columns: Mapping[str, Any], beside: Table | None, path: PathLike, typed: bool = True
+    database: "DuckDBPyConnection",
+    columns: Mapping[str, Cells],
+    beside: Table | None,
+    path: PathLike,
+    typed: bool = True,
 ) -> _Selection:
     """For the format that suits `path`."""
     guard = not is_parquet_name(path)
