@@ -19,9 +19,7 @@ for stay in fit.model.viterbi(table["growth"]).segments():
     if stay.state == 0:
         print("Recession:", table["quarter"][stay.start], "to", table["quarter"][stay.stop - 1])
 
-figure = hm.plot_states(fit.model, table["growth"])
-for label, name in zip(figure.legends[0].texts, ["recession", "expansion"]):
-    label.set_text(name)
+figure = hm.plot_states(fit.model.replace(states=["recession", "expansion"]), table["growth"])
 rows = [row for row, quarter in enumerate(table["quarter"]) if quarter.endswith(("0Q1", "5Q1"))]
 figure.axes[0].set(xticks=rows, xticklabels=table["quarter"][rows], xlabel="quarter", ylabel="growth, %")
 figure.savefig("hamilton.png", dpi=85)

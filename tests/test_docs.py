@@ -27,7 +27,6 @@ PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(
     r"(?:<!-- data:([^>]*) -->\n)?```(\w*)\n(.*?)```(?:\n\n<!-- prints -->\n```text\n(.*?)```)?", re.DOTALL
 )
-NOT_RUN = re.compile(r"<!-- not run -->\n```.*?```", re.DOTALL)
 
 
 class Block(NamedTuple):
@@ -38,7 +37,7 @@ class Block(NamedTuple):
 
 
 def examples(page, with_data=False):
-    blocks = map(Block._make, BLOCK.findall(NOT_RUN.sub("", page.read_text(encoding="utf-8"))))
+    blocks = map(Block._make, BLOCK.findall(page.read_text(encoding="utf-8")))
     return [block for block in blocks if block.language in ("python", "sh") and bool(block.needs) == with_data]
 
 
