@@ -109,7 +109,7 @@ SERIES = {
     "walk": (NOISE.cumsum(), "differences"),
     "price": (np.exp(0.01 * NOISE.cumsum()), "log-returns"),
     "growth with momentum": (np.exp(0.01 * lfilter([1], [1, -0.5], NOISE[:250] + 1).cumsum()), "log-returns"),
-    "a smooth swing": (np.sin(np.arange(4000) / 300), None),
+    "a smooth rise": (np.tanh(np.linspace(-2, 2, 4000)), None),
     "noise": (NOISE, None),
     "slow sensor": (lfilter([1], [1, -0.95], NOISE), None),
     "staircase": (np.repeat(NOISE[:40].cumsum(), 100), None),

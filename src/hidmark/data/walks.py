@@ -49,9 +49,9 @@ def _is_random_walk(values: FloatArray, sequence: IntArray) -> bool:
     if far < 10 or correlation < -0.2 or np.partition(squares, -n_largest)[-n_largest:].sum() >= 0.6 * squares.sum():
         return False
     ratios = np.array([changes_over(rows).var() / (rows * variance) for rows in (10, far)])
-    # Growth, as of an economy, has changes that go together. Their mean must stand out all the same.
+    # Growth, as of an economy, has changes that go together, though less than a smooth sensor's do.
     drifts = abs(changes.mean()) > _PLAIN_DRIFT * np.sqrt(variance * max(1, *ratios) / len(changes))
-    return bool(drifts or (correlation <= 0.2 and ((ratios >= 1 / 3) & (ratios <= 2)).all()))
+    return bool((drifts and correlation <= 0.8) or (correlation <= 0.2 and ((ratios >= 1 / 3) & (ratios <= 2)).all()))
 
 
 def agreed_walks(parts: Sequence[Mapping[str, str]], sizes: Sequence[int]) -> dict[str, str]:

@@ -22,6 +22,8 @@ _CAMEL_ID = re.compile(r".*[a-z]I[dD]")
 #: These name an id only if its values come in runs; and those, only if there are many runs.
 _GROUP_NAME = re.compile(r"series|animal|trial|run|episode|recording|(.*[ _.-])?identifier")
 _CODE_NAME = re.compile(r".*(id|num|number|no|nr|code|key)")
+#: As in RecNo or chart_number, but not in casino.
+_NUMBER_NAME = re.compile(r".*([a-z](No|Nr)|(?i:[ _.-](no|nr)|num|number))\.?")
 #: Fewer rows than this could rise steadily, or all differ, by chance.
 CONVINCING = 12
 #: An id of two columns is sought among so many.
@@ -62,9 +64,10 @@ def find_id(table: Tabular, candidates: list[str], clocks: list[str], elapsed: l
         return Choice(_only(table, named), "it is named as one")
     if found := _id_in_runs(table, candidates, clocks, elapsed):
         return found
-    codes = [name for name in _repeating(table, candidates) if _holds_codes(table, name)] if clocks else []
-    codes = [name for name in codes if tells_rows_apart(table, name, *clocks)]
-    return Choice(_only(table, codes), "it holds long numbers that recur") if codes else None
+    # Prices and sizes recur too, so the name must say that it is a number.
+    codes = _repeating(table, [name for name in candidates if clocks and _NUMBER_NAME.fullmatch(name.strip())])
+    recurring = [name for name in codes if _holds_codes(table, name) and tells_rows_apart(table, name, *clocks)]
+    return Choice(_only(table, recurring), "it holds long numbers that recur") if recurring else None
 
 
 def _only(table: Tabular, found: list[str]) -> str:
@@ -111,9 +114,7 @@ def _holds_codes(table: Tabular, name: str) -> bool:
     if values.dtype.kind not in "fiu" or not ((values >= 0) & (values < 2**53)).all() or (values % 1).any():
         return False
     gaps = np.diff(np.unique(values).astype(np.int64))
-    is_scattered = len(gaps) >= CONVINCING and np.median(gaps) >= 100 * np.gcd.reduce(gaps)
-    # A change of unit spreads readings evenly, and a figure that is seldom updated comes in runs.
-    return bool(is_scattered and gaps.min() < np.median(gaps) / 4 and (values[1:] != values[:-1]).mean() > 0.5)
+    return bool(len(gaps) >= CONVINCING and np.median(gaps) >= 100 * np.gcd.reduce(gaps))
 
 
 def _id_in_runs(table: Tabular, candidates: list[str], clocks: list[str], elapsed: list[str]) -> Choice | None:
