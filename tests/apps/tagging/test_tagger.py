@@ -134,3 +134,15 @@ def test_typeset_marks_are_read_as_typed(trained_on):
     tagger = train([list(zip(texts[trained_on].split(), "QVNQPV"))], contractions={"don't": ["do", "n't"]})
     assert np.array_equal(*(tagger.scores(text.split(), 20) for text in texts))
     assert tagger.tag_text("Don\u2019t go") == [[("Do", "V"), ("n\u2019t", "N"), ("go", "V")]]
+
+
+@pytest.mark.parametrize("separator", ["\t", " "])
+def test_columns_of_words_and_tags_are_not_read_as_prose(pets, run, tmp_path, separator):
+    words = ["A", "fox", "sits"]
+    rows = [separator.join(pair) for pair in zip(words, pets.tag(words))]
+    (tmp_path / "c.txt").write_text("\n".join([*rows, "", *rows, ""]))
+    pets.save("pets.json")
+    lines = run("tag", "run", "pets.json", "c.txt").out.splitlines()
+    assert [line.split(separator) for line in lines[:3]] == [[w, tag, tag] for w, tag in zip(words, pets.tag(words))]
+    (tmp_path / "d.txt").write_text("1\tA fox sits\n2\tA fox sits\n3\tA fox sits\n")
+    assert run("tag", "run", "pets.json", "d.txt").out.startswith("# sent_id")

@@ -2,8 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import groupby, pairwise
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import chain, groupby, pairwise
 from typing import NamedTuple
 
 from hidmark.apps.tagging.conllu import RANGE_OR_EMPTY_NODE
@@ -149,13 +149,25 @@ class ColumnFile:
 
 def has_span_column(lines: Iterable[str]) -> bool:
     """Whether these first lines of a file are columns, of which one holds only tags such as B-PER and O."""
+    return any(set(column) == {OUTSIDE} or _all_mark_spans(column) for column in _columns_of(lines)[1:])
+
+
+def has_word_columns(lines: Sequence[str], tags: Collection[str]) -> bool:
+    """Whether these first lines are single words between tabs, or columns of which one mostly holds these `tags`."""
+    columns = _columns_of(lines)
+    if len(columns) > 1 and any("\t" in line for line in lines):
+        cells = list(chain(*columns))
+        return 10 * sum(" " in cell.strip() for cell in cells) < len(cells)
+    return any(2 * sum(cell in tags for cell in column) > len(column) for column in columns[1:])
+
+
+def _columns_of(lines: Iterable[str]) -> list[tuple[str, ...]]:
+    """Empty unless the lines make a table."""
     data = [line for line in lines if line.strip() and not line.startswith(("#", _DOCUMENT_START))]
     rows = [line.rstrip().split("\t" if "\t" in line else None) for line in data]
     rows = rows[1:] if rows and _is_header(rows[0]) else rows
     # A line or two of prose may well hold "I-95".
-    if len(rows) < 3 or len(set(map(len, rows))) > 1:
-        return False
-    return any(set(column) == {OUTSIDE} or _all_mark_spans(column) for column in list(zip(*rows))[1:])
+    return list(zip(*rows)) if len(rows) >= 3 and len(set(map(len, rows))) == 1 else []
 
 
 def _all_mark_spans(cells: Sequence[str]) -> bool:

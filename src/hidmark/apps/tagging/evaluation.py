@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
-from typing import cast
 
 from hidmark.apps.tagging import schemes
 from hidmark.apps.tagging.tagger import Tagger
@@ -44,7 +43,7 @@ def evaluate(tagger: Tagger, sentences: Iterable[TaggedSentence]) -> Evaluation:
     scheme = schemes.scheme_of(set(tagger.tags)) if _both_mark_spans(tagger, truth) else None
     if scheme is None:
         return _compare_words(tagger, words, truth, found)
-    marked = [schemes.rewritten(row, scheme) for row in cast(list[list[str]], truth)]
+    marked = [schemes.rewritten(row, scheme) for row in truth]
     return _with_spans(_compare_words(tagger, words, marked, found), marked, found)
 
 

@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from itertools import groupby, islice
 from typing import IO, TypeVar
 
 from hidmark.apps.tagging import conllu
-from hidmark.apps.tagging.columns import ColumnFile
-from hidmark.apps.tagging.corpora import opened
+from hidmark.apps.tagging.columns import ColumnFile, has_word_columns
+from hidmark.apps.tagging.corpora import Source, opened
 from hidmark.apps.tagging.tagger import Span, Tagger
 from hidmark.apps.tagging.text import Token
 from hidmark.runtime.files import PathLike
@@ -29,7 +30,7 @@ def tag_file(
     word_column: int | None = None,
 ) -> None:
     """Write a file in one of UNTAGGED_FORMATS with tags: columns with one more, and anything else as CoNLL-U."""
-    with opened(path, format, UNTAGGED_FORMATS, word_column=word_column) as (lines, format, _):
+    with _opened_for(tagger, path, format, word_column) as (lines, format, _):
         if format == "columns":
             table = ColumnFile(lines, str(path), word_column, tagged=False)
             output.writelines(table.with_cells(_cells(tagger, table.forms(), confidence)))
@@ -55,7 +56,7 @@ def spans_in_file(
     For CoNLL-U and columns, they count in the words with one space or line break after each.
     """
     tagger.spans_of([], "")  # refuses a tagger of parts of speech before any work
-    with opened(path, format, UNTAGGED_FORMATS, word_column=word_column) as (lines, format, _):
+    with _opened_for(tagger, path, format, word_column) as (lines, format, _):
         if format == "conllu":
             text, sentences = _written_out([sentence.forms for sentence in conllu.parse(lines, str(path))])
         elif format == "columns":
@@ -64,6 +65,13 @@ def spans_in_file(
             text = "".join(lines)
             sentences = _split(tagger, text, format)
     return [spans for part in _batches(sentences) for spans in tagger.spans_of(part, text)]
+
+
+@contextmanager
+def _opened_for(tagger: Tagger, path: PathLike, format: str | None, word_column: int | None) -> Iterator[Source]:
+    with opened(path, format, UNTAGGED_FORMATS, word_column=word_column) as source:
+        is_table = source.format is None and has_word_columns(source.head, frozenset(tagger.tags))
+        yield source._replace(format="columns") if is_table else source
 
 
 def _batches(items: Iterator[T]) -> Iterator[list[T]]:

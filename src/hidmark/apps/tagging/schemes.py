@@ -55,10 +55,10 @@ def spans_in(tags: Sequence[str]) -> Iterator[tuple[int, int, str]]:
             kind = None
 
 
-def rewritten(tags: Sequence[str], scheme: str) -> list[str]:
-    """The same spans, as a legal sequence of this scheme."""
+def rewritten(tags: Sequence[str | None], scheme: str) -> list[str]:
+    """The same spans, as a legal sequence of this scheme. A word with no tag is outside them."""
     letters, result = SCHEMES[scheme], [OUTSIDE] * len(tags)
-    for first, end, kind in spans_in(tags):
+    for first, end, kind in spans_in([tag or OUTSIDE for tag in tags]):
         marks = letters.first + letters.inner * (end - first - 2) + letters.last if end - first > 1 else letters.single
         result[first:end] = [f"{mark}-{kind}" if kind else mark for mark in marks]
     return result

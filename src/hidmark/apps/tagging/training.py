@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 
@@ -57,7 +57,7 @@ def train(
     words, tags = unzip(sentences)
     scheme = scheme_in(tags)
     if scheme:
-        tags = [list(schemes.rewritten(cast(list[str], row), scheme)) for row in tags]
+        tags = [list(schemes.rewritten(row, scheme)) for row in tags]
     coded = _code(words, tags, scheme)
     n_tags = len(coded.tag_names)
     check_size(n_tags, 0)
