@@ -10,9 +10,9 @@ from scipy.stats import skew
 import hidmark as hm
 from benchmarks.skeleton import attempts, side_view
 from hidmark.apps import activity
-from hidmark.apps.activity.durations import with_stages
 from hidmark.apps.activity.features import HISTORY, REACH, SPANS, Features, Layout
 from hidmark.apps.activity.kernels import windows
+from hidmark.apps.activity.stages import with_stages
 from hidmark.apps.reps import COCO
 from tests.apps.activity.wearer import COLUMNS, RATE, recording, table
 

@@ -21,6 +21,7 @@ _HELD = 0.5
 MOST_STRETCH, _SPARE_ROWS = 20, 1_000_000
 #: A clock may be set back by this many seconds. Times that go back further, and overlap, belong to two recordings.
 FURTHEST_BACK = 10.0
+_ROWS_JUDGED = 100_000
 _SCALES = (1.0, 1e-3, 1e-6, 1e-9)
 #: Seconds between rows.
 _SLOWEST_UNIX = 2.0
@@ -49,7 +50,7 @@ def clock_among(names: Sequence[str], remembered: str | None) -> str | None:
 
 def mean_wait(recordings: Sequence[FloatArray]) -> float | None:
     """The time from one row to the next, once pauses in the recordings are left out."""
-    waits = np.concatenate([np.diff(times[:100_000]) for times in recordings])
+    waits = np.concatenate([np.diff(times[:_ROWS_JUDGED]) for times in recordings])
     waits = waits[waits >= 0]
     if not waits.any():
         return None
@@ -69,14 +70,14 @@ def _are_bursts(rare: FloatArray, waits: FloatArray) -> bool:
     return bool(len(rare) >= 4 and is_alike.mean() > 0.7 and rare.sum() > 0.9 * waits.sum())
 
 
-def plain_unit(name: str, first: float, has_fractions: bool, wait: float) -> float | None:
+def plain_unit(name: str, stamps: AnyArray, wait: float) -> float | None:
     """The seconds in one unit of a column, if its name, its fractions or its size as a Unix time leave no doubt."""
     if named := _UNIT_IN_NAME.fullmatch(name.strip()):
         return _UNITS[named[1].lower()]
-    if has_fractions and 1 <= 1 / wait <= 2000:
+    if 1 <= 1 / wait <= 2000 and (stamps[:_ROWS_JUDGED] % 1).any():
         return 1.0
     # A phone's time since it was switched on may be as large as a Unix time in a coarser unit, but then seems slow.
-    return next((unit for unit in _SCALES if 1e9 <= first * unit < 4e9 and wait * unit <= _SLOWEST_UNIX), None)
+    return next((unit for unit in _SCALES if 1e9 <= stamps[0] * unit < 4e9 and wait * unit <= _SLOWEST_UNIX), None)
 
 
 def likely_unit(wait: float, rate: float) -> float:

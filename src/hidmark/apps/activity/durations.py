@@ -9,7 +9,6 @@ from hidmark.arrays import BoolArray, FloatArray, IntArray
 #: Steps: the longest blank inside an episode, the longest mean length of an event, and the blank on either side of
 #: an event that is taken as something else, after a margin for the labeller's reaction.
 _BRIDGED, _SHORT, _AROUND, _MARGIN = 10, 30, 50, 2
-_STEPS_PER_STAGE, _MOST_STAGES = 2, 4
 #: The count that is given to a change that was never seen. Chosen by holding out subjects among HAPT's 1 to 7.
 _UNSEEN_CHANGE = 0.05
 
@@ -76,24 +75,6 @@ def _probabilities(changes: FloatArray, steps: FloatArray) -> FloatArray:
     changes = changes + unseen[:, None] * others
     counts = changes + np.diag(np.maximum(steps - changes.sum(axis=1), changes.sum(axis=1)))
     return counts / counts.sum(axis=1, keepdims=True)
-
-
-def with_stages(
-    start: FloatArray, transitions: FloatArray, events: Sequence[int]
-) -> tuple[FloatArray, FloatArray, IntArray]:
-    """A chain in which each event is several stages in a row, and the activity of each of its states.
-
-    The mean durations are unchanged, but an event far shorter or longer than usual becomes unlikely.
-    """
-    leaving, stages = 1 - np.diag(transitions), np.ones(len(start), np.int64)
-    stages[list(events)] = np.clip(1 / (_STEPS_PER_STAGE * leaving[list(events)]), 1, _MOST_STAGES)
-    owners, lasts = np.repeat(np.arange(len(start)), stages), np.cumsum(stages) - 1
-    moving_on, firsts = (stages * leaving)[owners], lasts - stages + 1
-    staged = np.diag(moving_on[:-1], 1)
-    staged[lasts] = 0
-    staged[np.ix_(lasts, firsts)] = (transitions - np.diag(1 - leaving)) * stages[:, None]
-    np.fill_diagonal(staged, 1 - moving_on)
-    return (start / stages)[owners], staged, owners
 
 
 def short_events(transitions: FloatArray) -> IntArray:

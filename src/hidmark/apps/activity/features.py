@@ -32,6 +32,8 @@ _BODY_POINT = re.compile(
 _SENSOR = re.compile(r"acc|gyr|mag|rot|vel", re.IGNORECASE)
 _FEELS_GRAVITY, _WITHOUT_GRAVITY = re.compile(r"acc|grav|^a$"), re.compile(r"user|lin|body|free")
 _FEWEST_POINTS = 4
+#: Standard deviations.
+_FURTHEST_FEATURE = 6
 LOWEST_RATE, HIGHEST_RATE, MOST_COLUMNS = 1e-4, 1e5, 1000
 
 
@@ -244,3 +246,11 @@ class Features(Value):
         level = own[:, windows.SUM] / own[:, windows.COUNT]
         features = np.concatenate([stats.reshape(len(stats), -1), level], axis=1, dtype=np.float32)
         return features, own[:, windows.COUNT].max(axis=1) > 0
+
+
+def standardize(features: AnyArray, means: FloatArray, spreads: FloatArray) -> AnyArray:
+    """In place. What is missing becomes typical, and what is wild becomes merely extreme."""
+    features -= means.astype(np.float32)
+    features /= spreads.astype(np.float32)
+    np.copyto(features, 0, where=np.isnan(features))
+    return np.clip(features, -_FURTHEST_FEATURE, _FURTHEST_FEATURE, out=features)

@@ -65,7 +65,7 @@ class _Clock:
             return 1.0 if is_last else None
         if len(times) < needed and not is_last:
             return None
-        return plain_unit(self._name, self._first, bool((times % 1).any()), wait) or likely_unit(wait, self._model.rate)
+        return plain_unit(self._name, np.concatenate(self._stamps), wait) or likely_unit(wait, self._model.rate)
 
 
 class LiveRecognizer:

@@ -9,16 +9,15 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from hidmark.apps.activity.classifiers import Classifier, probabilities
-from hidmark.apps.activity.durations import with_stages
-from hidmark.apps.activity.features import REACH, Features, checked_rate
+from hidmark.apps.activity.features import REACH, Features, checked_rate, standardize
 from hidmark.apps.activity.network import Network
 from hidmark.apps.activity.recordings import Recordings, finite_numbers, other_rate
 from hidmark.apps.activity.results import Activities
 from hidmark.apps.activity.sensors import OFF_SCALE, SOUND, Fault, Ranges, off_scale, report
-from hidmark.arrays import AnyArray, BoolArray, FloatArray, IntArray, check_shape, parameter, positive
+from hidmark.apps.activity.stages import Stages
+from hidmark.arrays import AnyArray, BoolArray, FloatArray, check_shape, parameter, positive
 from hidmark.data.batch import Batch
 from hidmark.data.cells import fold
-from hidmark.emissions import LogDensity
 from hidmark.errors import DataError, ModelError, argument
 from hidmark.io import model_file
 from hidmark.models.hmm import HMM
@@ -33,23 +32,9 @@ LEAST_PROBABILITY = 1e-4
 _MOST_CONFIDENCE_WITH_FAULT = 0.5
 _OFTEN_OFF_SCALE = 0.1
 _STEPS_AT_ONCE = 1024
-_FURTHEST_FEATURE = 6
 _MOST_SENSITIVITY = 1e6
 #: Factors for the odds of activities, which are named by words or by whole numbers.
 Sensitivity: TypeAlias = Mapping[str, float] | Mapping[int, float] | None
-
-
-class Stages(NamedTuple):
-    """The chain that is decoded, and the activity of each of its states."""
-
-    hmm: HMM
-    owners: IntArray
-
-    def pooled(self, probs: FloatArray) -> FloatArray:
-        return np.add.reduceat(probs, np.flatnonzero(np.diff(self.owners, prepend=-1)), axis=1)
-
-    def smooth(self, scores: FloatArray, lengths: list[int]) -> FloatArray:
-        return self.pooled(self.hmm.smooth(Batch.from_lengths(scores[:, self.owners], lengths)).probs)
 
 
 class Steps(NamedTuple):
@@ -115,8 +100,7 @@ class Recognizer(Value):
 
     @cached_property
     def stages(self) -> Stages:
-        start, transitions, owners = with_stages(self.hmm.start, np.asarray(self.hmm.transitions), self.events)
-        return Stages(HMM(start, transitions, LogDensity(len(owners))), owners)
+        return Stages.of(self.hmm, self.events)
 
     @property
     def rate(self) -> float:
@@ -262,11 +246,3 @@ class Recognizer(Value):
                 "Train with the built-in classifier, or keep this model with pickle."
             )
         model_file.save(self, path)
-
-
-def standardize(features: AnyArray, means: FloatArray, spreads: FloatArray) -> AnyArray:
-    """In place. What is missing becomes typical, and what is wild becomes merely extreme."""
-    features -= means.astype(np.float32)
-    features /= spreads.astype(np.float32)
-    np.copyto(features, 0, where=np.isnan(features))
-    return np.clip(features, -_FURTHEST_FEATURE, _FURTHEST_FEATURE, out=features)

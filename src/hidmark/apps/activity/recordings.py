@@ -68,7 +68,7 @@ class Recordings:
         times = [(part - part[0]).astype(np.float64) for part in parts]
         if (wait := mean_wait(times)) is None:
             return cls(batch)
-        unit = unit or plain_unit(time, stamps[0], bool((stamps[:100_000] % 1).any()), wait)
+        unit = unit or plain_unit(time, stamps, wait)
         return cls(batch, np.concatenate(times), wait, unit)
 
     @property
@@ -130,7 +130,7 @@ def other_rate(batch: Batch, expected: float) -> float | None:
         with suppress(DataError):
             stamps, unit = read_times(Batch.of({name: columns[name]}), name)
             wait = mean_wait([(stamps - stamps[0]).astype(np.float64)])
-            if wait and (unit := unit or plain_unit(name, stamps[0], bool((stamps % 1).any()), wait)):
+            if wait and (unit := unit or plain_unit(name, stamps, wait)):
                 return None if _agree(1 / (wait * unit), expected) else _rate_of(wait * unit)
     return None
 

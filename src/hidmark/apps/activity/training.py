@@ -1,20 +1,20 @@
 """Learning an activity model from labelled, or partly labelled, recordings."""
 
 from collections.abc import Hashable, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
-from hidmark.apps.activity.classifiers import Classifier, probabilities
+from hidmark.apps.activity.classifiers import Classifier
 from hidmark.apps.activity.durations import count_transitions, mark_surroundings, short_events
 from hidmark.apps.activity.examples import Examples, make_examples
-from hidmark.apps.activity.features import Features, checked_rate
+from hidmark.apps.activity.features import Features, checked_rate, standardize
+from hidmark.apps.activity.fitting import best_classifier, outages
 from hidmark.apps.activity.labels import code_labels, labels_of
-from hidmark.apps.activity.network import Lesson, Network
-from hidmark.apps.activity.recognizer import LEAST_PROBABILITY, Recognizer, standardize
+from hidmark.apps.activity.network import Lesson
+from hidmark.apps.activity.recognizer import LEAST_PROBABILITY, Recognizer
 from hidmark.apps.activity.recordings import Recordings, finite_numbers, unknown_rate
 from hidmark.apps.activity.sensors import Ranges
-from hidmark.arrays import AnyArray, BoolArray, FloatArray, IntArray, Seed
+from hidmark.arrays import AnyArray, FloatArray, IntArray, Seed
 from hidmark.data.batch import Batch
 from hidmark.emissions import LogDensity
 from hidmark.errors import DataError, argument
@@ -31,13 +31,6 @@ _LOOSE_LABELS = 1.6
 _STANDS_OUT = 0.8
 #: Varied copies of the data: for the network, whose training takes no longer for them, and for other classifiers.
 _COPIES, _COPIES_FOR_OTHERS = 30, 2
-#: On steps kept back: the worst recall that calls the copies into question, and what training without must add to it.
-_BLURRED, _CLEAR_GAIN = 0.6, 0.2
-
-
-class _Trained(NamedTuple):
-    classifier: Classifier
-    priors: FloatArray  # each class's share of its training
 
 
 def train(
@@ -88,7 +81,7 @@ def train(
         known = [np.where(np.isin(own, alike), -1, own) for own in known]
     spreads /= _relevance(examples, means, spreads)
     standardize(examples.features, means, spreads)
-    (trained, priors), factors = _best_classifier(examples, classifier, Lesson(len(names), _outages(features)), rng)
+    (trained, priors), factors = best_classifier(examples, classifier, Lesson(len(names), outages(features)), rng)
     transitions = count_transitions(known, len(names), features.hop)
     events = short_events(transitions)
     start = np.where(np.isin(np.arange(len(names)), events), _EVENT_AT_START, 1)
@@ -124,15 +117,6 @@ def _like_their_surroundings(examples: Examples, n_classes: int, means: FloatArr
     return alike
 
 
-def _outages(features: Features) -> AnyArray:
-    """The features that go missing with each column and with each sensor, as long as others remain."""
-    layout = features.layout
-    outages = np.minimum(
-        np.unique(np.vstack([np.eye(len(layout.sensed)), layout.same_sensor]), axis=0) @ features.using, 1
-    )
-    return outages[~outages.all(axis=1)].astype(np.float32)
-
-
 def _readings(batch: Batch, columns: Sequence[str] | None, labels: object) -> tuple[AnyArray, Sequence[str]]:
     columns = [columns] if isinstance(columns, str) else columns
     if batch.names is None:
@@ -150,32 +134,6 @@ def _readings(batch: Batch, columns: Sequence[str] | None, labels: object) -> tu
     return finite_numbers(batch), batch.names or columns
 
 
-def _best_classifier(
-    examples: Examples, template: Classifier | None, lesson: Lesson, rng: np.random.Generator
-) -> tuple[_Trained, FloatArray | float]:
-    """The classifier, and a factor for each feature's spread.
-
-    Varied copies help with new people, but blur activities that differ by just a tilt or a change of pace.
-    """
-    recorded, kept_back = ~examples.is_varied, examples.is_kept_back
-    checks = recorded & kept_back & (examples.classes < lesson.n_classes)
-    if recorded.all() or not checks.any():
-        return _fit_classifier(examples, np.ones_like(recorded), template, lesson, rng), 1.0
-    varied = _fit_classifier(examples, ~kept_back, template, lesson, rng)
-    recall = _worst_recall(varied.classifier, examples, checks)
-    if recall >= _BLURRED:
-        return varied, 1.0
-    examples = Examples._make(field[recorded] for field in examples)
-    # Such fine differences show in the features that are steady within an activity, so those are magnified.
-    within = [examples.features[examples.classes == code].std(axis=0) for code in np.unique(examples.classes)]
-    factors = np.clip(np.median(within, axis=0) / (examples.features.std(axis=0) + 1e-9), 0.2, 1).astype(np.float64)
-    standardize(examples.features, np.zeros_like(factors), factors)
-    plain = _fit_classifier(examples, ~examples.is_kept_back, template, lesson, rng)
-    if _worst_recall(plain.classifier, examples, checks[recorded]) <= recall + _CLEAR_GAIN:
-        return varied, 1.0
-    return _fit_classifier(examples, np.ones(len(examples.classes), bool), template, lesson, rng), factors
-
-
 def _relevance(examples: Examples, means: FloatArray, spreads: FloatArray) -> FloatArray:
     """Up to 1, by the share of a feature's variance that lies between the activities as recorded.
 
@@ -187,29 +145,6 @@ def _relevance(examples: Examples, means: FloatArray, spreads: FloatArray) -> Fl
     between = np.var([group.mean(axis=0, dtype=np.float64) for group in groups], axis=0)
     within = np.mean([group.var(axis=0, dtype=np.float64) for group in groups], axis=0)
     return np.clip(4 * between / (between + within + 1e-9), 0.03, 1)
-
-
-def _fit_classifier(
-    examples: Examples, chosen: BoolArray, template: Classifier | None, lesson: Lesson, rng: np.random.Generator
-) -> _Trained:
-    x, classes, rows, *_ = examples
-    if template is not None:
-        from sklearn.base import clone
-
-        chosen = chosen & (classes < lesson.n_classes)
-        return _Trained(clone(template).fit(x[chosen], classes[chosen]), np.bincount(classes[chosen]) / chosen.sum())
-    # Rare activities are drawn more often than they occur, though not as often as the common ones.
-    shares = np.sqrt(np.bincount(classes, rows * chosen, 2 * lesson.n_classes))
-    chances = rows * chosen / np.maximum(shares[classes], 1)
-    named, negated = shares.reshape(2, -1)
-    priors = named + negated @ ((1 - np.eye(len(named))) * named / (named.sum() - named)[:, None])
-    return _Trained(Network.train(x, classes, chances / chances.sum(), lesson, rng), priors / priors.sum())
-
-
-def _worst_recall(classifier: Classifier, examples: Examples, chosen: BoolArray) -> float:
-    classes = examples.classes[chosen]
-    right = probabilities(classifier, examples.features[chosen]).argmax(axis=1) == classes
-    return min(float(right[classes == code].mean()) for code in np.unique(classes))
 
 
 def _moments(examples: AnyArray) -> tuple[FloatArray, FloatArray]:
