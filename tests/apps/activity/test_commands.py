@@ -4,15 +4,14 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from hidmark.apps import activity
 from tests.apps.activity.wearer import COLUMNS, RATE, in_bursts, table
 from tests.apps.pipes import interrupted_after
 
 
 @pytest.fixture(scope="module")
-def model(tmp_path_factory):
+def model(trained, tmp_path_factory):
     path = tmp_path_factory.mktemp("activity") / "model.json"
-    activity.train(table([0, 1]), "label", rate=RATE, columns=COLUMNS, by="session", time="time").save(path)
+    trained.save(path)
     return path
 
 

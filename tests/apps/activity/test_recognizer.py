@@ -20,8 +20,8 @@ SAMPLE = Path(__file__).parents[2] / "samples" / "activity-version-1.json"
 
 
 @pytest.fixture(scope="module")
-def model():
-    return activity.train(table([0, 1]), "label", rate=RATE, columns=COLUMNS, by="session", time="time")
+def model(trained):
+    return trained
 
 
 def accuracy(model, x, labels, **options):

@@ -9,9 +9,8 @@ from numpy.typing import ArrayLike
 from hidmark.apps.coding.bounds import is_catastrophic, union_bound
 from hidmark.apps.coding.code import ConvolutionalCode
 from hidmark.arrays import AnyArray, FloatArray, IntArray, parameter, require, whole_number
-from hidmark.errors import ModelError
 from hidmark.runtime import progress
-from hidmark.runtime.files import PathLike, replacing
+from hidmark.runtime.files import PathLike, picture_format, replacing
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -55,14 +54,8 @@ class ErrorCurve:
         axes.legend()
         if path is not None:
             with replacing(path) as draft:
-                check_plot_name(path)
-                figure.savefig(draft, dpi=150)
+                figure.savefig(draft, format=picture_format(path), dpi=150)
         return figure
-
-
-def check_plot_name(path: PathLike) -> None:
-    if not str(path).lower().endswith((".png", ".svg", ".pdf")):
-        raise ModelError(f"The plot's name is {path}, but must end in .png, .svg or .pdf.")
 
 
 def simulate(

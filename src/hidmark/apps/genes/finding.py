@@ -14,7 +14,7 @@ from hidmark.apps.genes.training import FEWEST_BASES, train
 from hidmark.errors import DataError, ModelError, argument
 from hidmark.runtime import progress
 from hidmark.runtime.files import PathLike
-from hidmark.runtime.threads import start, thread_count
+from hidmark.runtime.threads import read_ahead, thread_count
 
 Mode: TypeAlias = Literal["auto", "single", "meta"]
 _Batch: TypeAlias = tuple[Genome, list[Gene]]
@@ -58,7 +58,8 @@ def stream_genes(
     A `model` is used for every contig, and nothing is trained.
     """
     batches = _find(read_batches(path, BATCH, circular), code, mode, closed, model, shipped_prior())
-    return _one_ahead(batches) if thread_count() > 1 else batches
+    # The next batch is worked on while the caller writes this one.
+    return read_ahead(batches, lambda _: thread_count() > 1)
 
 
 def _find(
@@ -72,15 +73,6 @@ def _find(
         if model is None and mode == "single":
             model = train(genome, code=code, prior=prior)
         yield genome, model.find(genome, closed) if model else (survey or Survey(genome, prior, code)).find(closed)
-
-
-def _one_ahead(batches: Iterator[_Batch]) -> Iterator[_Batch]:
-    """Work on the next batch while the caller writes this one."""
-    batch = next(batches, None)
-    while batch is not None:
-        following = start(next, batches, None)
-        yield batch
-        batch = following.result()
 
 
 def _check(code: int | None, mode: Mode, model: GeneModel | None) -> None:

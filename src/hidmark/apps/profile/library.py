@@ -16,13 +16,13 @@ from hidmark.apps.profile.options import Options
 from hidmark.apps.profile.packing import ByteCosts, Pack, worth_packing
 from hidmark.apps.profile.pipeline import Pipeline, gumbel_cut
 from hidmark.apps.profile.pressed import Pressed, pressed_source
-from hidmark.apps.profile.records import batches, read_ahead
+from hidmark.apps.profile.records import batches
 from hidmark.apps.profile.scoring import byte_scores, match_scores, toll
 from hidmark.apps.profile.sequences import Block
 from hidmark.apps.profile.strands import StrandPipeline
 from hidmark.arrays import AnyArray, BoolArray, FloatArray, IntArray
 from hidmark.runtime.files import PathLike
-from hidmark.runtime.threads import thread_count
+from hidmark.runtime.threads import read_ahead, thread_count
 
 Profiles: TypeAlias = Profile | Iterable[Profile] | PathLike
 

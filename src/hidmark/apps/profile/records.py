@@ -8,8 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import IO, Generic, TypeVar
 
 from hidmark.errors import FormatError, HMMError
-from hidmark.runtime.files import PathLike, open_bytes
-from hidmark.runtime.threads import start
+from hidmark.runtime.files import PathLike, is_stream, open_bytes
 
 T = TypeVar("T")
 _CHUNK = 1 << 18
@@ -85,20 +84,6 @@ def batches(items: Iterable[T], size_of: Callable[[T], int], limit: int) -> Iter
         yield batch
 
 
-def read_ahead(items: Iterable[T], is_worth_it: Callable[[T], bool]) -> Iterator[T]:
-    """The items. After one that `is_worth_it`, another thread gets the next while the caller works."""
-    remaining = iter(items)
-    item = next(remaining, None)
-    while item is not None:
-        following = start(next, remaining, None) if is_worth_it(item) else None
-        yield item
-        item = following.result() if following else next(remaining, None)
-
-
-def _is_pipe(path: str) -> bool:
-    return path == "-" or (os.path.exists(path) and not os.path.isfile(path))
-
-
 class Replay(Generic[T]):
     """Iterates over `read()` any number of times. Up to `kept` items stay in memory; more are read afresh."""
 
@@ -113,8 +98,8 @@ class Replay(Generic[T]):
             return
         source = self._source
         is_path = isinstance(source, str | os.PathLike)
-        is_stream = _is_pipe(str(source)) if is_path else isinstance(source, Iterator)
-        if self._started and is_stream:
+        is_read_once = is_stream(str(source)) if is_path else isinstance(source, Iterator)
+        if self._started and is_read_once:
             raise HMMError("This many queries need several passes over the targets. Give those as a file, not a pipe.")
         self._started = True
         kept: list[T] | None = []

@@ -10,11 +10,11 @@ import numpy as np
 
 from hidmark.apps.profile.alphabets import AMINO, INVALID, Alphabet, looks_nucleic, reverse_complement
 from hidmark.apps.profile.engine import Targets
-from hidmark.apps.profile.records import Replay, batches, first_line, open_lines, read_ahead, read_chunks, split_records
+from hidmark.apps.profile.records import Replay, batches, first_line, open_lines, read_chunks, split_records
 from hidmark.arrays import AnyArray, IntArray
 from hidmark.errors import DataError, FormatError, extra
 from hidmark.runtime.files import PathLike
-from hidmark.runtime.threads import thread_count
+from hidmark.runtime.threads import read_ahead, thread_count
 
 if TYPE_CHECKING:
     from Bio.SeqRecord import SeqRecord

@@ -16,7 +16,7 @@ from hidmark.apps.reps.keypoints import from_array, names_for, split_channels
 from hidmark.apps.reps.poses import Poses
 from hidmark.arrays import FloatArray
 from hidmark.errors import DataError, FormatError
-from hidmark.runtime.files import PathLike, open_bytes, open_text
+from hidmark.runtime.files import PathLike, is_stream, open_bytes, open_text
 
 if TYPE_CHECKING:
     from hidmark.io.tables import ReadOptions
@@ -52,7 +52,7 @@ def read_poses(path: PathLike, by: str | None = None, options: "ReadOptions | No
     """
     if Path(path).is_dir():
         return _read_folder(Path(path))
-    if str(path) == "-" or (Path(path).exists() and not Path(path).is_file()):
+    if is_stream(path):
         # A pipe can be read once only, and its kind must be seen first.
         with tempfile.TemporaryDirectory(prefix="hidmark-") as folder, open_bytes(path) as stream:
             Path(folder, "input").write_bytes(stream.read())

@@ -2,19 +2,17 @@
 
 import textwrap
 from collections.abc import Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hidmark.apps.reps.counting import Count
-from hidmark.errors import DataError, ModelError
-from hidmark.runtime.files import PathLike, replacing
+from hidmark.errors import DataError
+from hidmark.runtime.files import PathLike, picture_format, replacing
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 _MOST_PEOPLE, _MOST_NUMBERS = 12, 50
-_FORMATS = ("png", "svg", "pdf")
 
 
 def plot(counts: Sequence[Count], path: PathLike | None = None) -> "Figure":
@@ -39,12 +37,6 @@ def plot(counts: Sequence[Count], path: PathLike | None = None) -> "Figure":
         with replacing(path) as draft:
             figure.savefig(draft, format=kind, dpi=120)
     return figure
-
-
-def picture_format(path: PathLike) -> str:
-    if (kind := Path(path).suffix[1:].lower()) not in _FORMATS:
-        raise ModelError(f"The plot's name, {str(path)!r}, must end in .png, .svg or .pdf.")
-    return kind
 
 
 def _draw(ax: "Axes", found: Count) -> None:

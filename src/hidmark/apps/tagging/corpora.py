@@ -4,9 +4,8 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from io import TextIOWrapper
 from itertools import chain, islice
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 from hidmark.apps.tagging import conllu
 from hidmark.apps.tagging.columns import ColumnFile, has_span_column
@@ -79,7 +78,7 @@ def opened(path: PathLike, format: str | None, known: tuple[str, ...], **columns
             raise ModelError(f"{argument(name)} is for columns, and not for {argument('format', format)}.")
         format = "columns"
     with open_text(path) as stream:
-        cast(TextIOWrapper, stream).reconfigure(newline="")
+        stream.reconfigure(newline="")
         head = list(islice(stream, _LINES_TO_JUDGE))
         yield Source(_without_nul(chain(head, stream), path), format or _format_of(path, head), head)
 

@@ -7,8 +7,9 @@ import typer
 from typer import Argument, Option
 
 from hidmark.cli.console import print_json, say
-from hidmark.cli.options import Json, Output, Seed, check_output
+from hidmark.cli.options import Json, Output, Seed, check_output, check_outputs
 from hidmark.errors import HMMError
+from hidmark.runtime.files import picture_format
 
 if TYPE_CHECKING:
     from hidmark.apps.coding import Decoder, Encoder
@@ -107,13 +108,11 @@ def simulate(
 ) -> None:
     """Measure the bit-error rate of BPSK in white Gaussian noise, beside its union bound."""
     from hidmark.apps import coding
-    from hidmark.apps.coding.simulation import check_plot_name
     from hidmark.io.tables import write_table
 
-    check_output(output)
+    check_outputs([output, plot])
     if plot is not None:
-        check_output(plot)
-        check_plot_name(plot)
+        picture_format(plot)
     curve = coding.simulate(coding.ConvolutionalCode(generators, puncture), _points(ebn0), soft, errors, bits, seed)
     columns = curve.columns()
     if json:

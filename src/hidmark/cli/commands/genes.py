@@ -11,7 +11,7 @@ import typer
 from typer import Argument, Option
 
 from hidmark.cli.console import format_table, print_json, print_text
-from hidmark.cli.options import Json, ModelOutput, Output, check_output
+from hidmark.cli.options import Json, ModelOutput, Output, check_output, check_outputs
 from hidmark.errors import HMMError
 from hidmark.runtime import progress
 from hidmark.runtime.files import write_text
@@ -61,12 +61,9 @@ def find(
     from hidmark.apps import genes
 
     path = _input(contigs, source)
-    targets = [target for target in (output or "-", proteins, sequences) if target is not None]
-    for target in targets:
-        check_output(target, path, model)
-    kept = [os.path.realpath(target) for target in targets if target != os.devnull]
-    if len(set(kept)) < len(kept):
-        raise HMMError("The GFF3, --proteins and --sequences must each go to a different file.")
+    check_outputs([output, proteins, sequences], path, model)
+    if [output or "-", proteins, sequences].count("-") > 1:
+        raise HMMError("Only one of the GFF3, --proteins and --sequences can go to standard output.")
     stored = None if model is None else _load(model)
     with progress.reporting(progress.Reporter()) if quiet else nullcontext():
         batches = genes.stream_genes(path, code, mode=mode, closed=closed, circular=circular, model=stored)

@@ -10,8 +10,9 @@ import typer
 from typer import Argument, Option
 
 from hidmark.cli.console import format_table, print_json, print_text, printable, say
-from hidmark.cli.options import Json, Output, check_output, reads_tables
+from hidmark.cli.options import Json, Output, check_outputs, reads_tables
 from hidmark.errors import ModelError
+from hidmark.runtime.files import picture_format
 
 if TYPE_CHECKING:
     from hidmark.apps.reps import Count, Exercise, LiveCounter, Rule
@@ -48,14 +49,13 @@ def count(
 ) -> None:
     """Count each person's repetitions."""
     from hidmark.apps import reps
-    from hidmark.apps.reps.plots import picture_format
 
-    for written in filter(None, (output, plot)):
-        check_output(written, file, *Path(file).rglob("*[0-9].*"))
+    if output or plot:
+        check_outputs([output, plot], file, *Path(file).rglob("*[0-9].*"))
     if plot is not None:
         picture_format(plot)
-        if live or (output and Path(output).resolve() == Path(plot).resolve()):
-            raise ModelError("--plot needs a whole recording and a file of its own: no --live, and not the output.")
+        if live:
+            raise ModelError("--plot needs a whole recording, so leave out --live.")
     method, shape = _method(exercise, joint, rule, up, down), _size(size)
     if live:
         return _count_live(reps.LiveCounter(method, fps=fps, size=shape), file, by, read_options, output, json)

@@ -3,7 +3,6 @@
 import functools
 import gc
 import inspect
-import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated, NamedTuple
 
@@ -12,7 +11,7 @@ from typer import Argument, Option
 from typer.models import OptionInfo
 
 import hidmark
-from hidmark.cli.options import Output, check_output
+from hidmark.cli.options import Output, check_outputs
 from hidmark.errors import HMMError
 
 if TYPE_CHECKING:
@@ -185,12 +184,4 @@ def check_files(outputs: list[str | None], *inputs: str) -> None:
     if inputs.count("-") > 1:
         raise HMMError("Only one of the inputs can be standard input.")
     pressed = [f"{name}.h3{letter}" for name in inputs for letter in "mifp"]
-    for output in outputs:
-        check_output(output, *inputs, *pressed)
-    files = [os.path.realpath(name) for name in outputs if name and name != "-" and not _is_device(name)]
-    if len(set(files)) < len(files):
-        raise HMMError("Two outputs have the same name. Give each its own.")
-
-
-def _is_device(name: str) -> bool:
-    return os.path.exists(name) and not os.path.isfile(name)
+    check_outputs(outputs, *inputs, *pressed)
