@@ -191,10 +191,12 @@ def test_an_empty_column_is_named_or_done_without(run):
     assert "left_wrist, right_wrist" in run("reps", "count", "a.csv", "--json").json[0]["reason"]
 
 
-def test_people_in_turn_need_a_frame_or_an_id():
+def test_people_in_turn_need_a_frame_or_an_id(run):
     table = as_table(np.stack([squats(0), squats(0) + np.array([400, 0])], axis=1).reshape(-1, 13, 2))
     with pytest.raises(DataError, match="2 people in turn"):
         reps.count(table)
+    table.to_csv("a.csv", index=False)
+    assert "2 people in turn" in run("reps", "count", "a.csv", "--live").err
     assert [found.count for found in reps.count(table.assign(frame=table.index // 2))] == [20, 20]
 
 

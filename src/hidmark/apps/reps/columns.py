@@ -99,7 +99,7 @@ class PoseColumns:
         elif times is None or _is_coarse(times, who, points):
             frames = _frames_from_order(who)
             if len(set(who)) == 1:
-                _check_one_person(points)
+                check_one_person(points)
         else:
             frames = _frames_from_times(times, who)
         seen: set[tuple[Hashable, int]] = set()
@@ -183,7 +183,7 @@ def are_one_body(first: FloatArray, second: FloatArray) -> BoolArray:
     return np.ma.filled(((one - other) ** 2).mean(axis=(1, 2)) < size / 4, False)
 
 
-def _check_one_person(points: FloatArray) -> None:
+def check_one_person(points: FloatArray) -> None:
     """With no frames, times or ids, the rows of several people look like one person who leaps from row to row."""
     rows = np.arange(_MOST_IN_TURN, len(points), len(points) // 100 + 1)
     if len(rows) < 20 or are_one_body(points[rows - 1], points[rows]).mean() > 0.2:

@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from hidmark.apps.reps.columns import PoseColumns, are_one_body, plain_id, whole_frames
+from hidmark.apps.reps.columns import PoseColumns, are_one_body, check_one_person, plain_id, whole_frames
 from hidmark.apps.reps.counting import Count
 from hidmark.apps.reps.formats import parse_json_line
 from hidmark.apps.reps.live import LiveCounter
@@ -20,6 +20,9 @@ from hidmark.io.tables import ReadOptions
 from hidmark.io.tables.dialect import SAMPLE_LINES, open_table_text
 from hidmark.io.tables.live import LiveTable, is_pipe
 from hidmark.runtime.files import PathLike
+
+#: Rows with no frame, time or id must be one person's. This many of the first are checked.
+_ROWS_CHECKED = 40
 
 
 def changes(counter: LiveCounter, path: PathLike, by: str | None, options: ReadOptions | None) -> Iterator[Count]:
@@ -75,10 +78,15 @@ def _rows(table: LiveTable, by: str | None) -> Iterator[Poses]:
         id_place = None
     points: list[FloatArray] = []
     ids: list[Hashable] = []
+    opening: list[FloatArray] = []
     frame, now, latest = -1, None, dict[Hashable, str]()
     for cells in table:
         who = None if id_place is None else plain_id(cells[id_place] or None)
         pose = columns.points(partial(_as_column, table, cells))
+        if clock is None and id_place is None and len(opening) < _ROWS_CHECKED:
+            opening.append(pose)
+            if len(opening) == _ROWS_CHECKED:
+                check_one_person(np.concatenate(opening))
         is_new = not ids or (who in ids if clock is None else cells[clock] != now)
         if clock is not None and not columns.frame:
             if not table.live:
