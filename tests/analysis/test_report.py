@@ -122,7 +122,8 @@ def test_the_report_of_a_stored_model_has_its_doubts(run):
     x = np.sin(np.arange(300) / 5) / 50
     pd.DataFrame({"price": x}).to_csv("data.csv", index=False)
     PRICES.save("model.json")
-    assert re.search("<h2>Doubts</h2>.*autocorrelated.*Try --lags 1", run("report", "model.json", "data.csv").out)
+    page = run("report", "model.json", "data.csv").out
+    assert re.search("<h2>Doubts</h2>.*autocorrelated.*Try [^<]*--lags 16, or --states 3", page)
 
 
 def test_dates_are_shown_in_their_own_zone():

@@ -236,3 +236,12 @@ def test_a_table_may_be_read_before_the_model(run, monkeypatch):
         index=False, lineterminator="\n"
     )
     assert "is an input" in run("decode", "m.json", "t.csv", "-o", "t.csv").err
+
+
+def test_the_clocks_may_first_change_after_the_rows_that_show_the_roles(monkeypatch, in_pieces):
+    stamps = pd.date_range("2024-02-01", "2024-03-20", freq="h", tz="America/New_York")
+    pd.DataFrame({"t": stamps, "x": np.sin(stamps.hour * np.pi / 12) + stamps.day % 3}).to_csv("t.csv", index=False)
+    in_pieces(9000, 2000)
+    monkeypatch.setattr(pieces, "_ENOUGH_ROWS", 100)
+    family = hm.Regression.family(covariates=[], cycles={"day": 1})
+    assert hm.fit("t.csv", 1, family, warn=False).model.emission.design.zone == "America/New_York"

@@ -1,6 +1,6 @@
 """The time zone behind times that are written with their offsets from UTC, such as 2024-03-10 03:00-04:00."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
 from zoneinfo import ZoneInfo, available_timezones
 
@@ -11,17 +11,22 @@ _SAMPLES = 40
 _POPULOUS = (*COMMON_ZONES, "America/Chicago", "America/Denver", "America/Los_Angeles", "Europe/Athens")
 
 
-def zone_behind(cell: Callable[[int], object], n_rows: int) -> str:
-    """One whose clock gives the offsets of a sample of the rows, such as "UTC+09:00" if they never change.
-
-    Empty if they have none.
-    """
-    if (first := _with_offset(cell(0))) is None:
-        return ""
+def zoned_sample(cell: Callable[[int], object], n_rows: int) -> list[datetime]:
+    """Times from all over a column; none if the first has no offset."""
+    if _with_offset(cell(0)) is None:
+        return []
     rows = sorted({step * (n_rows - 1) // _SAMPLES for step in range(_SAMPLES + 1)})
-    moments = [moment for row in rows if (moment := _with_offset(cell(row)))]
+    return [moment for row in rows if (moment := _with_offset(cell(row)))]
+
+
+def zone_behind(cell: Callable[[int], object], n_rows: int) -> str:
+    return zone_of(zoned_sample(cell, n_rows))
+
+
+def zone_of(moments: Sequence[datetime]) -> str:
+    """One whose clock gives their offsets, such as "UTC+09:00" if they never change; empty if there are none."""
     if len({moment.utcoffset() for moment in moments}) < 2:
-        return str(first.tzinfo)
+        return str(moments[0].tzinfo) if moments else ""
     fitting = (
         name
         for name in _zones()

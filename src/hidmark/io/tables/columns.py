@@ -1,6 +1,7 @@
 """The columns of many pieces, kept as numbers. What a word or a written date means is settled once, over them all."""
 
 from collections.abc import Iterator, Sequence
+from datetime import datetime
 from functools import partial
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ import numpy as np
 from hidmark.arrays import AnyArray, IntArray
 from hidmark.data.batch import factorize
 from hidmark.data.cells import is_missing, is_missing_cell, read_words, refuse_empty_keys
+from hidmark.data.offsets import zoned_sample
 from hidmark.data.times import is_iso
 from hidmark.errors import DataError, file_argument, naming
 from hidmark.io.tables.dialect import ReadOptions
@@ -32,6 +34,8 @@ class Extract(NamedTuple):
     columns: dict[str, AnyArray | Coded]
     categorical: frozenset[str]
     typeset: set[str]
+    #: Some of its times, if they have offsets. The clocks may change in any of the tables.
+    moments: list[datetime]
 
 
 def extracts(plan: Plan, options: ReadOptions, paths: Sequence[str]) -> Iterator[Extract]:
@@ -84,7 +88,8 @@ def _extract(plan: Plan, table: Table) -> Extract:
         refuse_empty_keys(is_missing(times), partial(table.locate, name=plan.time))
         columns[plan.time] = _coded(times) if is_written else times
     categorical = frozenset(name for name in plan.readings if table.name(name) in table.categorical)
-    return Extract(table.files, columns, categorical, table.typeset)
+    moments = zoned_sample(partial(table.cell, name=plan.time), table.n_rows) if plan.time else []
+    return Extract(table.files, columns, categorical, table.typeset, moments)
 
 
 def _coded(cells: AnyArray, values: AnyArray | None = None) -> Coded:

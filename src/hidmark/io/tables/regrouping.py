@@ -46,6 +46,7 @@ class Regrouped:
         self, survey: Survey, rules: Rules, part_rows: float, longest: float, openers: Collection[str] = ()
     ) -> None:
         self.plan, self.options, self._pieces = survey.plan, survey.options, survey.pieces
+        self._zone = survey.zone
         self._meanings, self._categorical, self._time_fault = survey.meanings, survey.categorical, survey.time_fault
         paths = list(survey.pieces)
         spans = list(map(survey.spans, paths))
@@ -104,7 +105,7 @@ class Regrouped:
             del columns[_SEQUENCE]
         whole = Batch.of(columns)
         whole.categorical = frozenset(k for k, own in enumerate(columns) if own in self._categorical)
-        whole.time_fault, whole.row_numbers = self._time_fault, origins.row_number
+        whole.time_fault, whole.zone, whole.row_numbers = self._time_fault, self._zone, origins.row_number
         whole.time_cells = partial(origins.cell, plan.time or "")
         with naming(name):
             batch = Batch.from_frame(whole, None if is_one else _SEQUENCE, plan.time or None, repeats=plan.repeats)

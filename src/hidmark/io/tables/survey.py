@@ -12,6 +12,7 @@ from functools import partial
 import numpy as np
 
 from hidmark.arrays import AnyArray, IntArray
+from hidmark.data.offsets import zone_of
 from hidmark.data.times import as_times, plain_times
 from hidmark.errors import DataError
 from hidmark.io.tables.columns import Coded, Extract, Vocabulary
@@ -67,8 +68,11 @@ class Survey:
         self.categorical: frozenset[str] = frozenset()
         self._vocabularies: dict[str, Vocabulary] = {}
         self._are_dates: list[bool] = []
+        moments = []
         for extract in extracts:
             self._add(extract)
+            moments += extract.moments
+        self.zone = zone_of(moments)
         self.time_fault: str | None = None
         self._written = self._read_written_times()
         self._has_dates = all(self._are_dates)
