@@ -70,13 +70,13 @@ def _for_autocorrelation(model: Model, lag: int, cycles: list[str], wanders: boo
         yield "a model with more states or more lags"
         return
     families = {name.removesuffix(" regression") for name in model.column_families.values()}
-    if wanders and not model.transforms and families == {"gaussian"}:
-        yield Option("transform", "differences")
     options = RegressionOptions(lags=max(lag, model.emission.roles.lags + 1))
     if not model.is_continuous and families <= {"gaussian", "regression"}:
         yield options
     elif not model.is_continuous and len(model.observed_columns) == 1 and families <= _WITH_LAGS:
         yield RegressionOptions(options, distribution=families.pop())
+    if wanders and not model.transforms and families == {"gaussian"}:
+        yield Option("transform", "differences")
     if cycles and model.is_plain and not _has_cycles(model):
         yield Option("cycles", cycles)
     yield Option("n_states", model.n_states + 1)
