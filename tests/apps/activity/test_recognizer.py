@@ -305,6 +305,14 @@ def test_gravity_of_the_wrong_size_is_refused(model, factor):
         model.decode(recording(8)[0] * [1, 1, factor])
 
 
+def test_an_accelerometer_with_the_other_sign_gives_no_confident_wrong_label(model):
+    x, labels = recording(8)
+    x[1000:] *= -1
+    with pytest.warns(activity.SensorWarning, match="other way up"):
+        result = model.decode(x)
+    assert result.confidence[1050:][(np.array(result.labels) != labels)[1050:]].max(initial=0) <= 0.5
+
+
 def test_an_axis_in_other_units_is_done_without(model):
     x, labels = recording(8)
     with pytest.warns(activity.SensorWarning):

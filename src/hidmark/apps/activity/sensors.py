@@ -15,7 +15,7 @@ from hidmark.values import Value, storable
 
 #: What can be amiss with a column in a step.
 SOUND, EMPTY, STUCK, OFF_SCALE = range(4)
-FAULTS = {EMPTY: "empty", STUCK: "stuck", OFF_SCALE: "on another scale than in training"}
+FAULTS = {EMPTY: "empty", STUCK: "stuck", OFF_SCALE: "on another scale, or the other way up, than in training"}
 #: A sensor is off scale where this share of the steps within this many lie outside the range of training.
 #: A shorter excursion is a violent or a quiet moment.
 _OFTEN, NEIGHBOURHOOD = 0.3, 150
@@ -26,6 +26,8 @@ _RARELY = 0.002
 _GRAVITY_MARGIN = 1.12
 #: An axis may shake this many times as much or as little as its sensor's others, and this much beyond training.
 _UNEVEN, _BALANCE_MARGIN = 3.0, 1.25
+#: An axis has a way up if it usually carries this share of gravity. It is turned over at as much the other way.
+_UPRIGHT = 0.5
 _UNBOUNDED = 1e300
 _REQUIRED = ("lows", "highs", "flat_up_to", "may_freeze")
 
@@ -56,6 +58,7 @@ class Ranges(Value):
     may_freeze : (columns,) 1 if all the axes of its sensor were ever constant together
     mean_highs : (columns,) a bound on the length of its sensor's mean
     balance_lows, balance_highs : (columns,) bounds on its jitter, over that of its sensor's other axes
+    level_lows, level_highs : (columns,) bounds on its mean, if it is an accelerometer's axis that has a way up
     """
 
     lows: FloatArray
@@ -65,6 +68,8 @@ class Ranges(Value):
     mean_highs: FloatArray | None = None
     balance_lows: FloatArray | None = None
     balance_highs: FloatArray | None = None
+    level_lows: FloatArray | None = None
+    level_highs: FloatArray | None = None
 
     def __post_init__(self) -> None:
         known = {name: value for name, value in self.fields().items() if value is not None or name in _REQUIRED}
@@ -73,7 +78,7 @@ class Ranges(Value):
     @classmethod
     def seen_in(cls, features: Features, values: AnyArray) -> Self:
         """From the `values` of the `features` in the steps of training."""
-        sizes, mean_sizes, balances, is_flat, liveliness = _describe(features, values)
+        levels, sizes, mean_sizes, balances, is_flat, liveliness = _describe(features, values)
         (lows, highs), (_, mean_highs) = _extremes(sizes, _RARELY), _extremes(mean_sizes, _RARELY)
         is_gravity = np.isin(features.layout.sensed, [axes for _, axes in features.layout.upright])
         is_gravity &= (mean_highs > lows / _MARGIN) & (mean_highs < lows * _MARGIN)
@@ -88,11 +93,12 @@ class Ranges(Value):
             np.where(is_gravity, mean_highs * _GRAVITY_MARGIN, _UNBOUNDED),
             np.minimum(least / _BALANCE_MARGIN, 1 / _UNEVEN),
             np.where(most > 0, np.maximum(most * _BALANCE_MARGIN, _UNEVEN), _UNBOUNDED),
+            *_way_up(levels, np.where(is_gravity, mean_highs, np.inf)),
         )
 
     def check(self, features: Features, values: AnyArray) -> tuple[AnyArray, BoolArray]:
         """(steps, columns): which columns are EMPTY or STUCK, and which lie outside their range."""
-        sizes, mean_sizes, balances, is_flat, liveliness = _describe(features, values)
+        levels, sizes, mean_sizes, balances, is_flat, liveliness = _describe(features, values)
         faults, same_sensor = np.zeros(sizes.shape, np.int8), features.layout.same_sensor
         if is_flat.any():
             is_odd = (liveliness[:, None] > self.flat_up_to) | (_frozen(features, is_flat) & (self.may_freeze == 0))
@@ -101,6 +107,8 @@ class Ranges(Value):
         is_outside = (sizes < self.lows) | (sizes > self.highs)
         if self.mean_highs is not None:
             is_outside |= mean_sizes > self.mean_highs
+        if self.level_lows is not None and self.level_highs is not None:
+            is_outside |= ((levels < self.level_lows) | (levels > self.level_highs)) @ same_sensor > 0
         if self.balance_lows is not None and self.balance_highs is not None:
             is_uneven = (balances < self.balance_lows) | (balances > self.balance_highs)
             if is_uneven.any():
@@ -113,6 +121,15 @@ def _extremes(values: FloatArray, share: float) -> FloatArray:
     """(2, columns) bounds that leave out this share of the finite values at each end; 0 where there are none."""
     columns = (column[np.isfinite(column)] for column in values.T)
     return np.array([np.quantile(column, [share, 1 - share]) if len(column) else (0, 0) for column in columns]).T
+
+
+def _way_up(levels: FloatArray, gravity: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """Bounds on the columns' levels, which a sensor with the other sign convention, or worn upside down, passes."""
+    (lows, highs), (usual, _), margin = _extremes(levels, _RARELY), _extremes(levels, 0.5), _UPRIGHT * gravity
+    return (
+        np.where(usual > margin, np.minimum(lows, 0) - margin, -_UNBOUNDED),
+        np.where(usual < -margin, np.maximum(highs, 0) + margin, _UNBOUNDED),
+    )
 
 
 def _furthest(balances: FloatArray, same_sensor: FloatArray) -> BoolArray:
@@ -163,6 +180,7 @@ def _frozen(features: Features, is_flat: BoolArray) -> BoolArray:
 class _Behaviour(NamedTuple):
     """(steps, columns) of what Ranges bounds, and whether each is constant; and each step's largest spread."""
 
+    levels: FloatArray
     sizes: FloatArray
     mean_sizes: FloatArray
     balances: FloatArray
@@ -175,11 +193,11 @@ def _describe(features: Features, values: AnyArray) -> _Behaviour:
     means, spreads, jitters, is_flat = features.window(values)
     columns, same_sensor = features.layout.sensed, features.layout.same_sensor
     scales = features.scales[columns]
-    levels = (means * scales + features.offsets[columns]) ** 2
-    squares = levels + (spreads * scales) ** 2
-    sizes, mean_sizes = (np.sqrt(np.where(part < np.inf, part, 0) @ same_sensor) for part in (squares, levels))
+    levels = means * scales + features.offsets[columns]
+    squares = levels**2 + (spreads * scales) ** 2
+    sizes, mean_sizes = (np.sqrt(np.where(part < np.inf, part, 0) @ same_sensor) for part in (squares, levels**2))
     logs, others = np.log(jitters * scales), same_sensor - np.eye(len(columns))
     is_known = np.isfinite(logs)
     balances = np.exp(logs - np.where(is_known, logs, 0) @ others / (is_known @ others))
     liveliness = np.fmax.reduce(spreads, axis=1, initial=0)
-    return _Behaviour(np.where(np.isnan(means), np.nan, sizes), mean_sizes, balances, is_flat, liveliness)
+    return _Behaviour(levels, np.where(np.isnan(means), np.nan, sizes), mean_sizes, balances, is_flat, liveliness)
