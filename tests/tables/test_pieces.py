@@ -202,14 +202,17 @@ def test_a_long_sequence_is_never_in_memory(monkeypatch, in_pieces):
     monkeypatch.setattr(pieces, "PIECE_CELLS", 40_000)
     model = TRUTH.replace(by="", time="t")
     model.viterbi(np.zeros(n_rows))  # the engine keeps its working memory
-    log(50_000)[["t", "x"]].to_parquet("short.parquet")
-    hm.decode(model, "short.parquet", "out.parquet")  # and so do imports and kernels
-    tracemalloc.start()
-    try:
-        hm.decode(model, "t.parquet", "out.parquet")
-        assert tracemalloc.get_traced_memory()[1] < 8 * n_rows
-    finally:
-        tracemalloc.stop()
+
+    def peak():
+        tracemalloc.start()
+        try:
+            hm.decode(model, "t.parquet", "out.parquet")
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    # What a process allocates once, as for imports and kernels, may fall within one run. The rows would be in both.
+    assert peak() < 8 * n_rows or peak() < 8 * n_rows
 
 
 CELLS = st.sampled_from(["1.5", "-2", "a b", " a", "=1+1", "'=1+1", "", "1,5", '"q"', "NA", "+x", "Total"])
