@@ -123,7 +123,7 @@ def test_the_report_of_a_stored_model_has_its_doubts(run):
     pd.DataFrame({"price": x}).to_csv("data.csv", index=False)
     PRICES.save("model.json")
     page = run("report", "model.json", "data.csv").out
-    assert re.search("<h2>Doubts</h2>.*autocorrelated.*Try [^<]*--lags 16, or --states 3", page)
+    assert re.search("<h2>Doubts</h2>.*autocorrelated.*Try --lags 16, or --transform differences, or --states 3", page)
 
 
 def test_dates_are_shown_in_their_own_zone():
