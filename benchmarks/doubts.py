@@ -1,6 +1,6 @@
 """How often `fit.diagnostics` doubts a true model, and how often it doubts a wrong one, in seeded simulations.
 
-python benchmarks/doubts.py [SEEDS]
+python -m benchmarks.doubts [SEEDS]
 """
 
 import sys
@@ -8,9 +8,9 @@ import time
 from collections import Counter
 
 import numpy as np
-from timing import milliseconds, print_header, print_row
 
 import hidmark as hm
+from benchmarks.timing import milliseconds, print_header, print_row
 
 KINDS = ("autocorrelated", "geometric", "nearly unused", "collapsed", "same emission", "converged")
 MOVES, THREE = [[0.95, 0.05], [0.1, 0.9]], [[0.9, 0.07, 0.03], [0.1, 0.8, 0.1], [0.05, 0.15, 0.8]]

@@ -1,6 +1,6 @@
 """The time and size of the HTML report, on small and large data.
 
-python benchmarks/report.py [FOLDER]    # keeps the pages there
+python -m benchmarks.report [FOLDER]    # keeps the pages there
 """
 
 import sys
@@ -9,9 +9,9 @@ import time
 from pathlib import Path
 
 import numpy as np
-from timing import print_header, print_row
 
 import hidmark as hm
+from benchmarks.timing import print_header, print_row
 
 
 def main(folder):

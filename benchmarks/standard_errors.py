@@ -1,14 +1,14 @@
 """What standard errors cost for each free parameter, in EM steps of the same model on the same data.
 
-python benchmarks/standard_errors.py [WORD ...]    # only the cases whose names hold one of the words
+python -m benchmarks.standard_errors [WORD ...]    # only the cases whose names hold one of the words
 """
 
 import sys
 
 import numpy as np
-from timing import best_time, milliseconds, print_header, print_row
 
 import hidmark as hm
+from benchmarks.timing import best_time, milliseconds, print_header, print_row
 
 
 def sticky(n_states, emission, moves=None):
