@@ -13,7 +13,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-REFERENCE = Path(os.environ.get("HIDMARK_REFERENCE", Path(__file__).parents[2] / "shared"))
+REFERENCE = Path(os.environ.get("HIDMARK_REFERENCE", Path(__file__).parents[2] / "shared")).resolve()
 
 
 def pytest_configure(config):
@@ -46,10 +46,15 @@ class Outcome(NamedTuple):
         return json.loads(self.out)
 
 
-@pytest.fixture
-def run(capfd, tmp_path, monkeypatch):
-    """Run a hidmark command in this process, in an empty folder."""
+@pytest.fixture(autouse=True)
+def empty_folder(tmp_path, monkeypatch):
+    """Every test starts in a folder of its own, so that none writes into the checkout."""
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def run(capfd):
+    """Run a hidmark command in this process."""
 
     def command(*arguments):
         capfd.readouterr()

@@ -10,11 +10,6 @@ import pytest
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
 
-@pytest.fixture(autouse=True)
-def draw_elsewhere(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
 @pytest.fixture
 def on_series(data, monkeypatch):
     """Run an example on the series of the same name, and return its variables."""

@@ -19,11 +19,6 @@ TRUTH = hm.HMM([0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]], hm.Gaussian([0, 2], [1, 0.5
 FEATURES = ["title", "blanks", "subtotals", "total", "bare", "lines", "inch", "note", "commas", "tail", "missing"]
 
 
-@pytest.fixture(autouse=True)
-def _in_empty_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
 def untidy(features, n_rows=420, first=0):
     """A table's text, as a person might have left it."""
     x = np.abs(TRUTH.sample(n_rows, seed=first).observations).round(2) + 1

@@ -15,11 +15,6 @@ TRUTH = hm.HMM([0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]], hm.Gaussian([0, 2], [1, 0.5
 MODEL = TRUTH.replace(by="shop", time="day", step="1d")
 
 
-@pytest.fixture(autouse=True)
-def _in_empty_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
 def panel(days=8, shops=30):
     """A row for each shop and day, in order of days, with some absent."""
     x = TRUTH.sample(days, seed=0, sequences=shops).observations.reshape(shops, days).T.ravel().round(4)
