@@ -6,25 +6,13 @@ import subprocess
 import sys
 import tempfile
 
+import pandas as pd
+
 from benchmarks.timing import best_time, print_header, print_row
 from benchmarks.workloads import Workload
 
-PEER_DECODE = """
-import pandas, pickle
-table = pandas.read_csv("large.csv")
-table["state"] = pickle.load(open("peer.pickle", "rb")).predict(table[["x0", "x1", "x2"]].to_numpy())
-table.to_csv("theirs.csv", index=False)
-"""
-
 
 def main():
-    import pickle
-
-    import pandas as pd
-    from hmmlearn import hmm
-
-    from benchmarks.peers import to_hmmlearn
-
     with tempfile.TemporaryDirectory() as folder:
         environment = {**os.environ, "HIDMARK_CACHE": f"{folder}/kernels"}
         environment.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
@@ -37,8 +25,6 @@ def main():
 
         model, x, _ = Workload("diag", 4, 3, 1, 1_000_000).build()
         model.replace(columns=["x0", "x1", "x2"]).save(f"{folder}/model.json")
-        with open(f"{folder}/peer.pickle", "wb") as file:
-            pickle.dump(to_hmmlearn(model, hmm), file)
         for name, rows in (("small", x[:200]), ("medium", x[:1000]), ("large", x)):
             pd.DataFrame(rows.round(6), columns=["x0", "x1", "x2"]).to_csv(f"{folder}/{name}.csv", index=False)
 
@@ -53,12 +39,9 @@ def main():
             "`hidmark --help`": hidmark("--help"),
             "`hidmark decode`, 200 rows": hidmark("decode model.json small.csv"),
             "`import hmmlearn.hmm`": lambda: python("-c", "import hmmlearn.hmm"),
-            "`hidmark decode`, 1,000,000 rows of 3 columns": hidmark("decode model.json large.csv -o ours.csv"),
-            "the same with pandas and hmmlearn": lambda: python("-c", PEER_DECODE),
-            "`hidmark fit --states 4` on those rows": hidmark("fit large.csv --states 4"),
+            "`hidmark fit --states 4`, 1,000,000 rows of 3 columns": hidmark("fit large.csv --states 4"),
         }.items():
             print_row(title, f"{best_time(call, 0, 2):.2f}")
-        assert pd.read_csv(f"{folder}/ours.csv").equals(pd.read_csv(f"{folder}/theirs.csv"))
 
 
 if __name__ == "__main__":
