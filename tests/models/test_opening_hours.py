@@ -86,6 +86,22 @@ def test_a_frames_own_zone_serves_before_any_change_is_seen():
     assert hm.fit(indexed, 2).model.step == "1h except Sat,Sun,0:00-9:00,17:00-24:00 in Asia/Tokyo"
 
 
+@pytest.mark.parametrize(("hours", "every"), [(WEEKDAYS, "h"), (dict.fromkeys(range(5), (0, 24)), "D")])
+@pytest.mark.parametrize("zone", ["America/New_York", "Europe/London"])
+def test_local_times_that_lost_their_zone_are_not_taken_for_utc(zone, hours, every):
+    table = dated(opening(hours, every, zone, start="2024-04-08", end="2024-09-28"))
+    model = hm.fit(table, 2, time="t").model
+    assert model.log_likelihood(table.assign(t=table.t.dt.tz_convert(None))) == model.log_likelihood(table)
+    bare = table.assign(t=table.t.dt.tz_localize(None))
+    if zone == "Europe/London" and every == "D":  # midnight is 1:00 of the same day, so nothing moves
+        assert model.log_likelihood(bare) == model.log_likelihood(table)
+        return
+    bare.to_csv("bare.csv", index=False)
+    for data in (bare, "bare.csv"):
+        with pytest.raises(hm.DataError, match=f"clock of {zone}. These times have no zone"):
+            model.log_likelihood(data)
+
+
 @pytest.mark.parametrize("spelling", ["zoned", "utc", "seconds"])
 @pytest.mark.parametrize("every", ["B", "D", "W", "MS", "ME", "QE", "BME", "BMS"])
 def test_days_and_months_keep_their_local_time(every, spelling):

@@ -101,6 +101,14 @@ class Grid:
             passed -= np.append(0 * MINUTE, skipped.cumsum())[np.searchsorted(instants, dates, "right")]
         return passed
 
+    def _check_in_utc(self, open_as_utc: AnyArray, open_as_local: AnyArray) -> None:
+        """Times with no zone count as UTC. Read so, those by the local clock would be moved into its closures."""
+        if np.count_nonzero(open_as_local) - np.count_nonzero(open_as_utc) >= max(3, 0.01 * len(open_as_utc)):
+            raise DataError(
+                f"The step goes by the clock of {self.zone}. These times have no zone and so count as UTC, which puts "
+                f"{np.count_nonzero(~open_as_utc):,} of them in closed hours. Add their zone or their offsets."
+            )
+
     def steps_between(self, batch: Batch) -> FloatArray:
         """How many steps lead into each row: 0 for a further reading of one step, and 1 at a sequence's first row."""
         elapsed, at_least = batch.gaps(), np.zeros(batch.n_rows, bool)
@@ -110,6 +118,8 @@ class Grid:
             local = to_local(dates := self._dates(np.asarray(batch.times)), self.zone)
             if self.week:
                 is_open = self.week.holds(local)
+                if self.zone and batch.zone == "":
+                    self._check_in_utc(is_open, self.week.holds(dates))
                 at_least = ~(is_open & np.roll(is_open, 1)) & (elapsed > 0)
             passed = self._passed(dates, local)
             elapsed = np.maximum(np.diff(passed, prepend=passed[:1]) / _DAY, 0.0)
