@@ -327,3 +327,22 @@ def test_optional_methods_say_what_is_lacking():
     for call in (lambda: hm.residuals(model, [1.0]), emission.unconstrained):
         with pytest.raises(hm.ModelError, match="Rayleigh defines no"):
             call()
+
+
+def test_two_layers_of_extra_zeros_are_one():
+    twice = hm.ZeroInflated(EXAMPLES["zero-inflated-poisson"], [0.5, 0.2])
+    once = hm.ZeroInflated(hm.Poisson([2, 11]), [0.7, 0.28])
+    x = np.arange(20.0)[:, None]
+    np.testing.assert_allclose(twice.log_density(x), once.log_density(x))
+    assert twice.free_parameters() == once.free_parameters()
+    data = hm.HMM([0.5, 0.5], [[0.9, 0.1], [0.1, 0.9]], once).sample(500, seed=0).observations
+    fits = [hm.fit(data, 2, emission=hm.ZeroInflated.family(base)) for base in ("poisson", "zero-inflated-poisson")]
+    assert fits[0].bic == fits[1].bic
+
+
+def test_angles_with_extra_zeros_are_averaged_on_the_circle():
+    model = hm.HMM([1.0], [[1.0]], hm.ZeroInflated(hm.VonMises([3.0], [4.0]), [0.2]))
+    angles = model.sample(200_000, seed=0).observations
+    direction = np.angle(np.exp(1j * angles).mean())
+    np.testing.assert_allclose(model.emission.expected(), [[direction]], atol=0.01)
+    np.testing.assert_allclose(model.forecast(angles[:10]).mean, direction, atol=0.05)

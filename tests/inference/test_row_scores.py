@@ -89,6 +89,7 @@ DISCRETE = {
     "symbols": hm.Categorical(np.random.default_rng(0).dirichlet(np.ones(30), 2)),
     "multinomial": hm.Multinomial([[0.2, 0.3, 0.5], [0.4, 0.4, 0.2]], 200),
     "zeros": hm.ZeroInflated(hm.Gamma(shapes=[2, 3], means=[1, 9]), [0.02, 0.05]),
+    "angles and zeros": hm.ZeroInflated(hm.VonMises([3, 1], [4, 2]), [0.02, 0.05]),
     "parts": hm.Mixed({"x": hm.Gaussian([0, 2], [1, 1]), "w": hm.Categorical([[0.5, 0.3, 0.2], [0.1, 0.2, 0.7]])}),
 }
 

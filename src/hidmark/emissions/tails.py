@@ -197,7 +197,8 @@ def _cut_opposite(emission: Emission, cell: Cell, column: int, log_weights: Floa
     low = np.angle(-directions @ np.exp(normalized(log_weights)))
     at_cut = offering(emission, HasCDF).cdf(low[:, None].repeat(emission.n_columns, axis=1)).T[column]
     values, below = low + (cell.values - low) % math.tau, (cell.below - at_cut) % 1.0
-    return Cell(values, below, below, cell.density, low, low + math.tau, False)
+    at_most = below + (cell.at_most - cell.below)
+    return cell._replace(values=values, below=below, at_most=at_most, low=low, high=low + math.tau)
 
 
 def ordered_tail(cell: Cell, log_weights: FloatArray) -> Tail:

@@ -77,6 +77,13 @@ class VonMises(ExponentialFamily):
         """The mean directions."""
         return _wrapped(self.values["means"])
 
+    def resultants(self) -> AnyArray:
+        """The mean of each angle's point on the unit circle, as a complex number."""
+        from scipy.special import i0e, i1e
+
+        means, concentrations = self.values.values()
+        return np.asarray(i1e(concentrations) / i0e(concentrations) * np.exp(1j * means))
+
 
 def _wrapped(angles: FloatArray) -> FloatArray:
     return angles - 2 * np.pi * np.round(angles / (2 * np.pi))

@@ -12,6 +12,7 @@ from hidmark.arrays import AnyArray, FloatArray, check_shape, parameter, require
 from hidmark.data.batch import Batch
 from hidmark.emissions import fitting
 from hidmark.emissions.base import Emission, Family, Support, as_block, cells_of, split_vector
+from hidmark.emissions.families.von_mises import VonMises
 from hidmark.emissions.links import Link
 from hidmark.emissions.protocols import HasCDF, HasMean, offering
 from hidmark.emissions.standard import StandardEmission
@@ -59,13 +60,21 @@ class ZeroInflated(StandardEmission):
         probs = parameter("zero_probs", self.zero_probs, 1)
         check_shape("zero_probs", probs, (self.base.n_states,), "the base's states")
         require((probs >= 0) & (probs <= 1), "zero_probs", probs, "it must be from 0 to 1")
+        if isinstance(self.base, ZeroInflated):  # two layers of extra zeros cannot be told apart, so they are one
+            probs = parameter("zero_probs", probs + (1 - probs) * self.base.zero_probs, 1)
+            self.set_fields(base=self.base.base)
         self.set_fields(zero_probs=probs, shared=checked_ties(self.shared, {"zero_probs": probs}))
 
     @classmethod
     def family(cls, base: object = None, **options: object) -> Family:  # type: ignore[override]
         from hidmark.emissions.choice import named_family
 
-        return super().family(base=named_family(base), **options)
+        inner = named_family(base)
+        return super().family(base=inner.options["base"] if inner.kind is cls else inner, **options)
+
+    @property
+    def circular(self) -> bool:  # type: ignore[override]
+        return self.base.circular
 
     @property
     def parameters(self) -> dict[str, FloatArray]:
@@ -183,6 +192,8 @@ class ZeroInflated(StandardEmission):
         return self.zero_probs[:, None] * (cells_of(x) > 0) + (1 - self.zero_probs[:, None]) * self.base.cdf_below(x)
 
     def expected(self) -> FloatArray:
+        if isinstance(self.base, VonMises):
+            return np.angle(self.zero_probs[:, None] + (1 - self.zero_probs[:, None]) * self.base.resultants())
         own = offering(self.base, HasMean).expected()
         return (1 - self.zero_probs[:, None]) * own
 
