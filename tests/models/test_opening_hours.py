@@ -102,6 +102,37 @@ def test_local_times_that_lost_their_zone_are_not_taken_for_utc(zone, hours, eve
             model.log_likelihood(data)
 
 
+def pushing(stream):
+    return lambda rows: stream.push(rows.iloc[0].to_dict())
+
+
+FOLLOWERS = {
+    "stream": lambda model, level: model.stream().extend,
+    "online": lambda model, level: hm.OnlineEM(model).update,
+    "state stream": lambda model, level: level.stream().extend,
+    "state pushes": lambda model, level: pushing(level.stream()),
+}
+
+
+@pytest.mark.parametrize("follower", FOLLOWERS.values(), ids=FOLLOWERS)
+def test_local_times_that_come_one_by_one_are_not_taken_for_utc(follower):
+    zone = "America/New_York"
+    table = dated(opening(WEEKDAYS, "h", zone, start="2024-04-08", end="2024-06-28"))
+    model = hm.fit(table, 2, time="t").model
+    level = hm.LinearGaussian(0, 1, 1, 0.5, 1, 1, columns=["x"], time="t", step=model.step)
+
+    def follow(times):
+        take, rows = follower(model, level), table.assign(t=times)
+        for row in range(30):
+            take(rows.iloc[row : row + 1])
+
+    before_opening = table.t.mask(table.index == 8, table.t - pd.Timedelta(hours=1))
+    follow(before_opening)
+    follow(before_opening.dt.tz_convert(None))
+    with pytest.raises(hm.DataError, match=f"clock of {zone}. These times have no zone"):
+        follow(table.t.dt.tz_localize(None))
+
+
 @pytest.mark.parametrize("spelling", ["zoned", "utc", "seconds"])
 @pytest.mark.parametrize("every", ["B", "D", "W", "MS", "ME", "QE", "BME", "BMS"])
 def test_days_and_months_keep_their_local_time(every, spelling):

@@ -101,14 +101,6 @@ class Grid:
             passed -= np.append(0 * MINUTE, skipped.cumsum())[np.searchsorted(instants, dates, "right")]
         return passed
 
-    def _check_in_utc(self, open_as_utc: AnyArray, open_as_local: AnyArray) -> None:
-        """Times with no zone count as UTC. Read so, those by the local clock would be moved into its closures."""
-        if np.count_nonzero(open_as_local) - np.count_nonzero(open_as_utc) >= max(3, 0.01 * len(open_as_utc)):
-            raise DataError(
-                f"The step goes by the clock of {self.zone}. These times have no zone and so count as UTC, which puts "
-                f"{np.count_nonzero(~open_as_utc):,} of them in closed hours. Add their zone or their offsets."
-            )
-
     def steps_between(self, batch: Batch) -> FloatArray:
         """How many steps lead into each row: 0 for a further reading of one step, and 1 at a sequence's first row."""
         elapsed, at_least = batch.gaps(), np.zeros(batch.n_rows, bool)
@@ -118,8 +110,7 @@ class Grid:
             local = to_local(dates := self._dates(np.asarray(batch.times)), self.zone)
             if self.week:
                 is_open = self.week.holds(local)
-                if self.zone and batch.zone == "":
-                    self._check_in_utc(is_open, self.week.holds(dates))
+                UTCCheck(self).add(dates, batch.zone)
                 at_least = ~(is_open & np.roll(is_open, 1)) & (elapsed > 0)
             passed = self._passed(dates, local)
             elapsed = np.maximum(np.diff(passed, prepend=passed[:1]) / _DAY, 0.0)
@@ -181,6 +172,33 @@ def _epoch_tick(numbers: AnyArray) -> float:
     """The microseconds in a unit of numbers that count from 1970; 0 if they are of no such size."""
     size, (low, high) = np.abs(numbers).max(), _EPOCH_RANGE
     return next((1e6 / scale for scale in (1, 1e3, 1e6, 1e9) if low <= size / scale < high), 0.0)
+
+
+class UTCCheck:
+    """Times with no zone count as UTC. This refuses those that keep a grid's opening hours only as local times.
+
+    A stray row proves nothing, so a stream keeps one check for all its rows.
+    """
+
+    def __init__(self, grid: Grid | None) -> None:
+        self._week, self._zone = (grid.week, grid.zone) if grid and grid.unit not in _CALENDAR else (None, "")
+        self._rows = self._closed_as_utc = self._closed_as_local = 0
+
+    @property
+    def applies(self) -> bool:
+        return bool(self._week and self._zone)
+
+    def add(self, times: AnyArray | None, zone: str | None) -> None:
+        if not (self._week and self._zone) or zone != "" or times is None or (dates := as_dates(times)) is None:
+            return
+        self._rows += len(dates)
+        self._closed_as_utc += int(np.count_nonzero(~self._week.holds(to_local(dates, self._zone))))
+        self._closed_as_local += int(np.count_nonzero(~self._week.holds(dates)))
+        if self._closed_as_utc - self._closed_as_local >= max(3, 0.01 * self._rows):
+            raise DataError(
+                f"The step goes by the clock of {self._zone}. These times have no zone and so count as UTC, which puts "
+                f"{self._closed_as_utc:,} of them in closed hours. Add their zone or their offsets."
+            )
 
 
 def as_dates(times: AnyArray) -> AnyArray | None:

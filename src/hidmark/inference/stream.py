@@ -7,6 +7,7 @@ import numpy as np
 
 from hidmark.arrays import AnyArray, FloatArray, whole_number
 from hidmark.data.batch import Batch
+from hidmark.data.grid import Grid, UTCCheck
 from hidmark.data.names import if_present
 from hidmark.data.transforms import Transforms
 from hidmark.emissions import Emission
@@ -48,6 +49,9 @@ class Streamed(Reader, Protocol):
     def chain(self) -> Chain: ...
 
     @property
+    def grid(self) -> Grid | None: ...
+
+    @property
     def emission(self) -> Emission: ...
 
     @property
@@ -84,6 +88,7 @@ class Stream(LatestScores):
         self._is_viewed = any(view.name or view.codes is not None for view in self._views)
         self._window: Window | None = None
         self._history: Batch | None = None
+        self._utc_check = UTCCheck(model.grid)
         #: The trace of the rows that came last, and those rows' values and labels.
         self._trace = self._filter.no_trace
         self._latest: tuple[FloatArray, FloatArray | None] = (np.empty((0, 0)), None)
@@ -143,7 +148,7 @@ class Stream(LatestScores):
         return trace[:, follower.probs].copy()
 
     def _take(self, rows: object) -> FloatArray:
-        joined, count = continued(self._history, rows, self._reader)
+        joined, count = continued(self._history, rows, self._reader, self._utc_check)
         observed = self._reader.observations(joined)
         # Missing steps may have been filled in, before and among the new rows.
         places = np.arange(joined.n_rows) if observed.kept is None else observed.kept
@@ -182,7 +187,7 @@ class Stream(LatestScores):
         return answers.get("", answers)
 
 
-def continued(history: Batch | None, rows: object, reader: Reader) -> tuple[Batch, int]:
+def continued(history: Batch | None, rows: object, reader: Reader, utc_check: UTCCheck) -> tuple[Batch, int]:
     """A stream's latest rows followed by new ones, with their times if the model uses them; and how many are new."""
     batch = copy.copy(Batch.of(rows).with_index([reader.by, reader.time]))
     if len(batch) > 1:
@@ -192,6 +197,7 @@ def continued(history: Batch | None, rows: object, reader: Reader) -> tuple[Batc
         batch.zone = batch.zone_in(place)
         if fault:
             raise DataError(fault)
+    utc_check.add(batch.times, batch.zone)
     keys = [name for name in (reader.by, reader.time) if name and if_present(name, batch.names or ())]
     batch = batch.without(keys) if keys else batch
     if history is not None and history.names != batch.names:

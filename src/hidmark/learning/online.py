@@ -7,6 +7,7 @@ import numpy as np
 from hidmark import inference
 from hidmark.arrays import FloatArray, safe_log, whole_number
 from hidmark.data.batch import Batch
+from hidmark.data.grid import UTCCheck
 from hidmark.emissions import Family
 from hidmark.emissions.fitting import settings_for
 from hidmark.emissions.statistics import LEAST_COUNT, Statistics, add, scale
@@ -49,6 +50,7 @@ class OnlineEM:
         self._family, self._constraints = emission, Constraints(frozen_names([*frozen, "start"], model.parts()), prior)
         self._current, self._waiting = model.conformed(self._constraints), list[Observations]()
         self._history: Batch | None = None
+        self._utc_check = UTCCheck(model.grid)
         self._recent: Statistics = None
         self._average: Statistics = None
         self._last_row: FloatArray | None = None
@@ -61,7 +63,7 @@ class OnlineEM:
     def update(self, rows: object) -> HMM:
         """Take the next rows, any number of them, and return the estimate."""
         model = self._current
-        both, n_new = continued(self._history, _in_time_order(rows, model), model)
+        both, n_new = continued(self._history, _in_time_order(rows, model), model, self._utc_check)
         observed = model.observations(both)
         model.emission.check_support(observed.values, observed.batch)
         if model.emission.roles.lags or model.uses_times or model.transforms:

@@ -8,8 +8,10 @@ import numpy as np
 
 from hidmark.arrays import FloatArray, read_only, whole_number
 from hidmark.data.clock import Time, gap_between, read_time, time_of
+from hidmark.data.grid import UTCCheck
 from hidmark.data.joined import joined_cell, joined_parts
 from hidmark.data.names import if_present
+from hidmark.data.offsets import zone_behind
 from hidmark.emissions.families.gaussian import MEASUREMENT
 from hidmark.errors import DataError
 from hidmark.inference.stream import LONGEST_LAG, one_row
@@ -84,7 +86,7 @@ class StateStream(LatestScores):
         self._queue = LagQueue(self.lag) if model.records_per_step and self.lag >= _LONG_LAG else None
         #: How many of the rows in `_waiting` are to be answered from there.
         self._n_early = 0
-        self._uses_times = model.uses_times
+        self._uses_times, self._utc_check = model.uses_times, UTCCheck(model.grid)
         self._has_stacks, self._n_inputs, self._n_columns = bool(model.stacks), model.n_inputs, model.n_columns
 
     def push(self, observation: Any, inputs: object = None, *, time: object = None) -> Belief | SwitchingBelief | None:
@@ -103,6 +105,8 @@ class StateStream(LatestScores):
         if rows is None:
             rows = self._general_row(observation, inputs)
         now = None if time is None and not model.is_continuous else read_time(time)
+        if now is not None and self._utc_check.applies:
+            self._utc_check.add(np.array([now]), zone_behind(lambda _: time, 1))
         answers = self._take(rows, now, now)
         if not len(answers.means):
             return None
@@ -152,6 +156,7 @@ class StateStream(LatestScores):
         batch, read = self.model.unchecked_rows(rows, inputs)
         if len(batch) > 1:
             raise DataError("A stream follows one sequence. Open one for each.")
+        self._utc_check.add(batch.times, batch.zone)
         has_times = self._uses_times and batch.times is not None
         first, last = clock.time_column(batch)[[0, -1]] if has_times else (None, None)
         # A copy, for the caller may fill the same array again before it asks for the scores.
