@@ -114,7 +114,8 @@ def test_narrow_tables(read, text, values):
         ("x\nERR\n0.5\n0.3\n0.9\n", "Row 2, column 'x' is 'ERR'.*skip=", {"skip": 1}),
         ("x,y\n\nERR,1\n0.5,2\n0.3,1\n0.9,4\n", "Row 3, column 'x' is 'ERR'", None),
         (b"PK\x03\x04 and no more", "archive", None),
-        (gzip.compress(CLEAN.encode())[:-12], "cut short", None),
+        # Named, since the bytes hold the time, and parallel workers must agree on every test's id.
+        pytest.param(gzip.compress(CLEAN.encode())[:-12], "cut short", None, id="truncated gzip"),
     ],
 )
 def test_what_is_ambiguous_or_broken_is_named(read, text, message, options):
