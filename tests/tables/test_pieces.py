@@ -197,17 +197,14 @@ def test_a_long_sequence_is_never_in_memory(monkeypatch, in_pieces):
     monkeypatch.setattr(pieces, "PIECE_CELLS", 40_000)
     model = TRUTH.replace(by="", time="t")
     model.viterbi(np.zeros(n_rows))  # the engine keeps its working memory
-
-    def peak():
-        tracemalloc.start()
-        try:
-            hm.decode(model, "t.parquet", "out.parquet")
-            return tracemalloc.get_traced_memory()[1]
-        finally:
-            tracemalloc.stop()
-
-    # What a process allocates once, as for imports and kernels, may fall within one run. The rows would be in both.
-    assert peak() < 8 * n_rows or peak() < 8 * n_rows
+    hm.decode(model, "t.parquet", "out.parquet")  # imports and kernels load once, and take more than the rows would
+    tracemalloc.start()
+    try:
+        hm.decode(model, "t.parquet", "out.parquet")
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 8 * n_rows
 
 
 CELLS = st.sampled_from(["1.5", "-2", "a b", " a", "=1+1", "'=1+1", "", "1,5", '"q"', "NA", "+x", "Total"])
